@@ -1,0 +1,48 @@
+"""Deep graph convolutional networks for DGL. Names load on first use, so importing this imports no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dgl_deepgcn import graph, models, nn, ops, recipes, sampling
+    from dgl_deepgcn.data import Dataset, load
+    from dgl_deepgcn.errors import InputError
+    from dgl_deepgcn.ops import use_backend
+    from dgl_deepgcn.training import fit, seed_everything
+
+__version__ = "0.1.0"
+__all__ = [
+    "Dataset",
+    "InputError",
+    "fit",
+    "graph",
+    "load",
+    "models",
+    "nn",
+    "ops",
+    "recipes",
+    "sampling",
+    "seed_everything",
+    "use_backend",
+]
+
+_HOMES = {
+    "Dataset": "data",
+    "InputError": "errors",
+    "fit": "training",
+    "load": "data",
+    "seed_everything": "training",
+    "use_backend": "ops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from dgl_deepgcn.cli import main
+
+raise SystemExit(main())

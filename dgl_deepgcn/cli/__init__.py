@@ -1,0 +1,39 @@
+"""The `dgl-deepgcn` command: parsing and printing only. Torch is imported once the arguments are sound."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from dgl_deepgcn import __version__
+from dgl_deepgcn.errors import BrokenDGLError, InputError, check_choice
+
+_COMMANDS = {
+    "train": "train a model from a recipe, from flags, or both",
+    "recipes": "list the built-in recipes, or print one",
+    "reproduce": "run a paper's table and print published beside measured",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Results go to stdout and progress to stderr. A user's mistake gives one message and the exit code 2."""
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command == "--version":
+        print(__version__)
+    elif command in ("-h", "--help"):
+        print("usage: dgl-deepgcn COMMAND [--help] [options]\n\nTrain deep graph convolutional networks.\n")
+        print("\n".join(f"  {name:<11}{purpose}" for name, purpose in _COMMANDS.items()))
+    else:
+        try:
+            check_choice("command", command, _COMMANDS)
+            import_module(f"{__name__}.{command}").main(arguments)
+        except (InputError, BrokenDGLError) as error:
+            print(f"dgl-deepgcn: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            print("dgl-deepgcn: interrupted.", file=sys.stderr)
+            return 130
+        except BrokenPipeError:  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+    return 0

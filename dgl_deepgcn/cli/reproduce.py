@@ -1,0 +1,90 @@
+"""`dgl-deepgcn reproduce`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from dgl_deepgcn.cli.text import duration, markdown, note, parse, score
+from dgl_deepgcn.config import Options
+from dgl_deepgcn.recipes.scores import RunStore, write_text
+from dgl_deepgcn.recipes.table import cells_of, load_table, table_names
+
+
+class Arguments(Options):
+    """Run a paper's table and print published beside measured. Finished runs are kept, so it resumes."""
+
+    table: tyro.conf.Positional[str | None] = None
+    """A table's name, or the path of a .toml file. None lists the tables."""
+    cells: tuple[str, ...] = ()
+    """Only these rows, columns or ROW/COLUMN cells; * matches any text."""
+    seeds: int | None = None
+    """Seeds for each cell, in place of the table's own count."""
+    split: str | None = None
+    """Splits for each cell, such as geom-gcn:0-2, in place of the recipe's."""
+    device: str | None = None
+    """A torch device."""
+    estimate: bool = False
+    """Only list the cells and estimate the time."""
+    data_dir: Path | None = None
+    """The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the user's cache folder."""
+    out: Path = Path("runs/reproduce")
+    """The folder for the finished runs, and for the table as Markdown and JSON."""
+    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
+    """Print JSON in place of Markdown."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    given = parse(Arguments, "reproduce", arguments)
+    if given.table is None:
+        tables = {name: load_table(name) for name in table_names()}
+        rows = [(name, table.title, len(cells_of(table))) for name, table in tables.items()]
+        print(markdown(("Table", "Title", "Cells"), rows))
+        return
+    table = load_table(given.table)
+    cells = cells_of(table, given.cells, **given.model_dump(include={"seeds", "split", "device"}, exclude_none=True))
+
+    from dgl_deepgcn.recipes.reproduce import estimate, measure
+    from dgl_deepgcn.recipes.runner import Runner
+
+    runner = Runner(given.data_dir, RunStore(given.out / "runs"))
+    remaining, seconds = estimate(cells, runner)
+    forecast = f"{len(cells)} cells, {remaining} runs to go: about {duration(seconds)} if none stops early."
+    if given.estimate:
+        plan = {"cells": [cell.name for cell in cells], "runs": remaining, "seconds": seconds}
+        print(json.dumps(plan) if given.as_json else "\n".join([*plan["cells"], forecast]))  # type: ignore[misc]
+        return
+    note(forecast)
+    results = []
+    for cell in cells:
+        results.append(measure(cell, runner))
+        note(f"cell {len(results)} of {len(cells)}: {cell.name}, validation {score(results[-1], 'valid')}")
+    as_json = json.dumps({"title": table.title, "note": table.note, "cells": results}, indent=2) + "\n"
+    as_markdown = "\n\n".join(filter(None, (f"## {table.title}", table.note, _table(results)))) + "\n"
+    name = Path(given.table).stem
+    write_text(given.out / f"{name}.json", as_json)
+    write_text(given.out / f"{name}.md", as_markdown)
+    print(as_json if given.as_json else as_markdown, end="")
+
+
+def _table(results: list[dict[str, Any]]) -> str:
+    def remarks(cell: dict[str, Any]) -> str:
+        collapsed = sum(run["warning"] is not None for run in cell["runs"])
+        chosen = [f"{name}={value}" for name, value in cell["chosen"].items()]
+        return ", ".join([cell["settings"], *chosen]) + (f"; {collapsed} predict one class" if collapsed else "")
+
+    rows = [
+        (
+            cell["cell"],
+            cell["published"] or "",
+            score(cell, "test"),
+            score(cell, "valid"),
+            f"{cell['seeds']} on {cell['config'].get('split') or cell['runs'][0]['split']}",
+            duration(cell["seconds"]),
+            remarks(cell),
+        )
+        for cell in results
+    ]
+    return markdown(("Cell", "Published %", "Test %", "Validation %", "Seeds", "Time", "Settings"), rows)

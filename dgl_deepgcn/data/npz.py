@@ -1,0 +1,57 @@
+"""Graphs saved as CSR parts in one .npz file (Shchur et al., 2018)."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dgl_deepgcn.data.source import Source, expect, locate, reading, undirected
+from dgl_deepgcn.errors import InputError
+
+URL = "https://raw.githubusercontent.com/shchur/gnn-benchmark/master/data/npz"
+PUBLISHED_NAMES = {
+    "amazon_computers": "amazon_electronics_computers",
+    "amazon_photo": "amazon_electronics_photo",
+    "coauthor_cs": "ms_academic_cs",
+    "coauthor_physics": "ms_academic_phy",
+}
+
+
+def read_named(name: str, data_dir: str | Path | None) -> Source:
+    file = f"{name}.npz"
+    return read_file(locate(name, {file: f"{URL}/{PUBLISHED_NAMES[name]}.npz"}, data_dir) / file, weights=False)
+
+
+def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -> Source:
+    """Members: `adj_*` and `attr_*` (data, indices, indptr, shape) or `attr_matrix`, and `labels`.
+
+    Nothing is unpickled. Edges are made undirected. Their values become weights, unless all are 1.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    with reading(path), path.open("rb") as stream:
+        members = np.load(stream, allow_pickle=False)
+        needed = ["labels", *_csr_names("adj"), *(["attr_matrix"] if "attr_matrix" in members else _csr_names("attr"))]
+        if missing := [name for name in needed if name not in members]:
+            raise InputError(f"{path} is not a graph of CSR parts: it lacks {', '.join(missing)}.")
+        links = _csr(members, "adj")
+        feat = members["attr_matrix"] if "attr_matrix" in members else _csr(members, "attr")
+        labels = members["labels"]
+        expect("rows of features, labels and links", (feat.shape[0], len(labels), links.shape[0]), links.shape[1:] * 3)
+    if not (links.data >= 0).all():
+        raise InputError(f"{path} has a negative or NaN edge weight in adj_data.")
+    links = undirected(links)
+    return Source(links, feat, labels, weighted=weights and bool((links.data != 1).any()))
+
+
+def _csr_names(prefix: str) -> list[str]:
+    return [f"{prefix}_{part}" for part in ("data", "indices", "indptr", "shape")]
+
+
+def _csr(members: Any, prefix: str) -> sp.csr_matrix:
+    *parts, shape = (members[name] for name in _csr_names(prefix))
+    matrix = sp.csr_matrix(tuple(parts), shape=tuple(shape))
+    matrix.check_format(full_check=True)
+    return matrix

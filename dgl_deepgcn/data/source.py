@@ -1,0 +1,110 @@
+"""What a reader returns, and how its files are found or fetched."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pooch
+import scipy.sparse as sp
+
+from dgl_deepgcn.errors import InputError
+
+Split = tuple[np.ndarray, np.ndarray, np.ndarray]  # train, valid, test: ids or masks
+
+_OURS = ".downloaded-by-dgl-deepgcn"  # marks the folders that we may write into
+_TIMEOUT = 30  # seconds
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset as its files hold it."""
+
+    links: sp.spmatrix  # a non-zero at [i, j] is an edge j → i
+    feat: sp.spmatrix | np.ndarray
+    labels: np.ndarray
+    splits: dict[str, Split] = field(default_factory=dict)
+    weighted: bool = False  # the values of `links` are edge weights
+
+
+def data_folder(data_dir: str | Path | None) -> Path:
+    """`data_dir`, else $DGL_DEEPGCN_DATA, else the user's cache folder."""
+    return Path(data_dir or os.environ.get("DGL_DEEPGCN_DATA") or pooch.os_cache("dgl-deepgcn")).expanduser()
+
+
+def locate(name: str, urls: Mapping[str, str], data_dir: str | Path | None) -> Path:
+    """The folder that holds dataset `name`'s files, the keys of `urls`. Missing ones are downloaded.
+
+    Downloads go only into a folder that this function made. If the user's own folder lacks files, or the data folder
+    is read-only, they go to the cache folder instead.
+    """
+    wanted = data_folder(data_dir) / name
+    folders = [wanted, pooch.os_cache("dgl-deepgcn") / name]
+    for folder in folders:
+        if all((folder / file).is_file() for file in urls):
+            return folder
+    missing = [file for file in urls if not (wanted / file).is_file()]
+    try:
+        folder = next(filter(_claim, folders), None)
+        if folder is None:
+            raise OSError("no folder of its own to download into")
+        for file, url in urls.items():
+            if not (folder / file).is_file():
+                _download(url, folder / file)
+    except (OSError, ValueError) as error:  # the errors of requests are OSErrors
+        sources = "".join(f"\n    {file}  from  {urls[file]}" for file in missing)
+        raise InputError(
+            f"The dataset {name} is not in {wanted}, and downloading it failed ({type(error).__name__}). "
+            f"Put these files there, or point --data-dir or DGL_DEEPGCN_DATA at the folder that holds {name}/:{sources}"
+        ) from error
+    return folder
+
+
+def _claim(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True)
+        (folder / _OURS).touch()
+    except OSError:
+        pass
+    return (folder / _OURS).exists() and os.access(folder, os.W_OK)
+
+
+def _download(url: str, path: Path) -> None:
+    """The publishers give no checksums, so readers check counts instead. The file appears whole or not at all."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
+    try:
+        pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT)(url, str(partial), None)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Turn any failure to parse `path` into a message that names it."""
+    try:
+        yield path
+    except InputError:
+        raise
+    except Exception as error:  # damaged bytes fail in as many ways as there are parsers
+        raise InputError(
+            f"{path} is truncated or damaged ({type(error).__name__}: {error}). Replace it with a whole copy."
+        ) from error
+
+
+def expect(what: str, found: object, expected: object) -> None:
+    """Inside `reading`: a count that must be the published one."""
+    if found != expected:
+        raise ValueError(f"it has {found} {what}, where {expected} are expected")
+
+
+def undirected(links: sp.spmatrix) -> sp.csr_matrix:
+    """Each edge in both directions, once."""
+    return links.maximum(links.T).tocsr()
+
+
+def link_matrix(dst: np.ndarray, src: np.ndarray, nodes: int) -> sp.csr_matrix:
+    """Unweighted links. A pair that is listed twice counts once."""
+    return sp.csr_matrix((np.ones(len(dst), bool), (dst, src)), shape=(nodes, nodes))

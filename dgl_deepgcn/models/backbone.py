@@ -1,0 +1,63 @@
+"""The frame that GCN and DropEdge's backbones share: convolutions from the input to the logits."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.config import Init, Norm
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.parts import Conv
+
+
+class Backbone(GraphModel):
+    """A list of `Conv`s with the given (in, out) `shapes`. The defaults are those of DropEdge's code.
+
+    Args:
+        input_dropout: Whether dropout also acts on the input features.
+        self_weight: Give each convolution a second matrix for the node's own features.
+        norm: BatchNorm or LayerNorm before each ReLU; with `output_norm`, on the logits too.
+    """
+
+    def __init__(
+        self,
+        shapes: list[tuple[int, int]],
+        num_hops: int,
+        *,
+        input_dropout: bool = False,
+        bias: bool = True,
+        self_weight: bool = False,
+        norm: Norm = "none",
+        output_norm: bool = False,
+        init: Init = "fan-out",
+        **options: Any,
+    ) -> None:
+        super().__init__(shapes[0][0], shapes[-1][1], num_hops, **options)
+        self.input_dropout = input_dropout
+        conv = partial(Conv, bias=bias, self_weight=self_weight, init=init)
+        self.convs = nn.ModuleList([conv(*shape, norm=norm) for shape in shapes[:-1]])
+        self.output = conv(*shapes[-1], norm=norm if output_norm else "none")
+
+    def encode(self, x: ops.Features) -> State:
+        return State(ops.dropout(x, self.p) if self.input_dropout else x)
+
+    def hidden(self, index: int, adjacency: Adjacency | None, h: ops.Features, **parts: Any) -> Tensor:
+        """Convolution `index`, with ReLU and dropout."""
+        return self.convs[index](adjacency, h, dropout=self.p, **parts)
+
+    def logits(self, adjacency: Adjacency, h: ops.Features) -> State:
+        """The last convolution."""
+        return State(self.output(adjacency, h, relu=False))
+
+    def conv_parameters(self) -> Iterable[nn.Parameter]:
+        return [parameter for conv in [*self.convs, self.output][1:] for parameter in conv.parameters()]
+
+
+def chain(in_feats: int, hidden_feats: int, out_feats: int, num_layers: int) -> list[tuple[int, int]]:
+    """The (in, out) shapes of `num_layers` layers in a row."""
+    widths = [in_feats, *[hidden_feats] * (num_layers - 1), out_feats]
+    return list(pairwise(widths))

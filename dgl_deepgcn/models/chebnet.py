@@ -1,0 +1,67 @@
+"""ChebNet (Defferrard et al., 2016)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.errors import InputError, check_count
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.models.backbone import chain
+from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.parts import new_weight
+from dgl_deepgcn.nn.cheb_conv import clenshaw_step, rescaled_laplacian
+
+
+class _Filter(nn.Module):
+    def __init__(self, in_feats: int, out_feats: int, order: int, bias: bool) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList([new_weight(in_feats, out_feats, "glorot") for _ in range(order + 1)])
+        self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
+
+    def forward(self, h: ops.Features) -> State:
+        *terms, latest = (ops.linear(h, weight) for weight in self.weights)
+        return State(latest, tuple(terms))
+
+
+class ChebNet(GraphModel):
+    """`num_layers` polynomial filters of degree `order`, so `num_layers` × `order` hops.
+
+    H' = relu(Σₖ Tₖ(L̂) H Wₖ + b),    L̂ = 2(I − D^-½ A D^-½) / λ_max − I
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        hidden_feats: int,
+        out_feats: int,
+        num_layers: int = 2,
+        *,
+        order: int = 2,
+        lambda_max: float = 2.0,
+        bias: bool = True,
+        input_dropout: bool = True,
+        **options: Any,
+    ) -> None:
+        hops = check_count("The number of layers", num_layers) * check_count("order", order)
+        super().__init__(in_feats, out_feats, hops, **{"normalization": "symmetric", **options})
+        if not lambda_max > 0:
+            raise InputError(f"lambda_max must be above 0, not {lambda_max!r}.")
+        self.order, self.lambda_max, self.input_dropout = order, lambda_max, input_dropout
+        shapes = chain(in_feats, hidden_feats, out_feats, num_layers)
+        self.filters = nn.ModuleList([_Filter(*shape, order, bias) for shape in shapes])
+
+    def encode(self, x: ops.Features) -> State:
+        return self.filters[0](ops.dropout(x, self.p) if self.input_dropout else x)
+
+    def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
+        layer = hop // self.order
+        hidden = layer < len(self.filters) - 1
+        parts = {"bias": self.filters[layer].bias, "relu": hidden, "dropout": self.p * hidden}
+        h, terms = clenshaw_step(rescaled_laplacian(adjacency, self.lambda_max), *state, **parts)
+        return self.filters[layer + 1](h) if hidden and not terms else State(h, terms)
+
+    def conv_parameters(self) -> Iterable[nn.Parameter]:
+        return self.filters[1:].parameters()

@@ -1,0 +1,33 @@
+"""GCN (Kipf and Welling, 2017), and GraphSAGE (Hamilton et al., 2017), which is the same chain."""
+
+from typing import Any
+
+from dgl_deepgcn.errors import check_count
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.models.backbone import Backbone, chain
+from dgl_deepgcn.models.base import State
+
+
+class GCN(Backbone):
+    """H' = relu(PHW) in each of `num_layers` layers, without the ReLU in the last.
+
+    As in the paper there is no bias, dropout also acts on the input, and weights start from Glorot's. Other options
+    are those of `Backbone` and `GraphModel`.
+    """
+
+    def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any) -> None:
+        shapes = chain(in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers))
+        super().__init__(shapes, num_layers, **{"bias": False, "input_dropout": True, "init": "glorot", **options})
+
+    def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
+        if hop == self.num_hops - 1:
+            return self.logits(adjacency, state.h)
+        return State(self.hidden(hop, adjacency, state.h))
+
+
+class GraphSAGE(GCN):
+    """H' = relu(mean of the neighbours' H · W + H W_self + b). Like DGL's and PyG's, it does not rescale rows."""
+
+    def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any) -> None:
+        defaults = {"normalization": "mean", "self_weight": True, "bias": True, "input_dropout": False}
+        super().__init__(in_feats, hidden_feats, out_feats, num_layers, **{**defaults, **options})

@@ -1,0 +1,101 @@
+"""GCNII and GCNII* (Chen et al., 2020)."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+from torch import Tensor, nn
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.config import Init, Norm, Variant
+from dgl_deepgcn.errors import InputError, check_choice, check_count, check_share
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.parts import Dense, at_destinations, new_norm, new_weight
+from dgl_deepgcn.nn.gcn2_conv import gcn2, identity_strength
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int, alpha: float, beta: float, variant: Variant, norm: Norm, init: Init) -> None:
+        super().__init__()
+        self.alpha, self.beta, self.variant = alpha, beta, variant
+        self.weight1 = new_weight(width, width, init)
+        self.weight2 = None if variant == "plain" else new_weight(width, width, init)
+        self.norm = new_norm(norm, width)
+
+    def forward(self, adjacency: Adjacency, h: Tensor, h0: Tensor, add: Tensor | None, dropout: float) -> Tensor:
+        operands = adjacency, h, h0, self.weight1, self.weight2, self.alpha, self.beta, self.variant
+        if self.norm is None:
+            return gcn2(*operands, add=add, relu=True, dropout=dropout)
+        return ops.convolve(None, self.norm(gcn2(*operands)), add=add, relu=True, dropout=dropout)
+
+    def extra_repr(self) -> str:
+        return f"width={len(self.weight1)}, alpha={self.alpha}, beta={self.beta:.4g}, variant={self.variant}"
+
+
+class GCNII(GraphModel):
+    """A dense layer to H₀, `num_layers` convolutions, and a dense classifier.
+
+        H' = relu(((1 − α)PH + αH₀)((1 − β)I + βW)),    β = ln(λ / layer + 1)
+
+    Dropout acts on the input, before each convolution and before the classifier, and never on H₀ as a residual.
+
+    Args:
+        variant: `"plain"`, or one of the three GCNII* formulas of `nn.gcn2_conv.gcn2`.
+        initial_residual: False sets α to 0.
+        identity_mapping: False sets β to 1.
+        residual: `"ppi"` adds a layer's input, after dropout, before the ReLU; `"arxiv"` adds it, before dropout,
+            after the ReLU.
+        norm: BatchNorm or LayerNorm on each convolution's output.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        hidden_feats: int,
+        out_feats: int,
+        num_layers: int = 16,
+        alpha: float = 0.1,
+        lambda_: float = 0.5,
+        dropout: float = 0.6,
+        *,
+        variant: Variant = "plain",
+        initial_residual: bool = True,
+        identity_mapping: bool = True,
+        residual: Literal["none", "ppi", "arxiv"] = "none",
+        norm: Norm = "none",
+        input_dropout: bool = True,
+        init: Init = "fan-out",
+        **options: Any,
+    ) -> None:
+        check_count("The number of layers", num_layers)
+        super().__init__(in_feats, out_feats, num_layers, dropout=dropout, **options)
+        check_choice("GCNII variant", variant, get_args(Variant))
+        check_choice("GCNII residual", residual, ("none", "ppi", "arxiv"))
+        if variant in ("star-authors", "star-arxiv") and not initial_residual:
+            raise InputError(f"The variant {variant} reads H0 whatever alpha is. To do without, choose plain or star.")
+        if variant == "star-arxiv" and not identity_mapping:
+            raise InputError("The variant star-arxiv has no beta to switch off. Choose plain, star or star-authors.")
+        alpha = check_share("alpha", alpha) if initial_residual else 0.0
+        betas = [identity_strength(lambda_, layer + 1) if identity_mapping else 1.0 for layer in range(num_layers)]
+        self.residual, self.input_dropout = residual, input_dropout
+        self.input = Dense(in_feats, hidden_feats)
+        self.convs = nn.ModuleList([_Layer(hidden_feats, alpha, beta, variant, norm, init) for beta in betas])
+        self.output = Dense(hidden_feats, out_feats)
+
+    def encode(self, x: ops.Features) -> State:
+        h0 = self.input(ops.dropout(x, self.p) if self.input_dropout else x, relu=True)
+        return State(ops.dropout(h0, self.p), (h0, h0) if self.residual == "arxiv" else (h0,))
+
+    def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
+        conv, h0 = self.convs[hop], state.kept[0]
+        if self.residual == "arxiv":
+            h = conv(adjacency, state.h, h0, None, 0.0) + state.kept[1]
+            return State(ops.dropout(h, self.p), (h0, h))
+        skip = at_destinations(adjacency, state.h) if self.residual == "ppi" else None
+        return State(conv(adjacency, state.h, h0, skip, self.p), state.kept)
+
+    def decode(self, state: State) -> Tensor:
+        return self.output(state.h)
+
+    def conv_parameters(self) -> Iterable[nn.Parameter]:
+        return self.convs.parameters()

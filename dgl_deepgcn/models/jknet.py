@@ -1,0 +1,43 @@
+"""The jumping knowledge network (Xu et al., 2018), as DropEdge frames it."""
+
+from functools import reduce
+from typing import Any, Literal
+
+import torch
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.errors import check_choice, check_count
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.models.backbone import Backbone, chain
+from dgl_deepgcn.models.base import State
+
+
+class JKNet(Backbone):
+    """A chain of `num_layers` − 1 convolutions, whose outputs are all joined for the output convolution.
+
+    logits = P · join(H₁, …, H_{L−1}) W + b,    join: concatenation (`"cat"`) or the element-wise `"max"`
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        hidden_feats: int,
+        out_feats: int,
+        num_layers: int = 4,
+        *,
+        mode: Literal["cat", "max"] = "cat",
+        **options: Any,
+    ) -> None:
+        check_choice("JKNet mode", mode, ("cat", "max"))
+        shapes = chain(in_feats, hidden_feats, out_feats, check_count("JKNet's number of layers", num_layers, least=3))
+        if mode == "cat":
+            shapes[-1] = hidden_feats * (num_layers - 1), out_feats
+        super().__init__(shapes, num_layers, **options)
+        self.mode = mode
+
+    def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
+        if hop == self.num_hops - 1:
+            return self.logits(adjacency, state.h)
+        h = self.hidden(hop, adjacency, state.h)
+        outputs = (*state.kept, h) if self.mode == "cat" else (reduce(torch.maximum, state.kept, h),)
+        return State(h, outputs) if hop < self.num_hops - 2 else State(ops.concatenate(outputs))

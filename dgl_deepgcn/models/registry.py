@@ -1,0 +1,53 @@
+"""Models by name, built from options."""
+
+from dgl_deepgcn.config import ModelName, ModelOptions
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.models.appnp import APPNP, PPNP
+from dgl_deepgcn.models.base import GraphModel
+from dgl_deepgcn.models.chebnet import ChebNet
+from dgl_deepgcn.models.gcn import GCN, GraphSAGE
+from dgl_deepgcn.models.gcnii import GCNII
+from dgl_deepgcn.models.incepgcn import IncepGCN
+from dgl_deepgcn.models.jknet import JKNet
+from dgl_deepgcn.models.label_propagation import LabelPropagation
+from dgl_deepgcn.models.mlp import MLP
+from dgl_deepgcn.models.resgcn import ResGCN
+from dgl_deepgcn.models.sgc import SGC
+from dgl_deepgcn.sampling import DropEdge
+
+MODELS: dict[ModelName, type[GraphModel]] = {
+    "gcn": GCN,
+    "gcnii": GCNII,
+    "resgcn": ResGCN,
+    "jknet": JKNet,
+    "incepgcn": IncepGCN,
+    "graphsage": GraphSAGE,
+    "chebnet": ChebNet,
+    "sgc": SGC,
+    "appnp": APPNP,
+    "mlp": MLP,
+    "ppnp": PPNP,
+    "label-propagation": LabelPropagation,
+}
+_HIDDEN = 64
+_ARGUMENTS = {"layers": "num_layers", "hidden": "hidden_feats"}  # where an option's name is not its argument's
+
+
+def build_model(options: ModelOptions, in_feats: int, out_feats: int) -> GraphModel:
+    """A new model as `options` describe it. An option that this model lacks is an error."""
+    kind = MODELS[options.model]
+    takes = kind.option_names()
+    offered = [name for name in ModelOptions.model_fields if name != "model" and not name.startswith("drop_edge")]
+    valid = [name for name in offered if _ARGUMENTS.get(name, name) in takes]
+    sizes = {"in_feats": in_feats, "hidden_feats": _HIDDEN, "out_feats": out_feats}
+    arguments: dict = {name: size for name, size in sizes.items() if name in takes}
+    for name in offered:
+        if (value := getattr(options, name)) is not None:
+            if name not in valid:
+                raise InputError(
+                    f"The model {options.model} has no option {name}. It has: {', '.join(valid)}, drop_edge."
+                )
+            arguments[_ARGUMENTS.get(name, name)] = value
+    if options.drop_edge:
+        arguments["drop_edge"] = DropEdge(options.drop_edge, options.drop_edge_symmetric, options.drop_edge_layerwise)
+    return kind(**arguments)

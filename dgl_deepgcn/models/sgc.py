@@ -1,0 +1,52 @@
+"""The simplified graph convolution (Wu et al., 2019)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.errors import check_count
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.models.base import Graph, GraphModel, State
+from dgl_deepgcn.models.parts import Dense
+
+
+class SGC(GraphModel):
+    """logits = Pᴷ X W + b, with K = `num_layers`.
+
+    `forward` takes Pᴷ(XW), which is narrow and keeps sparse features sparse. On dense features `bind`, and so `fit`,
+    takes PᴷX once ahead of training, unless edges or features are dropped.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        num_layers: int = 2,
+        *,
+        dropout: float = 0.0,
+        bias: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            in_feats, out_feats, check_count("The number of layers", num_layers), dropout=dropout, **options
+        )
+        self.output = Dense(in_feats, out_feats, bias)
+
+    def encode(self, x: ops.Features) -> State:
+        return State(ops.linear(ops.dropout(x, self.p), self.output.weight))
+
+    def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
+        return State(ops.propagate(adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None))
+
+    def bind(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Callable[[], Tensor]:
+        matrix = self.whole_graph(graph, edge_weight)
+        x = ops.prepare_features(feat, matrix.num_src, self.in_feats)
+        fixed = isinstance(x, Tensor) and not (x.requires_grad or matrix.requires_grad)
+        if not fixed or self.dropout or self.drop_edge is not None:
+            return super().bind(matrix, x)
+        for _ in range(self.num_hops):
+            x = ops.propagate(self.operator(matrix), x)
+        return partial(self.output, x)

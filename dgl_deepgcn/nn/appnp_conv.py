@@ -1,0 +1,45 @@
+"""The propagation of APPNP (Gasteiger et al., 2019)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.errors import check_count
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.nn.common import as_matrix, require_whole_graph, symmetric_operator
+from dgl_deepgcn.stack import dgl
+
+
+class APPNPConv(nn.Module):
+    """A drop-in for `dgl.nn.APPNPConv`: k steps of
+
+        H ← (1 − α)PH + αH₀,    P = D_in^-½ A D_out^-½
+
+    `edge_drop` is dropout on P's entries at each step, self-loops included; it is not DropEdge. H is (nodes, *).
+    """
+
+    def __init__(self, k: int, alpha: float, edge_drop: float = 0.0) -> None:
+        super().__init__()
+        self._k, self._alpha = check_count("k", k, least=0), alpha
+        self.edge_drop = nn.Dropout(edge_drop)
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        require_whole_graph(self, graph)
+        operator = symmetric_operator(graph, edge_weight, "both")
+        h = h0 = as_matrix(feat, operator.num_src)
+        for _ in range(self._k):
+            h = ops.propagate(
+                self._dropped(operator), h, scale=1 - self._alpha, residual=h0, residual_scale=self._alpha
+            )
+        return h.reshape(feat.shape)
+
+    def _dropped(self, operator: Adjacency) -> Adjacency:
+        if not self.edge_drop.training or self.edge_drop.p == 0:
+            return operator
+        weight = torch.ones(len(operator.edges)) if operator.weight is None else operator.weight
+        return replace(operator, weight=self.edge_drop(weight), diagonal=self.edge_drop(operator.diagonal))
+
+    def extra_repr(self) -> str:
+        return f"k={self._k}, alpha={self._alpha}"

@@ -1,0 +1,103 @@
+"""The GCNII layer of Chen et al. (2020)."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.config import Variant
+from dgl_deepgcn.errors import InputError, check_count
+from dgl_deepgcn.graph import Adjacency, adjacency_of
+from dgl_deepgcn.nn.common import Activation, InDegreeGuard, finish, symmetric_operator
+from dgl_deepgcn.stack import dgl
+
+
+def identity_strength(lambda_: float, layer: int) -> float:
+    """β = ln(λ / layer + 1), for layers counted from 1."""
+    if not 0 <= lambda_ < math.inf:
+        raise InputError(f"lambda_ must be a finite number of 0 or more, not {lambda_!r}.")
+    return math.log(lambda_ / check_count("layer", layer) + 1)
+
+
+def gcn2(
+    adjacency: Adjacency,
+    h: Tensor,
+    h0: Tensor,
+    weight1: Tensor,
+    weight2: Tensor | None,
+    alpha: float,
+    beta: float,
+    variant: Variant,
+    add: Tensor | None = None,
+    **parts: Any,
+) -> Tensor:
+    """One GCNII layer, with any other `parts` of `ops.convolve`. With S = (1 − α)PH + αH₀:
+
+    plain         (1 − β)S + β S W₁
+    star          (1 − β)S + β((1 − α)PH W₁ + αH₀ W₂)
+    star-authors  (1 − β)S + β(PH W₁ + H₀ W₂)
+    star-arxiv    PH (I + W₁) + H₀ (αI + W₂)
+    """
+    if weight2 is None:
+        parts.update(scale=1 - alpha, residual=h0, residual_scale=alpha, identity=1 - beta, gain=beta)
+        return ops.convolve(adjacency, h, weight1, add=add, **parts)
+    if variant == "star-arxiv":
+        identities, gains = (1.0, alpha), (1.0, 1.0)
+    else:
+        identities = (1 - beta) * (1 - alpha), (1 - beta) * alpha
+        gains = (beta * (1 - alpha), beta * alpha) if variant == "star" else (beta, beta)
+    initial = ops.linear(h0, weight2, identity=identities[1], gain=gains[1], add=add)
+    return ops.convolve(adjacency, h, weight1, identity=identities[0], gain=gains[0], add=initial, **parts)
+
+
+class GCN2Conv(InDegreeGuard):
+    """A drop-in for `dgl.nn.GCN2Conv`, with the paper's initial weights, uniform in ±1/√in_feats.
+
+        H' = activation(((1 − α)PH + αH₀)((1 − β)I + βW) + b),    β = ln(λ / layer + 1),    P = D^-½ A D^-½
+
+    `project_initial_features=False` gives H₀ its own weights (GCNII*). Shapes: H (num_src, in_feats),
+    H₀ (num_dst or more, in_feats), H' (num_dst, in_feats).
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        layer: int,
+        alpha: float = 0.1,
+        lambda_: float = 1,
+        project_initial_features: bool = True,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+        activation: Activation = None,
+    ) -> None:
+        super().__init__(allow_zero_in_degree)
+        self._in_feats = in_feats
+        self.alpha, self.beta = alpha, identity_strength(lambda_, layer)
+        self.weight1 = nn.Parameter(torch.empty(in_feats, in_feats))
+        self.weight2 = None if project_initial_features else nn.Parameter(torch.empty(in_feats, in_feats))
+        self.bias = nn.Parameter(torch.empty(in_feats)) if bias else None
+        self._activation = activation
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight in (self.weight1, self.weight2):
+            if weight is not None:
+                nn.init.uniform_(weight, -(self._in_feats**-0.5), self._in_feats**-0.5)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        self.check_in_degrees(graph, adjacency_of(graph))
+        operator = symmetric_operator(graph, edge_weight, "in-both")
+        h = ops.dense_features(feat, operator.num_src, self._in_feats)
+        h0 = ops.dense_features(
+            feat_0[: operator.num_dst] if graph.is_block else feat_0, operator.num_dst, self._in_feats
+        )
+        layer = partial(gcn2, operator, h, h0, self.weight1, self.weight2, self.alpha, self.beta, "star")
+        return finish(self._activation, layer, bias=self.bias)
+
+    def extra_repr(self) -> str:
+        return f"in={self._in_feats}, alpha={self.alpha}, beta={self.beta:.4g}, star={self.weight2 is not None}"

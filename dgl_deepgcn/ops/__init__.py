@@ -1,0 +1,23 @@
+"""Propagation and its row-wise companions. Back ends differ only inside this package."""
+
+from dgl_deepgcn.ops.backend import backend_for, use_backend
+from dgl_deepgcn.ops.features import Features, SparseFeatures, dense_features, prepare_features
+from dgl_deepgcn.ops.functional import concatenate, convolve, dropout, linear, propagate
+from dgl_deepgcn.ops.fused.buffers import release_buffers
+from dgl_deepgcn.ops.solve import personalized_pagerank
+
+__all__ = [
+    "Features",
+    "SparseFeatures",
+    "backend_for",
+    "concatenate",
+    "convolve",
+    "dense_features",
+    "dropout",
+    "linear",
+    "personalized_pagerank",
+    "prepare_features",
+    "propagate",
+    "release_buffers",
+    "use_backend",
+]

@@ -1,0 +1,160 @@
+"""The op's forward and backward passes. Each takes a tile of rows through all its stages before the next tile.
+
+An empty array stands for a part of the formula that is left out, so one compilation serves every layer.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, prange
+
+from dgl_deepgcn.ops.fused.dense import multiply
+from dgl_deepgcn.ops.fused.simd import LANES, load, positive, prefetch, store, survivors, where, zeros
+
+TILE = 96  # rows
+_AHEAD = 24  # edges between a prefetch and its use
+
+
+@njit(cache=True, nogil=True)
+def _aligned(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
+    """Scratch space that starts on a cache line."""
+    block = np.empty(rows * columns + 16, like.dtype)
+    skip = -np.int64(block.ctypes.data) % 64 // block.itemsize
+    return block[skip : skip + rows * columns].reshape(rows, columns)
+
+
+@njit(cache=True, nogil=True)
+def _boundary(part: int, parts: int, rows: int, indptr: np.ndarray, row_cost: int) -> int:
+    """The first row of `part`, so that all parts have equal work: an edge costs 1 and a row `row_cost`."""
+    if len(indptr) == 0:
+        return rows * part // parts
+    goal = (indptr[rows] + rows * row_cost) * part // parts
+    low, high = 0, rows
+    while low < high:
+        middle = (low + high) // 2
+        if indptr[middle] + middle * row_cost < goal:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@njit(cache=True, nogil=True)
+def forward(
+    part: int,
+    parts: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    diagonal: np.ndarray,
+    x: np.ndarray,
+    scale: float,
+    residual: np.ndarray,
+    residual_scale: float,
+    panels: np.ndarray,
+    add: np.ndarray,
+    bias: np.ndarray,
+    relu: bool,
+    seed: int,
+    threshold: int,
+    keep_scale: float,
+    support: np.ndarray,
+    alive: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write this part's rows of `out`, and of `support` (S) and `alive` (a bit for each entry kept) for backward."""
+    rows, depth = len(out), x.shape[1]
+    sparse, dense = len(indptr) > 0, len(panels) > 0
+    row_cost = 3 + (out.shape[1] // 4 if dense else 0)
+    end = _boundary(part + 1, parts, rows, indptr, row_cost)
+    scratch = _aligned(TILE if sparse and dense and len(support) == 0 else 0, depth, x)
+    for start in range(_boundary(part, parts, rows, indptr, row_cost), end, TILE):
+        stop = min(start + TILE, end)
+        tile = x[start:stop]
+        if sparse:
+            tile = scratch[: stop - start] if len(scratch) else support[start:stop] if dense else out[start:stop]
+            for row in range(start, stop):
+                for column in range(0, depth, LANES):
+                    total = diagonal[row] * load(x, row, column) if row < len(diagonal) else zeros(x)
+                    for edge in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                        prefetch(x, indices[np.uint64(min(np.int64(edge) + _AHEAD, len(indices) - 1))], column)
+                        total += values[edge] * load(x, indices[edge], column)
+                    total = scale * total
+                    if len(residual):
+                        total += residual_scale * load(residual, row, column)
+                    store(tile, row - start, column, total)
+        if dense:
+            soon = support[stop:end], (residual if sparse else x)[stop:end], add[start:stop], out[stop:end]
+            multiply(tile, panels, out[start:stop], False, soon)
+        if sparse or dense:
+            if not (relu or threshold or len(add) or len(bias)):
+                continue
+            tile = out[start:stop]
+        for row in range(start, stop):
+            for column in range(0, out.shape[1], LANES):
+                value = load(tile, row - start, column)
+                if len(add):
+                    value += load(add, row, column)
+                if len(bias):
+                    value += load(bias, 0, column)
+                bits = positive(value) if relu else -1
+                if threshold:
+                    bits &= survivors(seed, threshold, row, column)
+                if len(alive):
+                    alive[row, column // LANES] = bits
+                store(out, row, column, where(bits, keep_scale * value))
+
+
+@njit(cache=True, nogil=True)
+def backward(
+    part: int,
+    parts: int,
+    grad: np.ndarray,
+    alive: np.ndarray,
+    keep_scale: float,
+    support: np.ndarray,
+    panels: np.ndarray,
+    gated: np.ndarray,
+    support_grad: np.ndarray,
+    weight_grads: np.ndarray,
+    bias_grads: np.ndarray,
+) -> None:
+    """With G the gradient before ReLU and dropout, write G, G·Mᵀ, and this part's share of SᵀG and of G's sum."""
+    rows, width = grad.shape
+    blocks = -(-width // LANES)
+    scratch = _aligned(TILE if len(gated) == 0 else 0, width, grad)
+    packed = _aligned(blocks * TILE if len(weight_grads) else 0, LANES, grad)
+    begin, end = rows * part // parts, rows * (part + 1) // parts
+    for start in range(begin, end, TILE):
+        stop = min(start + TILE, end)
+        tile = gated[start:stop] if len(gated) else scratch[: stop - start]
+        for block in range(blocks):
+            column = block * LANES
+            total = zeros(grad)
+            for row in range(start, stop):
+                value = load(grad, row, column)
+                if len(alive):
+                    value = where(alive[row, block], keep_scale * value)
+                total += value
+                store(tile, row - start, column, value)
+                if len(packed):
+                    store(packed, block * (stop - start) + row - start, 0, value)
+            if len(bias_grads):
+                store(bias_grads, part, column, total + load(bias_grads, part, column) if start > begin else total)
+        if len(support_grad):
+            soon = support[start:stop], grad[stop:end], gated[stop:end], support_grad[stop:end]
+            multiply(tile, panels, support_grad[start:stop], False, soon)
+        if len(weight_grads):
+            multiply(support[start:stop].T, packed, weight_grads[part], start > begin, (grad[:0],))
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def forward_threaded(parts: int, args: Any) -> None:
+    for part in prange(parts):
+        forward(np.int64(part), parts, *args)
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def backward_threaded(parts: int, args: Any) -> None:
+    for part in prange(parts):
+        backward(np.int64(part), parts, *args)

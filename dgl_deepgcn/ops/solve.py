@@ -1,0 +1,46 @@
+"""Personalised PageRank to the limit, by an iterative sparse solve."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.ops.functional import propagate
+
+_CHECK_EVERY = 8  # iterations
+
+
+class _Solve(torch.autograd.Function):
+    """Z with (I − damping·P) Z = B. The gradient is the same solve with Pᵀ, so no iterate is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, right: Tensor, adjacency: Adjacency, damping: float) -> Tensor:
+        ctx.adjacency, ctx.damping = adjacency, damping
+        precision = torch.finfo(right.dtype).eps
+        # The error shrinks by `damping` a step; the margin covers operators whose norm exceeds their spectral radius.
+        rounds = 2 + (2 * math.log(precision) / math.log(damping) / _CHECK_EVERY if damping else 0)
+        z = right
+        for _ in range(int(rounds)):
+            for _ in range(_CHECK_EVERY):
+                previous, z = z, propagate(adjacency, z, scale=damping, add=right)
+            if not z.numel() or (z - previous).abs().max() <= precision * z.abs().max():
+                break
+        return z
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Solve.apply(grad, ctx.adjacency.transposed(), ctx.damping), None, None
+
+
+def personalized_pagerank(adjacency: Adjacency, x: Tensor, alpha: float) -> Tensor:
+    """α (I − (1 − α)P)⁻¹ X to rounding error, for X (nodes, width) and a P whose spectral radius is at most 1."""
+    if not 0 < alpha <= 1:
+        raise InputError(f"alpha must be above 0 and at most 1, not {alpha!r}.")
+    z = _Solve.apply(alpha * x, adjacency, 1 - alpha)
+    if adjacency.requires_grad:  # the implicit gradient for the edge weights; adds zero
+        change = propagate(adjacency, z.detach(), scale=1 - alpha)
+        z = z + _Solve.apply(change - change.detach(), adjacency, 1 - alpha)
+    return z

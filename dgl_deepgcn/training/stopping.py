@@ -1,0 +1,27 @@
+"""Early stopping."""
+
+import math
+
+from torch import nn
+
+
+class EarlyStopping:
+    """Keeps a copy of the best weights, and says when `patience` epochs have not bettered them."""
+
+    def __init__(self, model: nn.Module, patience: int) -> None:
+        self.patience = patience
+        self.best, self.best_epoch = math.inf, 0
+        self._live = [tensor.detach() for tensor in (*model.parameters(), *model.buffers())]
+        self._saved = [tensor.clone() for tensor in self._live]
+
+    def update(self, epoch: int, badness: float) -> bool:
+        """Note an epoch's result, lower being better. Returns whether to stop."""
+        if badness < self.best:
+            self.best, self.best_epoch = badness, epoch
+            for saved, live in zip(self._saved, self._live, strict=True):
+                saved.copy_(live)
+        return epoch - self.best_epoch >= self.patience
+
+    def restore(self) -> None:
+        for saved, live in zip(self._saved, self._live, strict=True):
+            live.copy_(saved)
