@@ -128,17 +128,17 @@ class DataOptions(Options):
 
 
 class TrainOptions(Options):
-    epochs: int = Field(1000, ge=1)
+    epochs: int = Field(default=1000, ge=1)
     """The most epochs to run."""
-    patience: int = Field(100, ge=1)
+    patience: int = Field(default=100, ge=1)
     """Stop after this many epochs without a better validation result."""
     monitor: Literal["loss", "score", "train-mode-loss"] = "loss"
     """The validation result that picks the best epoch. train-mode-loss is read off the training pass."""
-    lr: float = Field(0.01, gt=0)
+    lr: float = Field(default=0.01, gt=0)
     """Adam's learning rate."""
-    weight_decay: float = Field(5e-4, ge=0)
+    weight_decay: float = Field(default=5e-4, ge=0)
     """L2 penalty, added to the gradient."""
-    conv_weight_decay: float | None = Field(None, ge=0)
+    conv_weight_decay: float | None = Field(default=None, ge=0)
     """The penalty for convolutions that read hidden features, if it differs."""
     device: str | None = None
     """A torch device. None trains where the model is: on the command line, the CPU."""
@@ -149,7 +149,7 @@ class TrainOptions(Options):
 class RunConfig(TrainOptions, DataOptions, ModelOptions):
     """Everything that decides a result."""
 
-    seeds: int = Field(1, ge=1)
+    seeds: int = Field(default=1, ge=1)
     """Run the seeds 0 to N-1, each on every split."""
 
     def section(self, kind: type[Options]) -> dict[str, Any]:

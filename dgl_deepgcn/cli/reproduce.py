@@ -9,7 +9,7 @@ import tyro
 
 from dgl_deepgcn.cli.text import duration, markdown, note, parse, score
 from dgl_deepgcn.config import Options
-from dgl_deepgcn.recipes.scores import RunStore, write_text
+from dgl_deepgcn.recipes.scores import RunStore, check_writable, write_text
 from dgl_deepgcn.recipes.table import cells_of, load_table, table_names
 
 
@@ -49,6 +49,7 @@ def main(arguments: Sequence[str]) -> None:
     from dgl_deepgcn.recipes.reproduce import estimate, measure
     from dgl_deepgcn.recipes.runner import Runner
 
+    check_writable(given.out)
     runner = Runner(given.data_dir, RunStore(given.out / "runs"))
     remaining, seconds = estimate(cells, runner)
     forecast = f"{len(cells)} cells, {remaining} runs to go: about {duration(seconds)} if none stops early."

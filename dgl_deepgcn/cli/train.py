@@ -48,11 +48,9 @@ def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
     config = given.config
     folder = None if given.out is None else RunFolder(given.out, config, given.force)
     runner = Runner(given.data_dir, folder.store if folder else None)
-    note(repr(runner.check(config)))
-    if folder:
-        folder.start()
-    runs: list[Run] = []
     jobs = jobs_of(config)
+    note(repr(runner.datasets(config)[jobs[0][0]]))
+    runs: list[Run] = []
     for job in jobs:
         run = runner.run(config, job, trained=partial(folder.keep_if_best, runs) if folder else None)
         runs.append(run)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise, repeat
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from torch import Tensor, nn
 
@@ -17,7 +17,7 @@ from dgl_deepgcn.graph.normalization import check_normalization
 from dgl_deepgcn.sampling import DropEdge
 from dgl_deepgcn.stack import dgl
 
-Graph = dgl.DGLGraph | Adjacency
+Graph: TypeAlias = dgl.DGLGraph | Adjacency
 
 
 class State(NamedTuple):

@@ -60,7 +60,7 @@ class ChebNet(GraphModel):
         layer = hop // self.order
         hidden = layer < len(self.filters) - 1
         parts = {"bias": self.filters[layer].bias, "relu": hidden, "dropout": self.p * hidden}
-        h, terms = clenshaw_step(rescaled_laplacian(adjacency, self.lambda_max), *state, **parts)
+        h, terms = clenshaw_step(rescaled_laplacian(adjacency, self.lambda_max), state.h, state.kept, **parts)
         return self.filters[layer + 1](h) if hidden and not terms else State(h, terms)
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:

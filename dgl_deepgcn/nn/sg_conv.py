@@ -1,5 +1,8 @@
 """The simplified graph convolution of Wu et al. (2019)."""
 
+import operator
+
+import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
@@ -14,8 +17,8 @@ class SGConv(InDegreeGuard):
 
         H' = norm(Pᵏ H) Wᵀ + b,    P = D^-½ A D^-½
 
-    `cached` is accepted and changes nothing: DGL's cache ignores later graphs and features, and here the product is
-    taken in its cheaper order instead. Shapes: H (nodes, in_feats), H' (nodes, out_feats).
+    `cached` keeps the work on H for as long as the same graph and tensors are passed; DGL's cache ignores what is
+    passed later. Shapes: H (nodes, in_feats), H' (nodes, out_feats).
     """
 
     def __init__(
@@ -30,8 +33,9 @@ class SGConv(InDegreeGuard):
     ) -> None:
         super().__init__(allow_zero_in_degree)
         self.fc = nn.Linear(in_feats, out_feats, bias=bias)
-        self._k = check_count("k", k, least=0)
+        self._k, self._cached = check_count("k", k, least=0), cached
         self.norm = norm
+        self._cache: tuple[tuple, list[int], tuple[ops.Features, Adjacency | None]] | None = None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -41,18 +45,36 @@ class SGConv(InDegreeGuard):
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
-        self.check_in_degrees(graph, adjacency_of(graph))
-        operator = symmetric_operator(graph, edge_weight, "in-both")
-        if self.norm is None and self.fc.out_features < self.fc.in_features:
-            x = ops.prepare_features(feat, operator.num_src, self.fc.in_features)
-            return ops.convolve(None, self._smooth(operator, ops.linear(x, self.fc.weight.T)), bias=self.fc.bias)
-        h = self._smooth(operator, ops.dense_features(feat, operator.num_src, self.fc.in_features))
-        return ops.linear(h if self.norm is None else self.norm(h), self.fc.weight.T, bias=self.fc.bias)
+        matrix = adjacency_of(graph)
+        self.check_in_degrees(graph, matrix)
+        tensors = [tensor for tensor in (feat, edge_weight) if isinstance(tensor, Tensor)]
+        changing = torch.is_inference_mode_enabled() or any(t.requires_grad or t.is_inference() for t in tensors)
+        if not self._cached or changing:
+            x, pending = self._prepare(graph, feat, edge_weight, reused=False)
+        else:
+            inputs, versions = (matrix, feat, edge_weight), [tensor._version for tensor in tensors]
+            if not (self._cache and all(map(operator.is_, inputs, self._cache[0])) and versions == self._cache[1]):
+                self._cache = inputs, versions, self._prepare(graph, feat, edge_weight, reused=True)
+            x, pending = self._cache[2]
+        if pending is not None:
+            return ops.convolve(None, self._smooth(pending, ops.linear(x, self.fc.weight.T)), bias=self.fc.bias)
+        return ops.linear(x if self.norm is None else self.norm(x), self.fc.weight.T, bias=self.fc.bias)  # type: ignore[arg-type]
 
-    def _smooth(self, operator: Adjacency, h: Tensor) -> Tensor:
+    def _prepare(
+        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None, reused: bool
+    ) -> tuple[ops.Features, Adjacency | None]:
+        """PᵏH; or, where Pᵏ(HWᵀ) is cheaper, H and the operator that is still to be applied."""
+        walk = symmetric_operator(graph, edge_weight, "in-both")
+        x = ops.prepare_features(feat, walk.num_src, self.fc.in_features)
+        narrows = self.norm is None and self.fc.out_features < self.fc.in_features
+        if narrows and not (reused and isinstance(x, Tensor)):
+            return x, walk
+        return self._smooth(walk, x if isinstance(x, Tensor) else x.to_dense()), None
+
+    def _smooth(self, walk: Adjacency, h: Tensor) -> Tensor:
         for _ in range(self._k):
-            h = ops.propagate(operator, h)
+            h = ops.propagate(walk, h)
         return h
 
     def extra_repr(self) -> str:
-        return f"k={self._k}"
+        return f"k={self._k}, cached={self._cached}"

@@ -13,7 +13,7 @@ from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.recipes.recipe import load_recipe
-from dgl_deepgcn.recipes.scores import Run, RunStore, write_text, writing
+from dgl_deepgcn.recipes.scores import Run, RunStore, check_writable, write_text, writing
 from dgl_deepgcn.training import Result
 
 FORMAT = 1
@@ -26,27 +26,25 @@ class RunFolder:
 
     def __init__(self, folder: Path, config: RunConfig, force: bool) -> None:
         self.folder, self.config = folder, config
-        self.store = RunStore(folder / _UNFINISHED)
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file. Give --out a folder.")
+        self.store = RunStore(folder / _UNFINISHED / f"{config.seeds}-{config.split}".replace(":", "-"))
+        check_writable(folder)
         present = [name for name in (_SCORES, _CONFIG, _MODEL, _PREDICTIONS) if (folder / name).exists()]
         if present and not force:
             if _SCORES in present:
                 raise InputError(f"{folder} holds a finished run. Choose another folder, or replace it with --force.")
             if _CONFIG not in present or load_recipe(str(folder / _CONFIG)).config != config:
                 raise InputError(f"{folder} holds another run's {present[0]}. Choose another folder, or use --force.")
-        self._replace = force
 
-    def start(self) -> None:
-        """Claim the folder, once the config is known to be sound."""
-        if self._replace:
-            for name in (_SCORES, _MODEL, _PREDICTIONS):
-                (self.folder / name).unlink(missing_ok=True)
-            shutil.rmtree(self.store.folder, ignore_errors=True)
+    def _claim(self) -> None:
+        """Clear an earlier run away, which happens only once the new one has a result."""
+        (self.folder / _SCORES).unlink(missing_ok=True)
+        shutil.rmtree(self.folder / _UNFINISHED, ignore_errors=True)
         write_text(self.folder / _CONFIG, tomlkit.dumps(self.config.model_dump(exclude_none=True)))
 
     def keep_if_best(self, earlier: list[Run], run: Run, model: GraphModel, result: Result) -> None:
         """Save the model if it is the first split's best so far, by validation."""
+        if not earlier:
+            self._claim()
         first_split = (earlier or [run])[0].split
         if run.split != first_split or any(other.valid >= run.valid for other in earlier if other.split == first_split):
             return
@@ -64,4 +62,4 @@ class RunFolder:
 
     def finish(self, summary: dict[str, Any]) -> None:
         write_text(self.folder / _SCORES, json.dumps(summary, indent=2) + "\n")
-        shutil.rmtree(self.store.folder, ignore_errors=True)
+        shutil.rmtree(self.folder / _UNFINISHED, ignore_errors=True)

@@ -14,7 +14,6 @@ from dgl_deepgcn.errors import CollapseWarning, InputError
 from dgl_deepgcn.models import GraphModel, build_model
 from dgl_deepgcn.recipes.scores import Run, RunStore
 from dgl_deepgcn.training import Result, fit, seed_everything
-from dgl_deepgcn.training.fit import usable_device
 
 Job = tuple[str, int]  # a split and a seed
 
@@ -33,12 +32,6 @@ class Runner:
 
     def datasets(self, config: RunConfig) -> dict[str, Dataset]:
         return {dataset.split: dataset for dataset in self._load(DataOptions(**config.section(DataOptions)))}
-
-    def check(self, config: RunConfig) -> Dataset:
-        """Find any mistake in `config` before files are touched. Returns its first dataset."""
-        build_model(config, 1, 1)
-        usable_device(config.device or "cpu")
-        return next(iter(self.datasets(config).values()))
 
     def train(self, config: RunConfig, job: Job, label: str = "") -> tuple[Run, GraphModel, Result]:
         split, seed = job

@@ -51,6 +51,13 @@ def summarize(runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse an output folder before the work whose results it is to hold."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write into {folder}: {nearest} is not a writable folder.")
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` when the block ends, so that the file appears whole or not at all."""

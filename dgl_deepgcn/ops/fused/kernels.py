@@ -12,7 +12,7 @@ from dgl_deepgcn.ops.fused.dense import multiply
 from dgl_deepgcn.ops.fused.simd import LANES, load, positive, prefetch, store, survivors, where, zeros
 
 TILE = 96  # rows
-_AHEAD = 24  # edges between a prefetch and its use
+_AHEAD = np.uint64(24)  # edges between a prefetch and its use
 
 
 @njit(cache=True, nogil=True)
@@ -65,6 +65,7 @@ def forward(
     """Write this part's rows of `out`, and of `support` (S) and `alive` (a bit for each entry kept) for backward."""
     rows, depth = len(out), x.shape[1]
     sparse, dense = len(indptr) > 0, len(panels) > 0
+    last_edge = np.uint64(len(indices) - 1)  # unsigned indices spare numba its check for negative ones
     row_cost = 3 + (out.shape[1] // 4 if dense else 0)
     end = _boundary(part + 1, parts, rows, indptr, row_cost)
     scratch = _aligned(TILE if sparse and dense and len(support) == 0 else 0, depth, x)
@@ -77,7 +78,7 @@ def forward(
                 for column in range(0, depth, LANES):
                     total = diagonal[row] * load(x, row, column) if row < len(diagonal) else zeros(x)
                     for edge in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                        prefetch(x, indices[np.uint64(min(np.int64(edge) + _AHEAD, len(indices) - 1))], column)
+                        prefetch(x, indices[np.minimum(edge + _AHEAD, last_edge)], column)
                         total += values[edge] * load(x, indices[edge], column)
                     total = scale * total
                     if len(residual):

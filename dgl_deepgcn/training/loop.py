@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from packaging.version import Version
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -47,7 +48,7 @@ def fit(
     if isinstance(options.get("device"), torch.device):
         options["device"] = str(options["device"])
     config = TrainOptions.checked(options)
-    device = usable_device(config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu"))
+    device = _usable_device(config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu"))
     model.to(device)
     if seed is not None:
         seed_everything(seed)
@@ -134,7 +135,9 @@ def make_optimizer(model: nn.Module, config: TrainOptions) -> torch.optim.Adam:
     else:
         raise InputError("conv_weight_decay needs a GraphModel, which knows its convolutions.")
     parameters = list(model.parameters())
-    fused = torch.__version__ >= (2, 4) and all((p.is_cpu or p.is_cuda) and p.is_contiguous() for p in parameters)
+    fused = Version(torch.__version__) >= Version("2.4") and all(
+        (p.is_cpu or p.is_cuda) and p.is_contiguous() for p in parameters
+    )
     return torch.optim.Adam(groups, lr=config.lr, fused=fused or None)
 
 
@@ -165,7 +168,7 @@ def _diverged(what: str, epoch: int, config: TrainOptions) -> DivergedError:
     )
 
 
-def usable_device(name: str) -> torch.device:
+def _usable_device(name: str) -> torch.device:
     try:
         probe = torch.zeros(1, device=name)
         probe.item()

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import dgl_deepgcn as dg
+from tests.graphs import GRAPHS
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    dg.seed_everything(0)
+
+
+@pytest.fixture(params=["fused", "update_all"])
+def backend(request):
+    with dg.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=GRAPHS)
+def awkward(request):
+    """A graph and its edge weights, or None."""
+    return GRAPHS[request.param]()
+
+
+@pytest.fixture
+def threads():
+    """Sets torch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def real_data():
+    """Skips unless the named datasets are in $DGL_DEEPGCN_DATA."""
+
+    def require(*names):
+        folder = os.environ.get("DGL_DEEPGCN_DATA")
+        if not folder or not all((Path(folder) / name).is_dir() for name in names):
+            pytest.skip(f"needs {', '.join(names)} in the folder $DGL_DEEPGCN_DATA")
+
+    return require

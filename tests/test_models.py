@@ -1,0 +1,230 @@
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import dgl_deepgcn as dg
+from dgl_deepgcn import InputError, models
+from dgl_deepgcn.config import ModelOptions
+from dgl_deepgcn.models.registry import MODELS
+from dgl_deepgcn.sampling import DropEdge, attach_degrees
+from dgl_deepgcn.stack import dgl
+from tests import oracles
+from tests.graphs import path, random_graph, ring, weights
+
+CASES = [
+    {"model": "gcn", "layers": 1},
+    {"model": "gcn", "layers": 3, "self_loops": "add"},
+    {"model": "gcn", "layers": 3, "self_weight": True, "norm": "batch", "output_norm": True, "bias": True},
+    {"model": "graphsage", "layers": 3, "norm": "layer"},
+    {"model": "resgcn", "layers": 4},
+    {"model": "resgcn", "layers": 6, "block_size": 2, "normalization": "random-walk"},
+    {"model": "resgcn", "layers": 4, "residual": "lazy"},
+    {"model": "jknet", "layers": 4, "self_weight": True},
+    {"model": "jknet", "layers": 4, "mode": "max"},
+    {"model": "incepgcn", "layers": 3},
+    {"model": "incepgcn", "layers": 5, "self_weight": True, "normalization": "renormalized-plus-identity"},
+    {"model": "gcnii", "layers": 4, "alpha": 0.2, "lambda_": 1.5},
+    {"model": "gcnii", "layers": 3, "initial_residual": False},
+    {"model": "gcnii", "layers": 3, "identity_mapping": False},
+    {"model": "gcnii", "layers": 3, "variant": "star"},
+    {"model": "gcnii", "layers": 3, "variant": "star-authors", "residual": "ppi"},
+    {"model": "gcnii", "layers": 3, "residual": "ppi", "norm": "layer"},
+    {"model": "gcnii", "layers": 3, "variant": "star-arxiv", "residual": "arxiv", "norm": "batch"},
+    {"model": "chebnet", "layers": 2, "order": 1},
+    {"model": "chebnet", "layers": 2, "order": 3, "lambda_max": 1.7},
+    {"model": "sgc", "layers": 3},
+    {"model": "appnp", "layers": 4, "alpha": 0.2},
+    {"model": "mlp", "layers": 3, "norm": "layer"},
+    {"model": "ppnp", "alpha": 0.3},
+    {"model": "label-propagation", "alpha": 0.3},
+]
+WHOLE_GRAPH_ONLY = ("ppnp", "label-propagation")
+
+
+def each(cases):
+    return pytest.mark.parametrize("options", cases, ids=lambda case: "-".join(map(str, case.values())))
+
+
+def build(options, width=5, **more):
+    """A float64 model in evaluation mode, with no weight or statistic left at a neutral value."""
+    hidden = {} if options["model"] in ("sgc", "label-propagation") else {"hidden": 6}
+    model = models.build_model(ModelOptions(**options, **hidden, **more), width, 5).double().eval()
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and tensor.dim() == 1:
+            tensor.add_(torch.rand_like(tensor) / 4)
+    return model
+
+
+def features(graph, width=5):
+    return torch.randn(graph.num_nodes(), width, dtype=torch.float64, requires_grad=True)
+
+
+def with_gradients(model, x, logits):
+    leaves = [tensor for tensor in (x, *model.parameters()) if tensor.requires_grad]
+    return logits, torch.autograd.grad(logits.sin().sum(), leaves) if leaves else ()
+
+
+def test_every_model_has_a_case():
+    assert {case["model"] for case in CASES} == set(MODELS)
+
+
+@each(CASES)
+def test_values_and_gradients_match_the_papers_equation(backend, awkward, options):
+    (graph, weight), model = awkward, build(options)
+    x = features(graph)
+    expected = with_gradients(model, x, oracles.logits(model, options, graph, x, weight))
+    assert_close(with_gradients(model, x, model(graph, x, weight)), expected)
+
+
+@each(CASES)
+def test_gradcheck_through_dropout_and_dropped_edges(backend, options):
+    graph, model = random_graph(), build(options, drop_edge=0.3, drop_edge_layerwise=True).train()
+
+    def forward(x):
+        torch.manual_seed(0)
+        return model(graph, x)
+
+    assert torch.autograd.gradcheck(forward, features(graph), fast_mode=True)
+
+
+@each(CASES)
+@pytest.mark.parametrize("mode", [{}, {"drop_edge_symmetric": True}, {"drop_edge_layerwise": True}])
+def test_back_ends_agree_in_training_on_sparse_features(options, mode):
+    graph, width = random_graph(40, 200), 5 if options["model"] == "label-propagation" else 320
+    x = features(graph, width).detach() * (torch.rand(40, width) < 0.1)
+    model, results = build(options, width, drop_edge=0.3, **mode).train(), []
+    for name in ("fused", "update_all"):
+        with dg.use_backend(name):
+            torch.manual_seed(0)
+            results.append(with_gradients(model, x, model(graph, x)))
+    assert_close(*results)
+
+
+@each([case for case in CASES if case["model"] not in WHOLE_GRAPH_ONLY])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_blocks_with_all_neighbours_give_the_whole_graphs_rows(backend, options, weighted):
+    graph, model, seeds = random_graph(60, 110), build(options), torch.tensor([17, 3, 40])
+    x, weight = features(graph), weights(graph) if weighted else None
+    inputs, blocks = seeds, []
+    if model.num_hops:
+        inputs, _, blocks = dgl.dataloading.NeighborSampler([-1] * model.num_hops).sample_blocks(graph, seeds)
+    parts = [weight[block.edata[dgl.EID]] for block in blocks] if weighted else None
+    found = with_gradients(model, x, model(attach_degrees(graph, blocks, weight), x[inputs], parts))
+    assert_close(found, with_gradients(model, x, model(graph, x, weight)[seeds]))
+
+
+@each(CASES)
+def test_bind_is_forward(options):
+    graph, model = random_graph(), build(options)
+    x = features(graph).detach()
+    assert_close(model.bind(graph, x, weights(graph))(), model(graph, x, weights(graph)))
+
+
+def test_the_authors_star_formula_has_its_known_values(backend):
+    model = models.GCNII(1, 1, 1, 1, variant="star-authors").eval()
+    values = {"input.weight": 1, "convs.0.weight1": 2, "convs.0.weight2": 3, "output.weight": 1}
+    for name, tensor in model.state_dict().items():
+        tensor.fill_(values.get(name, 0))
+    logits = model(path(), torch.tensor([[1.0], [2], [3]]))
+    assert logits.flatten().tolist() == pytest.approx([3.0479, 5.6471, 6.9456], abs=1e-4)
+
+
+@pytest.mark.parametrize("residual", ["none", "ppi", "arxiv"])
+def test_gcnii_drops_where_the_paper_does(residual):
+    graph, model = random_graph(), build({"model": "gcnii", "layers": 2, "residual": residual}).train()
+    x, p, eye = features(graph), oracles.operator(graph), torch.eye(6, dtype=torch.float64)
+    torch.manual_seed(0)
+    h = h0 = (dg.ops.dropout(x, 0.6) @ model.input.weight + model.input.bias).relu()
+    for layer in model.convs:
+        d = dg.ops.dropout(h, 0.6)
+        out = (0.9 * p @ d + 0.1 * h0) @ ((1 - layer.beta) * eye + layer.beta * layer.weight1)
+        h = (out + d * (residual == "ppi")).relu() + h * (residual == "arxiv")
+    expected = dg.ops.dropout(h, 0.6) @ model.output.weight + model.output.bias
+    torch.manual_seed(0)
+    assert_close(model(graph, x), expected)
+
+
+def test_published_parameter_counts():
+    arxiv = models.GCNII(128, 256, 40, 16, variant="star-arxiv", residual="arxiv", norm="batch")
+    counts = [sum(p.numel() for p in model.parameters()) for model in (models.GCNII(1433, 64, 7, 64), arxiv)]
+    assert counts == [354_375, 2_148_648]
+    assert len(models.IncepGCN(2, 2, 2, 64).convs) == 1 + 1953
+
+
+def test_parameter_groups():
+    def sizes(model, *decays):
+        return [(group["weight_decay"], len(group["params"])) for group in model.parameter_groups(*decays)]
+
+    assert sizes(models.GCNII(4, 4, 2, 8), 5e-4, 0.01) == [(5e-4, 4), (0.01, 8)]
+    assert sizes(models.GCNII(4, 4, 2, 8), 5e-4) == [(5e-4, 12)]
+    assert sizes(models.GCN(4, 4, 2, 3), 5e-4, 0.0) == [(5e-4, 1), (0.0, 2)]
+
+
+def test_gcnii_keeps_about_one_activation_a_layer():
+    saved, nodes = {}, 2000
+
+    def note(tensor):
+        saved[tensor.data_ptr()] = tensor.nbytes
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        logits = models.GCNII(8, 64, 2, 64)(ring(nodes), torch.randn(nodes, 8))
+    assert logits.requires_grad
+    assert 1 < sum(saved.values()) / (64 * nodes * 64 * 4) < 1.15
+
+
+def test_two_passes_on_two_graphs_before_one_backward(backend):
+    options = {"model": "gcnii", "layers": 3}
+    model, graphs = build(options), [random_graph(seed=1), random_graph(seed=2)]
+    x = features(graphs[0], 10)
+    before = x.detach().clone()
+    found = with_gradients(model, x, sum(model(graph, x[:, ::2]) for graph in graphs))
+    assert_close(found, with_gradients(model, x, sum(oracles.logits(model, options, g, x[:, ::2]) for g in graphs)))
+    assert torch.equal(x, before) and not graphs[0].ndata and graphs[0].num_edges() == 40
+
+
+def test_training_after_inference_mode_and_copying(backend):
+    graph, model = random_graph(), build({"model": "gcnii", "layers": 2})
+    x = features(graph)
+    with torch.inference_mode():
+        first = model(graph, x)
+    assert_close(with_gradients(twin := copy.deepcopy(model), x, twin(graph, x))[0], first.clone())
+
+
+def test_sparse_features_changed_unseen_are_read_again():
+    graph, model, x = ring(6), models.GCN(400, 4, 2).eval(), torch.eye(6, 400)
+    first = model(graph, x)
+    x.numpy()[:] *= 2
+    assert_close(model(graph, x), 2 * first)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: models.JKNet(4, 4, 2, 2), "3 or more"),
+        (lambda: models.IncepGCN(4, 4, 2, 2), "3 or more"),
+        (lambda: models.GCN(4, 4, 2, 0), "1 or more"),
+        (lambda: models.GCN(4, 0, 2), "hidden width"),
+        (lambda: models.ResGCN(4, 4, 2, 7, block_size=2), "4, 6, 8"),
+        (lambda: models.GCNII(4, 4, 2, residual="lazy"), "none, ppi, arxiv"),
+        (lambda: models.GCNII(4, 4, 2, dropout=1.5), "from 0 to 1"),
+        (lambda: models.GCNII(4, 4, 2, normalisation="mean"), "Did you mean 'normalization'"),
+        (lambda: models.GCN(4, 4, 2, alpha=0.1), "Choose from: .*self_weight"),
+        (lambda: models.PPNP(4, 4, 2, normalization="symmetric-plus-identity"), "no limit"),
+        (lambda: models.build_model(ModelOptions(model="sgc", hidden=8), 4, 2), "no option hidden. It has: layers"),
+        (lambda: models.build_model(ModelOptions(model="ppnp", layers=8), 4, 2), "no option layers"),
+        (lambda: models.GCN(4, 4, 2)(path(), torch.ones(2, 4)), "2 rows, but the graph has 3"),
+        (lambda: models.GCN(4, 4, 2)(path(), torch.ones(3, 5)), "in_feats is 4"),
+        (lambda: models.GCN(4, 4, 2)(path(), torch.ones(3, 4).long()), r"feat.float\(\)"),
+        (lambda: models.GCN(4, 4, 2)(path(), torch.ones(3, 4).double()), r"model.double\(\)"),
+        (lambda: models.GCN(4, 4, 2)([dgl.to_block(path())], torch.ones(3, 4)), "2 hops but got 1"),
+        (lambda: models.GCN(4, 4, 2, 1)([dgl.to_block(path())], torch.ones(3, 4)), "attach_degrees"),
+        (lambda: models.GCN(4, 4, 2, 1, drop_edge=DropEdge())([dgl.to_block(path())], torch.ones(3, 4)), "whole graph"),
+        (lambda: models.PPNP(4, 4, 2)(attach_degrees(path(), [dgl.to_block(path())]), torch.ones(3, 4)), "not blocks"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import dgl_deepgcn as dg
+from dgl_deepgcn import InputError
+from dgl_deepgcn.config import ModelOptions
+from dgl_deepgcn.errors import CollapseWarning, DivergedError
+from dgl_deepgcn.models import GCN, GCNII, LabelPropagation, build_model
+from dgl_deepgcn.models.registry import MODELS
+from dgl_deepgcn.stack import dgl
+from tests.graphs import communities
+
+
+def train(dataset=None, seed=0, dtype=torch.float32, **options):
+    dg.seed_everything(seed)
+    model = GCNII(12, 16, 3, 4, dropout=0.3, drop_edge=0.2).to(dtype)
+    return model, dg.fit(model, dataset or communities(), **{"epochs": 40, "progress": False, **options})
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_learns(name):
+    result = dg.fit(build_model(ModelOptions(model=name), 12, 3), communities(), epochs=80, progress=False)
+    assert result.test > (0.55 if name in ("mlp", "label-propagation") else 0.85)
+    assert (result.backend, result.split, result.metric) == ("fused", "custom", "accuracy")
+
+
+def test_a_seed_repeats_bit_for_bit():
+    first, again, other = (train(seed=seed)[1] for seed in (3, 3, 4))
+    assert torch.equal(first.logits, again.logits) and first.history == again.history
+    assert not torch.equal(first.logits, other.logits)
+
+
+def test_back_ends_follow_the_same_loss_curve():
+    fused, defined = (train(dtype=torch.float64, backend=name)[1] for name in ("fused", "update_all"))
+    assert (fused.backend, defined.backend) == ("fused", "update_all")
+    assert [e.train_loss for e in fused.history] == pytest.approx([e.train_loss for e in defined.history], rel=1e-8)
+
+
+def test_fit_follows_an_enclosing_back_end():
+    with dg.use_backend("update_all"):
+        assert train()[1].backend == "update_all"
+
+
+@pytest.mark.parametrize("monitor", ["loss", "score"])
+def test_early_stopping_restores_the_best_weights(monitor):
+    data = communities()
+    model, result = train(data, epochs=500, patience=7, lr=0.05, monitor=monitor)
+    best = min(result.history, key=lambda epoch: epoch.valid_loss if monitor == "loss" else -epoch.valid_score)
+    assert (result.best_epoch, result.epochs, result.valid) == (best.number, best.number + 7, best.valid_score)
+    logits = model(data.graph, data.feat)
+    assert_close(logits, result.logits)
+    loss = torch.nn.functional.cross_entropy(logits[data.valid], data.labels[data.valid])
+    assert loss.item() == pytest.approx(best.valid_loss)
+    assert result.test == pytest.approx((logits.argmax(1) == data.labels)[data.test].double().mean().item())
+
+
+def test_the_train_mode_monitor_makes_no_evaluation_pass():
+    model, modes = GCN(12, 8, 3), []
+    model.register_forward_hook(lambda module, *_: modes.append(module.training))
+    dg.fit(model, communities(), epochs=30, monitor="train-mode-loss", progress=False)
+    assert modes == [False, *[True] * 30, False]
+
+
+def test_test_labels_change_nothing():
+    data = communities()
+    labels = data.labels.clone()
+    labels[data.test] = (labels[data.test] + 1) % 3
+    for run in (lambda d: train(d)[1], lambda d: dg.fit(LabelPropagation(3), d)):
+        honest, shuffled = run(data), run(replace(data, labels=labels))
+        assert torch.equal(honest.logits, shuffled.logits) and honest.test > shuffled.test
+
+
+def test_callbacks_see_every_epoch_and_can_stop(capsys):
+    seen = []
+    _, result = train(callbacks=[lambda epoch: epoch.number == 30, seen.append], progress=True)
+    assert seen == result.history and len(seen) == 30
+    printed = capsys.readouterr()
+    assert "GCNII" in printed.err and not printed.out
+
+
+def test_without_validation_the_last_weights_stay():
+    result = train(replace(communities(), valid=None, test=None))[1]
+    assert (result.best_epoch, result.valid, result.test) == (40, None, None)
+
+
+def test_any_module_on_a_graph_trains():
+    layer = dgl.nn.SAGEConv(12, 3, "mean")
+    assert dg.fit(layer, communities(), epochs=200, progress=False, device=torch.device("cpu")).test > 0.8
+
+
+def test_a_collapsed_model_says_so():
+    data = communities()
+    with pytest.warns(CollapseWarning, match="100% of the nodes"):
+        result = dg.fit(GCN(12, 8, 3), replace(data, feat=0 * data.feat), epochs=3, progress=False)
+    assert "class 0" in result.warning
+
+
+def test_divergence_is_an_error():
+    with pytest.raises(DivergedError, match="Lower the learning rate"):
+        train(lr=1e30)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epocs": 3}, "Did you mean 'epochs'"),
+        ({"lr": 0}, "greater than 0"),
+        ({"device": "gpu"}, "'gpu' cannot be used"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(InputError, match=message):
+        train(**options)
+
+
+def test_labels_beyond_the_models_outputs():
+    with pytest.raises(InputError, match="label 2 is out of range"):
+        dg.fit(GCN(12, 8, 2), communities())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train": torch.zeros(150, dtype=torch.bool)}, "no training labels"),
+        ({"labels": -torch.ones(150)}, "Node 0 of `train` has the label -1"),
+        ({"labels": torch.full((150,), 0.5)}, "label 0.5"),
+        ({"labels": torch.full((150,), torch.nan)}, "label nan"),
+        ({"labels": torch.zeros(149)}, "each of the 150 nodes"),
+        ({"feat": torch.zeros(149, 3)}, "150 nodes"),
+        ({"test": [150]}, "node 150"),
+        ({"test": [0]}, "both `train` and `test`"),
+        ({"train": (torch.arange(150) < 9).long()}, r"mask.bool\(\)"),
+    ],
+)
+def test_bad_datasets(change, message):
+    with pytest.raises(InputError, match=message):
+        replace(communities(), **change)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_follows_the_cpus_loss_curve():
+    cpu, gpu = (train(dtype=torch.float64, device=device)[1] for device in ("cpu", "cuda"))
+    assert_close(gpu.logits.cpu(), cpu.logits, atol=1e-6, rtol=1e-6)
