@@ -1,0 +1,79 @@
+"""The docs' samples and the examples run, and their links and commands are real."""
+
+import contextlib
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from dgl_deepgcn.cli import main
+from dgl_deepgcn.recipes.runner import Runner
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
+
+
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), flags=re.S)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [p for p in PAGES if samples(p, language)], ids=lambda page: page.name)
+
+
+@pages_with("python")
+def test_python_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(samples(page, "python")), page.name, "exec"), {"__name__": "sample"})
+
+
+@pages_with("sh")
+def test_commands_are_accepted_up_to_loading_their_data(page, tmp_path, monkeypatch, capsys):
+    class Reached(Exception):
+        pass
+
+    def stop(*_):
+        raise Reached
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Runner, "datasets", stop)
+    for line in re.findall(r"^dgl-deepgcn (.*)", "".join(samples(page, "sh")), flags=re.M):
+        command, _, target = line.split("#")[0].partition(" > ")
+        capsys.readouterr()
+        with contextlib.suppress(Reached):
+            assert main(shlex.split(command)) == 0, line
+        if target:
+            Path(target.strip()).write_text(capsys.readouterr().out)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def run_example(monkeypatch, capsys, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["swap_layers.py", "own_model.py"])
+def test_examples_learn(name, monkeypatch, capsys):
+    assert float(run_example(monkeypatch, capsys, name).split()[-1]) > 0.9
+
+
+def test_the_demo_prints_its_table_and_draws_its_plot(tmp_path, monkeypatch, capsys):
+    printed = run_example(monkeypatch, capsys, "demo.py", "--epochs", 30, "--plot", tmp_path / "plot.png")
+    shallow, deep, gcnii = (float(line.split()[-2]) for line in printed.splitlines() if " layers " in line)
+    assert min(shallow, gcnii) > deep + 20
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_baseline_beats_guessing(monkeypatch, capsys):
+    rows = run_example(monkeypatch, capsys, "baselines.py", "digits", "--epochs", 10).splitlines()[1:]
+    assert len(rows) == 8 and all(float(row.split()[-1]) > 20 for row in rows)
