@@ -5,7 +5,6 @@ python benchmarks/parts.py
 
 import os
 import statistics
-import time
 import warnings
 from functools import partial
 
@@ -13,6 +12,7 @@ os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages for torch's allocations, 
 
 import numpy as np
 import torch
+from measuring import in_turns
 from tqdm import tqdm
 
 import dgl_deepgcn as dg
@@ -29,19 +29,6 @@ LAYERS = {
 }
 
 
-def in_turns(*calls, rounds=7, repeats=5):
-    """The median milliseconds of each call."""
-    times = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, record in zip(calls, times, strict=True):
-            call()
-            for _ in range(repeats):
-                started = time.perf_counter()
-                call()
-                record.append(time.perf_counter() - started)
-    return [1000 * statistics.median(record) for record in times]
-
-
 def layer_row(name, data):
     graph = dgl.add_self_loop(data.graph)
     theirs, ours = LAYERS[name](dgl.nn), LAYERS[name](dg.nn)
@@ -54,7 +41,7 @@ def layer_row(name, data):
         torch.autograd.grad(layer(graph, *inputs), [*inputs, *layer.parameters()], grad)
 
     our_time, their_time = in_turns(partial(step, ours), partial(step, theirs))
-    return name, data.name, f"{our_time:.2f}", f"{their_time:.2f}", f"{their_time / our_time:.1f}×"
+    return name, data.name, f"{1000 * our_time:.2f}", f"{1000 * their_time:.2f}", f"{their_time / our_time:.1f}×"
 
 
 def drop_edge_row(data, p):
@@ -70,7 +57,7 @@ def drop_edge_row(data, p):
 
     without, with_it = map(statistics.median, zip(*[(epochs(plain), epochs(dropping)) for _ in range(7)], strict=True))
     (alone,) = in_turns(draw)
-    return data.name, p, f"{without:.1f}", f"{with_it:.1f}", f"{with_it / without - 1:+.1%}", f"{alone:.2f}"
+    return data.name, p, f"{without:.1f}", f"{with_it:.1f}", f"{with_it / without - 1:+.1%}", f"{1000 * alone:.2f}"
 
 
 if __name__ == "__main__":

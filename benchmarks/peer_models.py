@@ -115,7 +115,7 @@ class Peer(nn.Module):
     def __init__(self, library, ours, config):
         super().__init__()
         self.library, self.config, self.p = library, config, ours.dropout
-        self.input_dropout = getattr(getattr(ours, "dense", ours), "input_dropout", False)
+        self.input_dropout = ours.input_dropout > 0
         dense, convs = [], []
         match config.model:
             case "gcnii":

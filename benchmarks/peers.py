@@ -9,13 +9,13 @@ turns. Run it on an otherwise idle machine.
 import fnmatch
 import multiprocessing
 import os
-import resource
 import statistics
 import sys
 import time
 import warnings
 from functools import partial
 
+from measuring import peak_bytes
 from tqdm import tqdm
 
 from dgl_deepgcn.cli.text import markdown
@@ -103,8 +103,7 @@ def contend(name, config, pipe):
             times.append(epoch())
         time.sleep(0.02)  # until this process's threads stop spinning
         pipe.send(times)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    pipe.send((sum(held.values()), peak))
+    pipe.send((sum(held.values()), peak_bytes()))
 
 
 def compare(case):

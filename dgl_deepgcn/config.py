@@ -1,9 +1,9 @@
 """Every option of a run, declared once for Python, recipes and the command line. Free of torch."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import tyro
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from dgl_deepgcn.errors import InputError, check_choice
 
@@ -11,6 +11,7 @@ Backend = Literal["auto", "fused", "update_all"]
 Normalization = Literal[
     "renormalized", "renormalized-plus-identity", "random-walk", "symmetric", "symmetric-plus-identity", "mean"
 ]
+Regime = Literal["auto", "full", "neighbors", "partitions", "history"]
 SelfLoops = Literal["one", "add"]
 Norm = Literal["none", "batch", "layer"]
 Init = Literal["glorot", "fan-out"]
@@ -36,6 +37,30 @@ O = TypeVar("O", bound="Options")  # noqa: E741
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
+    # Options that act only when another has one of some values (None for any but its default).
+    _needs: ClassVar[dict[str, tuple[str, tuple | None]]] = {
+        "drop_edge_symmetric": ("drop_edge", None),
+        "drop_edge_layerwise": ("drop_edge", None),
+        "output_norm": ("norm", ("batch", "layer")),
+        "diffusion_alpha": ("diffusion", ("ppr",)),
+        "diffusion_time": ("diffusion", ("heat",)),
+        "diffusion_top_k": ("diffusion", ("ppr", "heat")),
+        "diffusion_threshold": ("diffusion", ("ppr", "heat")),
+        "batch_size": ("regime", ("neighbors",)),
+        "fanout": ("regime", ("neighbors",)),
+    }
+
+    @model_validator(mode="after")
+    def _refuse_idle_options(self: O) -> O:
+        fields = type(self).model_fields
+        for name, (other, values) in self._needs.items():
+            if name in fields and other in fields and getattr(self, name) not in (fields[name].default, False):
+                found = getattr(self, other)
+                if not (found in values if values else found):
+                    wanted = f" {' or '.join(values)}" if values else ""
+                    raise ValueError(f"The option {name} does nothing without {other}{wanted}.")
+        return self
+
     @classmethod
     def checked(cls: type[O], values: dict[str, Any]) -> O:
         """Validate `values`, with one plain message for the first mistake."""
@@ -49,6 +74,8 @@ class Options(BaseModel):
 
 def explain(error: ValidationError) -> InputError:
     first = error.errors()[0]
+    if first["type"] == "value_error":
+        return InputError(str(first["ctx"]["error"]))
     name = ".".join(map(str, first["loc"]))
     return InputError(f"Option {name} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}.")
 
@@ -64,8 +91,8 @@ class ModelOptions(Options):
     """Hidden width."""
     dropout: float | None = None
     """Share of the features dropped in training."""
-    input_dropout: bool | None = None
-    """Whether dropout also acts on the input features."""
+    input_dropout: bool | float | None = None
+    """Whether dropout also acts on the input features, or a share of its own for them."""
     drop_edge: float = 0.0
     """Share of the edges dropped in each training step, from 0 to 1."""
     drop_edge_symmetric: bool = False
@@ -106,6 +133,10 @@ class ModelOptions(Options):
     """Whether convolutions have a bias."""
     init: Init | None = None
     """Initial weights: Glorot's, or uniform in +-1 / sqrt(output width)."""
+    dense_output: bool | None = None
+    """End a GCN with a dense layer in place of a convolution."""
+    checkpoint: bool = False
+    """Recompute activations in backward: the same result in far less memory."""
 
 
 class DataOptions(Options):
@@ -115,6 +146,12 @@ class DataOptions(Options):
     """NAME, NAME:INDEX or NAME:FIRST-LAST. None takes the dataset's usual split."""
     normalize_features: bool | None = None
     """Divide each row by the sum of its magnitudes. None does what is usual for the dataset."""
+    standardize: bool | None = None
+    """Give each column zero mean and unit variance over the nodes that training sees. None: as usual for the data."""
+    features: Literal["given", "random", "none"] = "given"
+    """The dataset's features, 128 random ones as a stand-in, or none, for use with label_input."""
+    inductive: bool | None = None
+    """Hide the validation and test nodes from training. None does what is usual for the dataset."""
     diffusion: Literal["ppr", "heat"] | None = None
     """Replace the graph by its diffusion (GDC)."""
     diffusion_alpha: float = 0.15
@@ -125,6 +162,11 @@ class DataOptions(Options):
     """Edges that each node keeps after diffusion; 64 if no threshold is given either."""
     diffusion_threshold: float | None = None
     """Smallest weight kept after diffusion."""
+
+    @field_validator("dataset")
+    @classmethod
+    def _take_ogb_folder_names(cls, name: str) -> str:
+        return name if name.endswith(".npz") else name.replace("ogbn_", "ogbn-")
 
 
 class TrainOptions(Options):
@@ -140,6 +182,26 @@ class TrainOptions(Options):
     """L2 penalty, added to the gradient."""
     conv_weight_decay: float | None = Field(default=None, ge=0)
     """The penalty for convolutions that read hidden features, if it differs."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """The learning rate over the epochs; cosine falls to zero."""
+    label_input: float = Field(default=0.0, ge=0, lt=1)
+    """Share of the training labels that join the input in each epoch; the loss is on the others."""
+    correct_and_smooth: bool = False
+    """Refine the final predictions with the training labels (Huang et al., 2021)."""
+    regime: Regime = "auto"
+    """How the graph is batched. auto: the full graph if it fits, then with checkpointing, then partitions."""
+    batch_size: int = Field(default=1024, ge=1)
+    """Training nodes in a step of the neighbors regime, for each process."""
+    fanout: int = Field(default=10, ge=-1)
+    """Neighbours sampled for each node and hop; -1 for all."""
+    parts: int | None = Field(default=None, ge=1)
+    """METIS parts for the partitions and history regimes. None takes a batch's graphs, else about 16,000 nodes each."""
+    parts_per_batch: int | None = Field(default=None, ge=1)
+    """Parts in a step, for each process. None chooses by memory."""
+    memory_gb: float | None = Field(default=None, gt=0)
+    """Memory that training may take beyond the loaded data. None takes nine tenths of what is free."""
+    save_every: float = Field(default=30.0, ge=0)
+    """Seconds between the checkpoints that an interrupted run goes on from; 0 saves after every epoch."""
     device: str | None = None
     """A torch device. None trains where the model is: on the command line, the CPU."""
     backend: Backend = "auto"

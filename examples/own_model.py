@@ -14,6 +14,8 @@ from dgl_deepgcn.models.parts import Dense
 
 
 class GatedHops(GraphModel):
+    takes_sparse = True  # `encode` reads x only through `ops` and `Dense`, which are faster on bags of words
+
     def __init__(self, in_feats, hidden_feats, out_feats, num_layers, **options):
         super().__init__(in_feats, out_feats, num_hops=num_layers, **options)
         self.input, self.output = Dense(in_feats, hidden_feats), Dense(hidden_feats, out_feats)

@@ -1,11 +1,16 @@
 import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pooch
 import pytest
 import torch
 from hypothesis import settings
 
 import dgl_deepgcn as dg
+from dgl_deepgcn.data import geom_gcn, npz, ogb, planetoid, ppi, reddit
 from tests.graphs import GRAPHS
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -47,3 +52,22 @@ def real_data():
             pytest.skip(f"needs {', '.join(names)} in the folder $DGL_DEEPGCN_DATA")
 
     return require
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The folder behind a local server that stands in for every publisher. The cache folder is a scratch one."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    root = tmp_path / "server"
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=root)) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        for reader in (geom_gcn, npz, ogb, planetoid, ppi, reddit):
+            monkeypatch.setattr(reader, "URL", f"http://127.0.0.1:{http.server_port}")
+        monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path / "cache")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield root
+        http.shutdown()

@@ -48,10 +48,10 @@ def conv(layer, p, h):
     return normed(layer.norm, out if layer.self_weight is None else out + h @ layer.self_weight)
 
 
-def gcn(model, p, x, **_):
+def gcn(model, p, x, dense_output=False, **_):
     for layer in model.convs:
         x = relu(conv(layer, p, x))
-    return conv(model.output, p, x)
+    return x @ model.output.weight + model.output.bias if dense_output else conv(model.output, p, x)
 
 
 def resgcn(model, p, x, residual="add", block_size=1, **_):

@@ -15,6 +15,7 @@ from dgl_deepgcn.models import build_model
 from dgl_deepgcn.recipes import load_recipe, recipe_names, runner
 from dgl_deepgcn.recipes.scores import Run, summarize
 from dgl_deepgcn.recipes.table import cells_of, load_table, table_names
+from tests.test_data import write_npz
 
 QUICK = ["train", "--recipe", "gcnii-digits", "--layers", "2", "--epochs", "15"]
 
@@ -151,7 +152,14 @@ def test_the_spread_is_unbiased():
     assert (summary["test_mean"], summary["test_std"]) == pytest.approx((0.745, 0.0303), abs=1e-4)
 
 
-RUN_FACTS = {"metric": "accuracy", "seconds_per_epoch": 1.0, "epochs": 1, "parameters": 1, "backend": "fused"}
+RUN_FACTS = {
+    "metric": "accuracy",
+    "seconds_per_epoch": 1.0,
+    "epochs": 1,
+    "parameters": 1,
+    "backend": "fused",
+    "regime": "full",
+}
 
 
 def test_every_recipe_and_cell_builds():
@@ -172,6 +180,8 @@ def test_every_recipe_and_cell_builds():
         (["train", "--seeds", "0"], "seeds"),
         ([*QUICK, "--drop-edge", "1.5"], "from 0 to 1"),
         ([*QUICK, "--model", "jknet"], "no option alpha"),
+        ([*QUICK, "--diffusion-top-k", "8"], "nothing without diffusion ppr or heat"),
+        ([*QUICK, "--drop-edge-symmetric"], "nothing without drop_edge"),
         ([*QUICK, "--split", "public"], "Choose from: random"),
         ([*QUICK, "--lr", "1e30"], "diverged"),
         (["reproduce", "gcnii-dept"], "Did you mean 'gcnii-depth'"),
@@ -220,3 +230,28 @@ def test_a_broken_dgl_gives_one_message_with_the_command(tmp_path, source):
 def test_gcn_on_real_cora(run, real_data):
     real_data("cora")
     assert json.loads(run("train", "--recipe", "gcn-cora", "--seeds", 3, "--json"))["test_mean"] > 0.805
+
+
+def test_an_edited_copy_of_a_recipe_is_not_the_published_one(tmp_path):
+    path, text = tmp_path / "mine.toml", load_recipe("gcnii-cora").text
+    for edited, expected in (
+        (text.replace("lambda_", "lambda"), 85.5),
+        (text.replace("layers = 64", "layers = 2"), None),
+    ):
+        path.write_text(edited)
+        assert load_recipe(str(path)).about.published == expected
+
+
+def test_reproduce_keeps_earlier_cells_and_notices_a_changed_graph(run, tmp_path):
+    graph = write_npz(tmp_path / "graph.npz")
+    (tmp_path / "depth.toml").write_text(TABLE.replace("epochs = 12", f"epochs = 1, dataset = '{graph}'"))
+    command = ["reproduce", tmp_path / "depth.toml", "--out", tmp_path]
+    for cell in ("small/2", "small/1"):
+        run(*command, "--cells", cell)
+    assert [cell["cell"] for cell in json.loads((tmp_path / "depth.json").read_text())["cells"]] == [
+        "small/1",
+        "small/2",
+    ]
+    assert "0 runs to go" in run(*command, "--estimate")
+    write_npz(graph, weight=2.0)
+    assert "6 runs to go" in run(*command, "--estimate")

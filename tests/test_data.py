@@ -1,11 +1,7 @@
 import collections
 import pickle
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
-import pooch
 import pytest
 import scipy.sparse as sp
 import torch
@@ -14,10 +10,11 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.config import DataOptions
-from dgl_deepgcn.data import catalog, geom_gcn, load_splits, npz, planetoid
+from dgl_deepgcn.data import catalog, geom_gcn, load_splits
 from dgl_deepgcn.models import GCN
 from tests import oracles
 
+pytestmark = pytest.mark.usefixtures("server")
 NODES, STORED, TEST = 620, 600, [619, 602, 611, 600]  # the other nodes from 600 on have no row, as in Citeseer
 FEATURES = np.random.default_rng(0).integers(3, size=(NODES, 6)).astype(np.float32)
 LABELS = np.arange(NODES) % 3
@@ -47,25 +44,6 @@ def write_npz(path, weight=1.0, **changes):
         members |= {f"{prefix}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
     np.savez(path, **{name: value for name, value in (members | changes).items() if value is not None})
     return path
-
-
-@pytest.fixture(autouse=True)
-def server(tmp_path, monkeypatch):
-    """The folder behind a local server that stands in for every publisher. The cache folder is a scratch one."""
-
-    class Quiet(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    root = tmp_path / "server"
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=root)) as http:
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        for reader in (planetoid, geom_gcn, npz):
-            monkeypatch.setattr(reader, "URL", f"http://127.0.0.1:{http.server_port}")
-        monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path / "cache")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        yield root
-        http.shutdown()
 
 
 def test_planetoid_rows_edges_and_splits(tmp_path):
@@ -175,7 +153,7 @@ def test_an_npz_graph_by_path_and_by_name(tmp_path, server):
         ({"adj_indptr": None}, "lacks adj_indptr"),
         ({"adj_indices": np.full(NODES - 1, 10**7)}, "damaged"),
         ({"labels": LABELS.astype(object)}, "allow_pickle"),
-        ({"labels": LABELS[:5]}, "rows of features"),
+        ({"labels": LABELS[:5]}, "620 rows of features and 5 labels"),
         ({"weight": -1.0}, "negative"),
     ],
 )
@@ -227,6 +205,7 @@ def test_diffusion_replaces_the_graph():
         ("cornell", "geom-gcn:0", (183, 298, 1703, 5, 87, 59, 37)),
         ("texas", "geom-gcn:0", (183, 325, 1703, 5, 87, 59, 37)),
         ("wisconsin", "geom-gcn:0", (251, 515, 1703, 5, 120, 80, 51)),
+        ("ppi", "public", (56944, 1644208, 50, 121, 44906, 6514, 5524)),
         ("amazon_computers", "random:0", (13752, 491722, 767, 10, 200, 300, 13252)),
     ],
 )
@@ -235,3 +214,13 @@ def test_real_graphs_have_their_published_sizes(real_data, name, split, expected
     data = dg.load(name, split)
     sizes = data.graph.num_nodes(), data.graph.num_edges(), data.num_features, data.num_classes
     assert (*sizes, len(data.train), len(data.valid), len(data.test)) == expected
+
+
+@pytest.mark.parametrize("labels", [np.eye(3)[LABELS], LABELS[:, None], np.array(["ant", "bee", "cat"])[LABELS]])
+def test_npz_labels_in_other_forms(tmp_path, labels):
+    assert dg.load(write_npz(tmp_path / "graph.npz", labels=labels)).labels.tolist() == LABELS.tolist()
+
+
+def test_an_npz_graph_with_several_labels_a_node(tmp_path):
+    data = dg.load(write_npz(tmp_path / "graph.npz", labels=1 - np.eye(3)[LABELS]))
+    assert (data.multi_label, len(data.train), len(data.test)) == (True, 372, 124)

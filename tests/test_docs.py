@@ -40,7 +40,7 @@ def test_commands_are_accepted_up_to_loading_their_data(page, tmp_path, monkeypa
         raise Reached
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Runner, "datasets", stop)
+    monkeypatch.setattr(Runner, "dataset", stop)
     for line in re.findall(r"^dgl-deepgcn (.*)", "".join(samples(page, "sh")), flags=re.M):
         command, _, target = line.split("#")[0].partition(" > ")
         capsys.readouterr()

@@ -9,9 +9,11 @@ from torch.testing import assert_close
 from dgl_deepgcn import InputError, ops
 from dgl_deepgcn.config import Normalization
 from dgl_deepgcn.graph import adjacency_of, diffuse, normalize
+from dgl_deepgcn.nn import GraphConv
+from dgl_deepgcn.sampling import DropEdge
 from dgl_deepgcn.stack import dgl
 from tests import oracles
-from tests.graphs import make, path, random_graph, ring
+from tests.graphs import make, path, random_graph, ring, weights
 
 
 def dense(operator):
@@ -116,8 +118,18 @@ def test_diffusion_is_sparse():
 
 
 @pytest.mark.parametrize(
-    "options", [{"alpha": 0}, {"alpha": 1e-9}, {"top_k": 0}, {"threshold": -1}, {"top_k": 2, "threshold": 0.1}]
+    "options",
+    [{"alpha": 0}, {"alpha": 1e-9}, {"top_k": 0}, {"threshold": -1}, {"threshold": 5}, {"top_k": 2, "threshold": 0.1}],
 )
 def test_bad_diffusions_are_refused(options):
     with pytest.raises(InputError):
         diffuse(path(), **options)
+
+
+@pytest.mark.parametrize("formats", ["csc", "csr", ["csr", "csc"]])
+def test_graphs_restricted_to_other_formats(formats):
+    graph, x = dgl.add_self_loop(random_graph()), torch.ones(12, 2)
+    restricted, weight, layer = graph.formats(formats), weights(graph), GraphConv(2, 2)
+    assert_close(dense(normalize(adjacency_of(restricted, weight))), oracles.operator(graph, weight))
+    assert_close(layer(restricted, x), layer(graph, x))
+    assert_close(oracles.matrix(DropEdge(1.0)(restricted)), oracles.matrix(graph).diag().diag())

@@ -12,58 +12,7 @@ from dgl_deepgcn.sampling import DropEdge, attach_degrees
 from dgl_deepgcn.stack import dgl
 from tests import oracles
 from tests.graphs import path, random_graph, ring, weights
-
-CASES = [
-    {"model": "gcn", "layers": 1},
-    {"model": "gcn", "layers": 3, "self_loops": "add"},
-    {"model": "gcn", "layers": 3, "self_weight": True, "norm": "batch", "output_norm": True, "bias": True},
-    {"model": "graphsage", "layers": 3, "norm": "layer"},
-    {"model": "resgcn", "layers": 4},
-    {"model": "resgcn", "layers": 6, "block_size": 2, "normalization": "random-walk"},
-    {"model": "resgcn", "layers": 4, "residual": "lazy"},
-    {"model": "jknet", "layers": 4, "self_weight": True},
-    {"model": "jknet", "layers": 4, "mode": "max"},
-    {"model": "incepgcn", "layers": 3},
-    {"model": "incepgcn", "layers": 5, "self_weight": True, "normalization": "renormalized-plus-identity"},
-    {"model": "gcnii", "layers": 4, "alpha": 0.2, "lambda_": 1.5},
-    {"model": "gcnii", "layers": 3, "initial_residual": False},
-    {"model": "gcnii", "layers": 3, "identity_mapping": False},
-    {"model": "gcnii", "layers": 3, "variant": "star"},
-    {"model": "gcnii", "layers": 3, "variant": "star-authors", "residual": "ppi"},
-    {"model": "gcnii", "layers": 3, "residual": "ppi", "norm": "layer"},
-    {"model": "gcnii", "layers": 3, "variant": "star-arxiv", "residual": "arxiv", "norm": "batch"},
-    {"model": "chebnet", "layers": 2, "order": 1},
-    {"model": "chebnet", "layers": 2, "order": 3, "lambda_max": 1.7},
-    {"model": "sgc", "layers": 3},
-    {"model": "appnp", "layers": 4, "alpha": 0.2},
-    {"model": "mlp", "layers": 3, "norm": "layer"},
-    {"model": "ppnp", "alpha": 0.3},
-    {"model": "label-propagation", "alpha": 0.3},
-]
-WHOLE_GRAPH_ONLY = ("ppnp", "label-propagation")
-
-
-def each(cases):
-    return pytest.mark.parametrize("options", cases, ids=lambda case: "-".join(map(str, case.values())))
-
-
-def build(options, width=5, **more):
-    """A float64 model in evaluation mode, with no weight or statistic left at a neutral value."""
-    hidden = {} if options["model"] in ("sgc", "label-propagation") else {"hidden": 6}
-    model = models.build_model(ModelOptions(**options, **hidden, **more), width, 5).double().eval()
-    for tensor in model.state_dict().values():
-        if tensor.is_floating_point() and tensor.dim() == 1:
-            tensor.add_(torch.rand_like(tensor) / 4)
-    return model
-
-
-def features(graph, width=5):
-    return torch.randn(graph.num_nodes(), width, dtype=torch.float64, requires_grad=True)
-
-
-def with_gradients(model, x, logits):
-    leaves = [tensor for tensor in (x, *model.parameters()) if tensor.requires_grad]
-    return logits, torch.autograd.grad(logits.sin().sum(), leaves) if leaves else ()
+from tests.model_cases import CASES, build, each, features, with_gradients
 
 
 def test_every_model_has_a_case():
@@ -100,19 +49,6 @@ def test_back_ends_agree_in_training_on_sparse_features(options, mode):
             torch.manual_seed(0)
             results.append(with_gradients(model, x, model(graph, x)))
     assert_close(*results)
-
-
-@each([case for case in CASES if case["model"] not in WHOLE_GRAPH_ONLY])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_blocks_with_all_neighbours_give_the_whole_graphs_rows(backend, options, weighted):
-    graph, model, seeds = random_graph(60, 110), build(options), torch.tensor([17, 3, 40])
-    x, weight = features(graph), weights(graph) if weighted else None
-    inputs, blocks = seeds, []
-    if model.num_hops:
-        inputs, _, blocks = dgl.dataloading.NeighborSampler([-1] * model.num_hops).sample_blocks(graph, seeds)
-    parts = [weight[block.edata[dgl.EID]] for block in blocks] if weighted else None
-    found = with_gradients(model, x, model(attach_degrees(graph, blocks, weight), x[inputs], parts))
-    assert_close(found, with_gradients(model, x, model(graph, x, weight)[seeds]))
 
 
 @each(CASES)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -8,7 +9,7 @@ import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.config import ModelOptions
 from dgl_deepgcn.errors import CollapseWarning, DivergedError
-from dgl_deepgcn.models import GCN, GCNII, LabelPropagation, build_model
+from dgl_deepgcn.models import GCN, GCNII, GraphModel, LabelPropagation, State, build_model
 from dgl_deepgcn.models.registry import MODELS
 from dgl_deepgcn.stack import dgl
 from tests.graphs import communities
@@ -61,7 +62,7 @@ def test_the_train_mode_monitor_makes_no_evaluation_pass():
     model, modes = GCN(12, 8, 3), []
     model.register_forward_hook(lambda module, *_: modes.append(module.training))
     dg.fit(model, communities(), epochs=30, monitor="train-mode-loss", progress=False)
-    assert modes == [False, *[True] * 30, False]
+    assert modes == [*[True] * 30, False]
 
 
 def test_test_labels_change_nothing():
@@ -127,7 +128,8 @@ def test_labels_beyond_the_models_outputs():
         ({"train": torch.zeros(150, dtype=torch.bool)}, "no training labels"),
         ({"labels": -torch.ones(150)}, "Node 0 of `train` has the label -1"),
         ({"labels": torch.full((150,), 0.5)}, "label 0.5"),
-        ({"labels": torch.full((150,), torch.nan)}, "label nan"),
+        ({"labels": torch.full((150,), torch.nan)}, "no training labels"),
+        ({"labels": torch.full((150, 2), 2)}, "each is 0 or 1"),
         ({"labels": torch.zeros(149)}, "each of the 150 nodes"),
         ({"feat": torch.zeros(149, 3)}, "150 nodes"),
         ({"test": [150]}, "node 150"),
@@ -144,3 +146,26 @@ def test_bad_datasets(change, message):
 def test_a_gpu_follows_the_cpus_loss_curve():
     cpu, gpu = (train(dtype=torch.float64, device=device)[1] for device in ("cpu", "cuda"))
     assert_close(gpu.logits.cpu(), cpu.logits, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("answer", "epochs"), [(np.True_, 1), (torch.tensor(True), 1), (np.False_, 40), (17, 40)])
+@pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
+def test_only_a_truth_value_stops_training(answer, epochs):
+    assert train(callbacks=lambda _: answer)[1].epochs == epochs
+
+
+@pytest.mark.parametrize("regime", ["full", "history"])
+def test_a_users_model_gets_dense_features_unless_it_asks(regime):
+    class Mine(GraphModel):
+        def __init__(self):
+            super().__init__(400, 3, 1)
+            self.linear = torch.nn.Linear(400, 3)
+
+        def encode(self, x):
+            return State(self.linear(x))
+
+        def step(self, hop, adjacency, state):
+            return State(dg.ops.propagate(adjacency, state.h))
+
+    data = communities()
+    assert dg.fit(Mine(), replace(data, feat=torch.eye(400)[data.labels]), epochs=30, regime=regime).test > 0.9

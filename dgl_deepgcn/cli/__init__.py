@@ -12,6 +12,7 @@ _COMMANDS = {
     "train": "train a model from a recipe, from flags, or both",
     "recipes": "list the built-in recipes, or print one",
     "reproduce": "run a paper's table and print published beside measured",
+    "leaderboard": "run the ten seeds of an OGB entry and print its submission form",
 }
 
 
@@ -22,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(__version__)
     elif command in ("-h", "--help"):
         print("usage: dgl-deepgcn COMMAND [--help] [options]\n\nTrain deep graph convolutional networks.\n")
-        print("\n".join(f"  {name:<11}{purpose}" for name, purpose in _COMMANDS.items()))
+        print("\n".join(f"  {name:<13}{purpose}" for name, purpose in _COMMANDS.items()))
     else:
         try:
             check_choice("command", command, _COMMANDS)

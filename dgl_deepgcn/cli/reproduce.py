@@ -9,8 +9,9 @@ import tyro
 
 from dgl_deepgcn.cli.text import duration, markdown, note, parse, score
 from dgl_deepgcn.config import Options
-from dgl_deepgcn.recipes.scores import RunStore, check_writable, write_text
-from dgl_deepgcn.recipes.table import cells_of, load_table, table_names
+from dgl_deepgcn.files import check_writable, write_text
+from dgl_deepgcn.recipes.scores import RunStore
+from dgl_deepgcn.recipes.table import Table, cells_of, load_table, table_names
 
 
 class Arguments(Options):
@@ -44,9 +45,10 @@ def main(arguments: Sequence[str]) -> None:
         print(markdown(("Table", "Title", "Cells"), rows))
         return
     table = load_table(given.table)
-    cells = cells_of(table, given.cells, **given.model_dump(include={"seeds", "split", "device"}, exclude_none=True))
+    overrides = given.model_dump(include={"seeds", "split", "device"}, exclude_none=True)
+    cells = cells_of(table, given.cells, **overrides)
 
-    from dgl_deepgcn.recipes.reproduce import estimate, measure
+    from dgl_deepgcn.recipes.reproduce import estimate, is_finished, measure
     from dgl_deepgcn.recipes.runner import Runner
 
     check_writable(given.out)
@@ -62,12 +64,20 @@ def main(arguments: Sequence[str]) -> None:
     for cell in cells:
         results.append(measure(cell, runner))
         note(f"cell {len(results)} of {len(cells)}: {cell.name}, validation {score(results[-1], 'valid')}")
-    as_json = json.dumps({"title": table.title, "note": table.note, "cells": results}, indent=2) + "\n"
-    as_markdown = "\n\n".join(filter(None, (f"## {table.title}", table.note, _table(results)))) + "\n"
-    name = Path(given.table).stem
-    write_text(given.out / f"{name}.json", as_json)
-    write_text(given.out / f"{name}.md", as_markdown)
-    print(as_json if given.as_json else as_markdown, end="")
+    # The files also hold the cells that earlier commands finished.
+    done = {result["cell"]: result for result in results}
+    others = (cell for cell in cells_of(table) if cell.name not in done and is_finished(cell, runner))
+    done |= {cell.name: measure(cell, runner) for cell in others}
+    whole = [done[cell.name] for cell in cells_of(table) if cell.name in done]
+    for suffix in ("json", "md"):
+        write_text(given.out / f"{Path(given.table).stem}.{suffix}", _document(table, whole, suffix == "json"))
+    print(_document(table, results, given.as_json), end="")
+
+
+def _document(table: Table, results: list[dict[str, Any]], as_json: bool) -> str:
+    if as_json:
+        return json.dumps({"title": table.title, "note": table.note, "cells": results}, indent=2) + "\n"
+    return "\n\n".join(filter(None, (f"## {table.title}", table.note, _table(results)))) + "\n"
 
 
 def _table(results: list[dict[str, Any]]) -> str:

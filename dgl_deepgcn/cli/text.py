@@ -1,5 +1,7 @@
 """Parsing and formatting that the commands share."""
 
+import argparse
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -7,13 +9,15 @@ from typing import Any, TypeVar
 import tyro
 from pydantic import ValidationError
 
-from dgl_deepgcn.config import Options, explain
+from dgl_deepgcn.config import Options, RunConfig, explain
+from dgl_deepgcn.recipes import Recipe, load_recipe
 
 O = TypeVar("O", bound=Options)  # noqa: E741
 
 
 def parse(kind: type[O], command: str, arguments: Sequence[str], default: O | None = None) -> O:
     """The flags of `command`, declared by the fields of `kind`."""
+    arguments = [{"true": "True", "false": "False"}.get(word, word) for word in arguments]  # as TOML spells them
     extra: dict[str, Any] = {} if default is None else {"default": default}
     try:
         return tyro.cli(
@@ -21,6 +25,18 @@ def parse(kind: type[O], command: str, arguments: Sequence[str], default: O | No
         )
     except ValidationError as error:
         raise explain(error) from None
+
+
+def parse_with_recipe(
+    kind: type[O], command: str, arguments: Sequence[str], **defaults: Any
+) -> tuple[O, Recipe | None]:
+    """Flags for a `kind` with the fields `recipe` and `config`: those of the config override the recipe."""
+    first_pass = argparse.ArgumentParser(f"dgl-deepgcn {command}", add_help=False, allow_abbrev=False)
+    first_pass.add_argument("--recipe")
+    name = first_pass.parse_known_args(arguments)[0].recipe
+    recipe = None if name is None else load_recipe(name)
+    config = RunConfig(**defaults) if recipe is None else recipe.with_options(**defaults)
+    return parse(kind, command, arguments, kind.model_validate({"config": config})), recipe
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -48,4 +64,6 @@ def duration(seconds: float) -> str:
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    """Progress, from the first process only."""
+    if os.environ.get("RANK", "0") == "0":
+        print(text, file=sys.stderr, flush=True)

@@ -1,6 +1,5 @@
 """`dgl-deepgcn train`."""
 
-import argparse
 import json
 from collections.abc import Sequence
 from functools import partial
@@ -9,9 +8,9 @@ from typing import Annotated, Any
 
 import tyro
 
-from dgl_deepgcn.cli.text import markdown, note, parse, score
+from dgl_deepgcn.cli.text import markdown, note, parse_with_recipe, score
 from dgl_deepgcn.config import Options, RunConfig
-from dgl_deepgcn.recipes import Recipe, load_recipe
+from dgl_deepgcn.recipes import Recipe
 from dgl_deepgcn.recipes.scores import Run, summarize
 
 
@@ -23,6 +22,8 @@ class Arguments(Options):
     config: Annotated[RunConfig, tyro.conf.arg(name="")] = RunConfig()
     data_dir: Path | None = None
     """The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the user's cache folder."""
+    partition_dir: Path | None = None
+    """Where to keep the partitioned graph, which is then mapped from disk. Under torchrun, None is the cache folder."""
     out: Path | None = None
     """A folder for the config, scores, best model and predictions. The same command goes on after an interruption."""
     force: bool = False
@@ -32,13 +33,14 @@ class Arguments(Options):
 
 
 def main(arguments: Sequence[str]) -> None:
-    first_pass = argparse.ArgumentParser("dgl-deepgcn train", add_help=False, allow_abbrev=False)
-    first_pass.add_argument("--recipe")
-    name = first_pass.parse_known_args(arguments)[0].recipe
-    recipe = None if name is None else load_recipe(name)
-    given = parse(Arguments, "train", arguments, Arguments(config=recipe.config if recipe else RunConfig()))
-    summary = _train(given, recipe)
-    print(json.dumps(summary) if given.as_json else _report(summary))
+    given, recipe = parse_with_recipe(Arguments, "train", arguments)
+
+    from dgl_deepgcn.training.world import World, joined
+
+    with joined(given.config.device):
+        summary = _train(given, recipe)
+        if World.current().rank == 0:
+            print(json.dumps(summary) if given.as_json else _report(summary))
 
 
 def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
@@ -47,9 +49,9 @@ def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
 
     config = given.config
     folder = None if given.out is None else RunFolder(given.out, config, given.force)
-    runner = Runner(given.data_dir, folder.store if folder else None)
+    runner = Runner(given.data_dir, folder.store if folder else None, partition_dir=given.partition_dir)
     jobs = jobs_of(config)
-    note(repr(runner.datasets(config)[jobs[0][0]]))
+    note(repr(runner.dataset(config, jobs[0][0])[0]))
     runs: list[Run] = []
     for job in jobs:
         run = runner.run(config, job, trained=partial(folder.keep_if_best, runs) if folder else None)
@@ -63,7 +65,7 @@ def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
         "published": recipe.published_for(config) if recipe else None,
         "config": config.model_dump(exclude_none=True),
     }
-    if folder:
+    if folder and runner.world.rank == 0:
         folder.finish(summary)
     return summary
 
@@ -79,6 +81,7 @@ def _report(summary: dict[str, Any]) -> str:
         "",
         f"{summary['model']} on {summary['dataset']}, split {summary['split']}: {summary['parameters']:,} parameters, "
         f"{1000 * summary['seconds_per_epoch']:.1f} ms an epoch, back end {summary['backend']}",
+        f"regime: {summary['regime']}",
         f"validation {summary['metric']}: {score(summary, 'valid')}",
         f"test {summary['metric']}: {score(summary, 'test')}",
     ]

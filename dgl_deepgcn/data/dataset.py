@@ -4,10 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.errors import InputError
+from dgl_deepgcn import ops
+from dgl_deepgcn.errors import InputError, check_choice
+from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph
 from dgl_deepgcn.stack import dgl
 
@@ -19,14 +22,20 @@ class Dataset:
     """A node classification task.
 
     Args:
-        feat: (nodes, width), dense or torch sparse.
-        labels: (nodes,) classes from 0. Nodes in no part of the split may hold anything, such as −1.
+        graph: A DGL graph, or `dgl.batch` of several.
+        feat: (nodes, width): dense, torch sparse, or a memory-mapped array.
+        labels: (nodes,) classes from 0, or (nodes, labels) of 0 and 1. NaN means unlabelled, and counts in neither
+            loss nor score. Nodes in no part of the split may hold anything, such as −1.
         train, valid, test: Node ids or boolean masks, kept as ids. Only `train` is required.
         edge_weight: (edges,).
+        inductive: Train without the validation and test nodes and their edges.
+        metric: `"accuracy"`, or for several labels a node `"micro-f1"` (the default) or `"rocauc"`.
+        evaluator: The name of an OGB dataset, whose `Evaluator` then gives the scores.
+        parts: (nodes,) a partition to use in place of METIS's, numbered from 0.
         name, split: What results call this data.
     """
 
-    graph: dgl.DGLGraph
+    graph: dgl.DGLGraph | Adjacency
     feat: Tensor
     labels: Tensor
     _: KW_ONLY
@@ -34,48 +43,102 @@ class Dataset:
     valid: Tensor = None  # type: ignore[assignment]
     test: Tensor = None  # type: ignore[assignment]
     edge_weight: Tensor | None = None
+    inductive: bool = False
+    metric: str | None = None
+    evaluator: str | None = None
+    parts: Tensor | None = None
     name: str = "custom"
     split: str = "custom"
 
     def __post_init__(self) -> None:
-        check_graph(self.graph)
-        nodes = self.graph.num_nodes()
-        feat, labels = torch.as_tensor(self.feat), torch.as_tensor(self.labels).cpu()
+        if not isinstance(self.graph, Adjacency):
+            check_graph(self.graph)
+        nodes = self.num_nodes
+        feat, labels = torch.as_tensor(ops.as_table(self.feat)), torch.as_tensor(self.labels).cpu()
         if feat.dim() != 2 or len(feat) != nodes:
             raise InputError(
                 f"The graph has {nodes} nodes, so features must be ({nodes}, width), not {tuple(feat.shape)}."
             )
-        if labels.shape not in ((nodes,), (nodes, 1)):
-            raise InputError(f"Labels must be one class for each of the {nodes} nodes, not {tuple(labels.shape)}.")
-        labels = labels.flatten()
+        if labels.dim() not in (1, 2) or len(labels) != nodes:
+            raise InputError(
+                f"Labels must have a row for each of the {nodes} nodes, not the shape {tuple(labels.shape)}."
+            )
+        if self.parts is not None and self.parts.shape != (nodes,):
+            raise InputError(f"`parts` must hold a part for each of the {nodes} nodes.")
+        labels = labels.squeeze(1) if labels.dim() == 2 else labels
         parts = {part: _node_ids(part, getattr(self, part), nodes) for part in PARTS}
-        if not len(parts["train"]):
-            raise InputError("There are no training labels: `train` selects no node.")
         for part, ids in parts.items():
-            for node in ids[(labels[ids] < 0) | (labels[ids] != labels[ids].long())][:1].tolist():
-                raise InputError(
-                    f"Node {node} of `{part}` has the label {labels[node].item()}; classes are 0, 1, 2, ..."
-                )
+            _check_labels(part, ids, labels[ids].double())
         for first, second in combinations(PARTS, 2):
             for node in parts[first][torch.isin(parts[first], parts[second])][:1].tolist():
                 raise InputError(f"Node {node} is in both `{first}` and `{second}`, which would leak its label.")
-        for name, value in {"feat": feat, "labels": labels.long(), **parts}.items():
+        labels = labels.float() if labels.dim() == 2 or labels.isnan().any() else labels.long()
+        for name, value in {"feat": feat, "labels": labels, **parts}.items():
             object.__setattr__(self, name, value)
+        if self.metric is not None:
+            check_choice(
+                "metric for these labels", self.metric, ("micro-f1", "rocauc") if self.multi_label else ("accuracy",)
+            )
+        if not len(self.labelled("train")):
+            raise InputError("There are no training labels: `train` selects no labelled node.")
+
+    @property
+    def num_nodes(self) -> int:
+        return self.graph.num_dst if isinstance(self.graph, Adjacency) else self.graph.num_nodes()
 
     @property
     def num_features(self) -> int:
         return self.feat.shape[1]
 
     @property
+    def multi_label(self) -> bool:
+        return self.labels.dim() == 2
+
+    @property
     def num_classes(self) -> int:
-        """One more than the largest label in the split."""
-        return int(self.labels[torch.cat([self.train, self.valid, self.test])].max()) + 1
+        """The outputs that a model needs: the labels a node, or one more than the largest class in the split."""
+        if self.multi_label:
+            return self.labels.shape[1]
+        return int(self.labels[torch.cat([self.labelled(part) for part in PARTS])].max()) + 1
+
+    def labelled(self, part: str) -> Tensor:
+        """The nodes of `"train"`, `"valid"` or `"test"` that have a label."""
+        ids = getattr(self, part)
+        unknown = self.labels[ids].isnan()
+        return ids[~(unknown.all(1) if self.multi_label else unknown)]
+
+    def visible(self) -> np.ndarray | None:
+        """The nodes that training may see, ascending, or None for all."""
+        if not self.inductive:
+            return None
+        return np.setdiff1d(np.arange(self.num_nodes), torch.cat([self.valid, self.test]).numpy(), assume_unique=True)
+
+    def matrix(self) -> Adjacency:
+        return self.graph if isinstance(self.graph, Adjacency) else adjacency_of(self.graph, self.edge_weight)
+
+    def graph_ids(self) -> np.ndarray | None:
+        """Each node's graph, if this is a batch of several."""
+        if isinstance(self.graph, Adjacency) or self.graph.batch_size == 1:
+            return None
+        return np.repeat(np.arange(self.graph.batch_size), self.graph.batch_num_nodes().cpu().numpy())
 
     def __repr__(self) -> str:
+        edges = len(self.graph.edges) if isinstance(self.graph, Adjacency) else self.graph.num_edges()
         return (
-            f"{self.name}: {self.graph.num_nodes():,} nodes, {self.graph.num_edges():,} edges, "
-            f"{self.num_features:,} features, {self.num_classes} classes; split {self.split}: "
+            f"{self.name}: {self.num_nodes:,} nodes, {edges:,} edges, {self.num_features:,} features, "
+            f"{self.num_classes} {'labels' if self.multi_label else 'classes'}; "
+            f"split {self.split}{', inductive' * self.inductive}: "
             f"{len(self.train):,} train, {len(self.valid):,} validation, {len(self.test):,} test"
+        )
+
+
+def _check_labels(part: str, ids: Tensor, labels: Tensor) -> None:
+    several = labels.dim() == 2
+    sound = labels.isnan() | ((labels >= 0) & (labels == labels.round()) & (labels < (2 if several else 2**24)))
+    for place in (~sound).nonzero()[:1].tolist():
+        rule = "with several labels a node, each is 0 or 1" if several else "classes are 0, 1, 2, ..."
+        raise InputError(
+            f"Node {ids[place[0]]} of `{part}` has the label {labels[tuple(place)]:g}; {rule} (NaN for none)."
         )
 
 

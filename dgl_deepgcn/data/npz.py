@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import Source, expect, locate, reading, undirected
+from dgl_deepgcn.data.source import Source, locate, reading, undirected
 from dgl_deepgcn.errors import InputError
 
 URL = "https://raw.githubusercontent.com/shchur/gnn-benchmark/master/data/npz"
@@ -39,7 +39,14 @@ def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -
         links = _csr(members, "adj")
         feat = members["attr_matrix"] if "attr_matrix" in members else _csr(members, "attr")
         labels = members["labels"]
-        expect("rows of features, labels and links", (feat.shape[0], len(labels), links.shape[0]), links.shape[1:] * 3)
+    if len({feat.shape[0], len(labels), *links.shape}) > 1:
+        raise InputError(
+            f"{path} has {feat.shape[0]} rows of features and {len(labels)} labels for a {links.shape} graph."
+        )
+    if labels.dtype.kind in "US":
+        labels = np.unique(labels, return_inverse=True)[1]
+    elif labels.ndim == 2 and (labels.shape[1] == 1 or ((labels != 0).sum(1) <= 1).all()):  # a column, or one-hot rows
+        labels = labels.ravel() if labels.shape[1] == 1 else np.where(labels.any(1), labels.argmax(1), -1)
     if not (links.data >= 0).all():
         raise InputError(f"{path} has a negative or NaN edge weight in adj_data.")
     links = undirected(links)

@@ -1,7 +1,9 @@
 """What a reader returns, and how its files are found or fetched."""
 
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +13,12 @@ import pooch
 import scipy.sparse as sp
 
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import writing
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray]  # train, valid, test: ids or masks
 
 _OURS = ".downloaded-by-dgl-deepgcn"  # marks the folders that we may write into
+_ARCHIVE = "download.zip"
 _TIMEOUT = 30  # seconds
 
 
@@ -23,10 +27,11 @@ class Source:
     """A dataset as its files hold it."""
 
     links: sp.spmatrix  # a non-zero at [i, j] is an edge j → i
-    feat: sp.spmatrix | np.ndarray
+    feat: sp.spmatrix | np.ndarray | None
     labels: np.ndarray
     splits: dict[str, Split] = field(default_factory=dict)
     weighted: bool = False  # the values of `links` are edge weights
+    graph_sizes: list[int] | None = None  # nodes of each graph, if there are several, one after the other
 
 
 def data_folder(data_dir: str | Path | None) -> Path:
@@ -34,26 +39,35 @@ def data_folder(data_dir: str | Path | None) -> Path:
     return Path(data_dir or os.environ.get("DGL_DEEPGCN_DATA") or pooch.os_cache("dgl-deepgcn")).expanduser()
 
 
-def locate(name: str, urls: Mapping[str, str], data_dir: str | Path | None) -> Path:
-    """The folder that holds dataset `name`'s files, the keys of `urls`. Missing ones are downloaded.
+def places(name: str, data_dir: str | Path | None) -> list[Path]:
+    """Where dataset `name` may lie: the data folder first, then the cache folder."""
+    return [data_folder(data_dir) / name, pooch.os_cache("dgl-deepgcn") / name]
 
-    Downloads go only into a folder that this function made. If the user's own folder lacks files, or the data folder
-    is read-only, they go to the cache folder instead.
+
+def locate(name: str, urls: Mapping[str, str], data_dir: str | Path | None, optional: Collection[str] = ()) -> Path:
+    """The folder with dataset `name`'s files, the keys of `urls`, or all but the `optional`. Else they are fetched.
+
+    An address that ends in #MEMBER is that member of a zip archive. Downloads go only into a folder that this function
+    made. If the user's own folder lacks files, or the data folder is read-only, they go to the cache folder instead.
     """
-    wanted = data_folder(data_dir) / name
-    folders = [wanted, pooch.os_cache("dgl-deepgcn") / name]
+    wanted, _ = folders = places(name, data_dir)
     for folder in folders:
-        if all((folder / file).is_file() for file in urls):
+        if all((folder / file).is_file() or file in optional for file in urls):
             return folder
     missing = [file for file in urls if not (wanted / file).is_file()]
     try:
-        folder = next(filter(_claim, folders), None)
-        if folder is None:
-            raise OSError("no folder of its own to download into")
+        folder = next(filter(_claim, folders))
         for file, url in urls.items():
             if not (folder / file).is_file():
-                _download(url, folder / file)
-    except (OSError, ValueError) as error:  # the errors of requests are OSErrors
+                _fetch(url, folder / file, folder / _ARCHIVE)
+        (folder / _ARCHIVE).unlink(missing_ok=True)
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        StopIteration,
+        zipfile.BadZipFile,
+    ) as error:  # the errors of requests are OSErrors
         sources = "".join(f"\n    {file}  from  {urls[file]}" for file in missing)
         raise InputError(
             f"The dataset {name} is not in {wanted}, and downloading it failed ({type(error).__name__}). "
@@ -71,14 +85,20 @@ def _claim(folder: Path) -> bool:
     return (folder / _OURS).exists() and os.access(folder, os.W_OK)
 
 
-def _download(url: str, path: Path) -> None:
-    """The publishers give no checksums, so readers check counts instead. The file appears whole or not at all."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
-    try:
-        pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT)(url, str(partial), None)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _fetch(address: str, path: Path, archive: Path) -> None:
+    """The publishers give no checksums, so readers check counts instead."""
+    url, _, member = address.partition("#")
+    if not (member and zipfile.is_zipfile(archive)):
+        with writing(archive if member else path) as partial:
+            pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT)(url, str(partial), None)
+    if member:
+        with (
+            zipfile.ZipFile(archive) as members,
+            members.open(member) as source,
+            writing(path) as partial,
+            partial.open("wb") as target,
+        ):
+            shutil.copyfileobj(source, target)
 
 
 @contextmanager

@@ -32,8 +32,14 @@ def random_split(source: Source, index: int) -> Split:
     """Random split `index`, the same on every machine. Nodes with a negative label are left out.
 
     Beside a public split it has that one's sizes, as in the GCN paper. Otherwise each class gives 20 training and 30
-    validation nodes, at most a third each, and the rest are test nodes, as in Shchur et al.
+    validation nodes, at most a third each, and the rest are test nodes, as in Shchur et al. With several labels a node
+    the shares are 60%, 20% and 20%.
     """
+    if source.labels.ndim == 2:
+        train_ids, valid_ids, test_ids = np.split(
+            np.random.RandomState(index).permutation(len(source.labels)), len(source.labels) * np.array([3, 4]) // 5
+        )
+        return train_ids, valid_ids, test_ids
     order = np.random.RandomState(index).permutation(np.flatnonzero(source.labels >= 0))
     _, classes, sizes = np.unique(source.labels[order], return_inverse=True, return_counts=True)
     rank = np.empty(len(order), np.int64)  # each node's place within its class

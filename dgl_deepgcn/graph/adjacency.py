@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.graph.edges import Edges
+from dgl_deepgcn.graph import kernels
+from dgl_deepgcn.graph.edges import Cut, Edges
 
 T = TypeVar("T")
 
@@ -56,6 +57,7 @@ class Adjacency:
     loop_count: Tensor | None = None  # how many self-loops each entry of `diagonal` sums; only before normalising
     is_block: bool = False
     parent_degrees: Degrees | None = None  # of a block's sources, in the graph that it was sampled from
+    rebuild: Callable[[], Adjacency] | None = None  # makes this operator again, so that backward need not hold it
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -65,6 +67,14 @@ class Adjacency:
     @property
     def num_dst(self) -> int:
         return self.edges.num_dst
+
+    def __post_init__(self) -> None:
+        edges = self.edges
+        loops = min(edges.num_src, edges.num_dst)
+        sizes = {"weight": len(edges), "src_scale": edges.num_src, "dst_scale": edges.num_dst, "diagonal": loops}
+        for name, size in sizes.items():  # the kernels rely on these
+            if (values := getattr(self, name)) is not None and values.shape != (size,):
+                raise InputError(f"An Adjacency's {name} must have the shape ({size},), not {tuple(values.shape)}.")
 
     @cached_property
     def requires_grad(self) -> bool:
@@ -79,27 +89,33 @@ class Adjacency:
             self._derived[key] = build()
         return self._derived[key]
 
-    def degrees(self) -> Degrees:
-        """The whole graph's degrees, which a block knows only if it was told."""
+    def degrees(self, outgoing: bool = True) -> Degrees:
+        """The whole graph's degrees, which a block knows only if it was told. `outgoing` reads every edge."""
         if self.parent_degrees is not None:
             return self.parent_degrees
         if self.is_block:
             raise InputError(
-                "This normalisation needs the whole graph's degrees, and a block holds only its own. Add this line "
-                "for each batch: blocks = dgl_deepgcn.sampling.attach_degrees(graph, blocks). With edge weights, "
-                "pass the whole graph's weights as a third argument."
+                "This normalisation needs the whole graph's degrees, and a block holds only its own. Sample with "
+                "dgl_deepgcn.sampling.NeighborSampler, or add for each batch: blocks = "
+                "dgl_deepgcn.sampling.attach_degrees(graph, blocks). Give either one the graph's edge weights, if any."
             )
-        return self.derived("degrees", self.own_degrees)
+        return self.derived(("degrees", outgoing), lambda: self.own_degrees(outgoing))
 
-    def own_degrees(self) -> Degrees:
+    def own_degrees(self, outgoing: bool = True) -> Degrees:
         """The degrees that count only the edges held here."""
-        size = max(self.num_src, self.num_dst)
+        edges, size = self.edges, max(self.num_src, self.num_dst)
 
-        def padded(loops: Tensor | None) -> Tensor:
-            return torch.cat([loops, loops.new_zeros(size - len(loops))]) if loops is not None else torch.zeros(size)
+        def padded(values: Tensor | None) -> Tensor:
+            values = torch.zeros(0, dtype=torch.float64) if values is None else values
+            return values if len(values) == size else torch.cat([values, values.new_zeros(size - len(values))])
 
-        incoming, outgoing = (sum_by(end, self.weight, size) for end in (self.edges.dst, self.edges.src))
-        return Degrees(incoming, outgoing, padded(self.diagonal), padded(self.loop_count))
+        counts = torch.from_numpy(np.diff(edges.indptr).astype(np.float64))
+        return Degrees(
+            padded(counts) if self.weight is None else sum_by(edges.dst, self.weight, size),
+            sum_by(edges.src, self.weight, size) if outgoing else torch.empty(0),
+            padded(self.diagonal),
+            padded(self.loop_count),
+        )
 
     def scaled(self, src: Tensor | None, dst: Tensor | None, diagonal: Tensor | None) -> Adjacency:
         """diag(dst) · A · diag(src) + diag(diagonal), for an operator that is not normalised yet."""
@@ -112,24 +128,34 @@ class Adjacency:
         edges, kept = self.edges.select(keep)
         return replace(self, edges=edges, weight=take(self.weight, kept))
 
-    def restrict(self, dst_ids: np.ndarray) -> tuple[Adjacency, np.ndarray]:
-        """The rows `dst_ids` (distinct) of a normalised operator as a block, and the ids of the block's sources."""
-        rows, positions = self.edges.rows(dst_ids)
-        needed = np.zeros(self.num_src, bool)
-        needed[rows.src] = True
-        needed[dst_ids] = False
-        src_ids = np.concatenate([dst_ids, np.flatnonzero(needed)])
-        local = np.empty(self.num_src, np.int32)
-        local[src_ids] = np.arange(len(src_ids), dtype=np.int32)
-        block = Adjacency(
-            Edges(rows.indptr, local.take(rows.src), len(src_ids)),
-            take(self.weight, positions),
-            take(self.src_scale, src_ids),
+    def restrict(self, dst_ids: np.ndarray, fanout: int = -1) -> tuple[Adjacency, np.ndarray]:
+        """The rows `dst_ids` of a normalised operator as a block, and the ids of the block's sources.
+
+        With a `fanout`, each row keeps that many edges at random, scaled by degree / kept, which is unbiased.
+        """
+        cut = self.edges.cut(dst_ids, fanout)
+        block = self._part(cut, is_block=True)
+        if fanout >= 0:
+            degree = self.edges.indptr[dst_ids + 1] - self.edges.indptr[dst_ids]
+            scale = torch.from_numpy(np.maximum(degree / max(fanout, 1), 1))
+            block = replace(block, dst_scale=scale if block.dst_scale is None else scale * block.dst_scale)
+        return block, cut.src_ids
+
+    def induced(self, ids: np.ndarray) -> Adjacency:
+        """The subgraph on the distinct nodes `ids`, in their order."""
+        return self._part(self.edges.cut(ids, induced=True), is_block=False)
+
+    def _part(self, cut: Cut, is_block: bool) -> Adjacency:
+        dst_ids = cut.src_ids[: cut.edges.num_dst]
+        return Adjacency(
+            cut.edges,
+            take(self.weight, cut.positions),
+            take(self.src_scale, cut.src_ids),
             take(self.dst_scale, dst_ids),
             take(self.diagonal, dst_ids),
-            is_block=True,
+            take(self.loop_count, dst_ids),
+            is_block,
         )
-        return block, src_ids
 
     def transposed(self) -> Adjacency:
         """Pᵀ. It differs from P on directed graphs, on blocks and under DropEdge."""
@@ -144,13 +170,17 @@ class Adjacency:
         """Row starts, columns, values with both scales folded in, and the diagonal (empty if there is none)."""
 
         def build() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+            def array(values: Tensor | None, kind: Any = np.float64) -> np.ndarray:
+                return np.empty(0, kind) if values is None else np.ascontiguousarray(values.detach().numpy(), kind)
+
             edges = self.edges
-            values = np.ones(len(edges), dtype) if self.weight is None else self.weight.detach().numpy()
-            if self.src_scale is not None:
-                values = values * self.src_scale.detach().numpy().take(edges.src)
-            if self.dst_scale is not None:
-                values = values * self.dst_scale.detach().numpy().take(edges.dst)
-            diagonal = np.empty(0) if self.diagonal is None else self.diagonal.detach().numpy()
-            return edges.indptr, edges.src, np.ascontiguousarray(values, dtype), diagonal.astype(dtype)
+            if self.weight is not None and self.src_scale is None and self.dst_scale is None:
+                values = array(self.weight, dtype)
+            else:
+                values = np.empty(len(edges), dtype)
+                kernels.fold(
+                    edges.indptr, edges.src, *map(array, (self.weight, self.src_scale, self.dst_scale)), values
+                )
+            return edges.indptr, edges.src, values, array(self.diagonal, dtype)
 
         return self.derived(dtype, build)

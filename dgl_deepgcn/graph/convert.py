@@ -14,7 +14,7 @@ from dgl_deepgcn.graph.adjacency import Adjacency, Degrees, sum_by, take
 from dgl_deepgcn.graph.edges import Edges
 from dgl_deepgcn.stack import dgl
 
-MAX_NODES = 2**31 - 3
+EDGE_WEIGHT = "_deepgcn_weight"  # the edge field in which a sampled block or subgraph carries its weights
 # Source-node fields of a block: its parent's `Degrees`, one a column, without and with edge weights.
 PARENT_COUNTS = "_deepgcn_degrees"
 PARENT_WEIGHTS = "_deepgcn_weighted_degrees"
@@ -25,8 +25,8 @@ class Layout(NamedTuple):
 
     adjacency: Adjacency
     edge_ids: np.ndarray  # the DGL id of each of `adjacency.edges`
-    loop_ids: np.ndarray  # the DGL ids of the self-loops
-    loop_nodes: np.ndarray
+    loops: Edges
+    loop_ids: np.ndarray  # the DGL id of each of `loops`
 
 
 def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
@@ -40,23 +40,27 @@ def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
         )
 
 
+def with_edge_list(graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    """The graph, or a copy if it is restricted to formats in which DGL cannot list edges by id."""
+    return graph if any("coo" in names for names in graph.formats().values()) else graph.formats("coo")
+
+
 def layout_of(graph: dgl.DGLGraph) -> Layout:
     """Group the graph's edges, once for each structure."""
     # DGL replaces this private dict whenever nodes or edges change; an attribute on the graph would go stale.
     cache = graph._graph._cache
     if __name__ not in cache:
         num_src, num_dst = graph.num_src_nodes(), graph.num_dst_nodes()
-        if max(num_src, num_dst) > MAX_NODES:
-            raise InputError(f"The graph has {max(num_src, num_dst):,} nodes; the limit is {MAX_NODES:,}.")
-        src, dst = (end.cpu().numpy() for end in graph.edges())
+        src, dst = (end.cpu().numpy() for end in with_edge_list(graph).edges())
         if len(src) and (min(src.min(), dst.min()) < 0 or src.max() >= num_src or dst.max() >= num_dst):
             raise InputError("The graph has an edge to a node that it does not hold.")
-        is_loop = (src == dst) & (len(set(graph.ntypes)) == 1)
-        others, loops = np.flatnonzero(~is_loop), np.flatnonzero(is_loop)
-        edges, order = Edges.from_pairs(src[others], dst[others], num_src, num_dst)
-        count = sum_by(dst[loops], None, min(num_src, num_dst))
+        has_loops = len(set(graph.ntypes)) == 1
+        edges, edge_ids = Edges.from_pairs(src, dst, num_src, num_dst, skip_loops=has_loops)
+        loop_ids = np.flatnonzero((src == dst) & has_loops)
+        loops, order = Edges.from_pairs(src[loop_ids], dst[loop_ids], num_src, num_dst)
+        count = sum_by(loops.src, None, min(num_src, num_dst))
         adjacency = Adjacency(edges, diagonal=count, loop_count=count, is_block=graph.is_block)
-        cache[__name__] = Layout(adjacency, others[order], loops, dst[loops])
+        cache[__name__] = Layout(adjacency, edge_ids, loops, loop_ids[order])
     return cache[__name__]
 
 
@@ -70,7 +74,7 @@ def checked_weights(graph: dgl.DGLGraph, edge_weight: Tensor) -> Tensor:
     values = weight.detach().numpy()
     if count and not (values.min() >= 0 and values.max() < np.inf):
         edge = int(np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[0])
-        src, dst = (int(end[edge]) for end in graph.edges())
+        src, dst = (int(end[edge]) for end in with_edge_list(graph).edges())
         raise InputError(
             f"Edge {edge} ({src} -> {dst}) has the weight {values[edge]:g}. Weights must be finite and not negative."
         )
@@ -84,7 +88,7 @@ def adjacency_of(graph: dgl.DGLGraph, edge_weight: Tensor | None = None, *, bipa
     adjacency = layout.adjacency
     if edge_weight is not None:
         weight = checked_weights(graph, edge_weight)
-        loops = sum_by(layout.loop_nodes, take(weight, layout.loop_ids), min(adjacency.num_src, adjacency.num_dst))
+        loops = sum_by(layout.loops.src, take(weight, layout.loop_ids), min(adjacency.num_src, adjacency.num_dst))
         adjacency = replace(adjacency, weight=take(weight, layout.edge_ids), diagonal=loops)
     if graph.is_block and PARENT_COUNTS in graph.srcdata:
         return _within_parent(adjacency, graph)

@@ -50,6 +50,8 @@ def diffuse(
     for name, value in {"time": time, "tolerance": tolerance, "threshold": threshold}.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"The diffusion's {name} must be above 0, not {value!r}.")
+    if threshold is not None and threshold >= 1:
+        raise InputError(f"A diffusion's weights are below 1, so the threshold {threshold:g} would keep no edge.")
     if not 0 < alpha <= 1:
         raise InputError(f"The diffusion's alpha must be above 0 and at most 1, not {alpha!r}.")
     top_k = check_count("top_k", _TOP_K if top_k is None else top_k)

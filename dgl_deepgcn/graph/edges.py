@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph import kernels
 from dgl_deepgcn.stack import dgl
 
+MAX_SIZE = 2**31 - 3  # nodes, and edges
+_UNUSED = np.random.default_rng(0)
 
-@njit("(int32[::1], int64)", cache=True, nogil=True)
-def _group(keys: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: where each group starts, and the positions of `keys` in sorted order."""
-    starts = np.zeros(groups + 2, np.int64)
-    for key in keys:
-        starts[key + 2] += 1
-    for group in range(groups):
-        starts[group + 2] += starts[group + 1]
-    order = np.empty(len(keys), np.int64)
-    for position, key in enumerate(keys):
-        order[starts[key + 1]] = position
-        starts[key + 1] += 1
-    return starts[:-1], order
+
+def new_seed() -> int:
+    """A seed from torch's CPU generator, which each loader worker has its own of, and checkpointing replays."""
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+class Cut(NamedTuple):
+    edges: Edges  # between renumbered nodes
+    positions: np.ndarray  # of those edges in the whole
+    src_ids: np.ndarray  # of the renumbered nodes in the whole; the destinations come first
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +37,16 @@ class Edges:
     num_src: int
 
     @staticmethod
-    def from_pairs(src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> tuple[Edges, np.ndarray]:
+    def from_pairs(
+        src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int, skip_loops: bool = False
+    ) -> tuple[Edges, np.ndarray]:
         """Group pairs of valid node ids. Also returns, for each edge of the result, its position in the input."""
-        indptr, order = _group(dst.astype(np.int32), num_dst)
-        return Edges(indptr, src.take(order).astype(np.int32, copy=False), num_src), order
+        if max(num_src, num_dst, len(src)) > MAX_SIZE:
+            raise InputError(f"The limit is {MAX_SIZE:,} nodes and as many edges.")
+        indptr, grouped, order = kernels.group(
+            np.ascontiguousarray(src), np.ascontiguousarray(dst), num_dst, skip_loops
+        )
+        return Edges(indptr, grouped, num_src), order
 
     def __len__(self) -> int:
         return len(self.src)
@@ -78,15 +85,31 @@ class Edges:
 
     def select(self, keep: np.ndarray) -> tuple[Edges, np.ndarray]:
         """The edges where the mask `keep` is true, and their positions here. Nothing is sorted again."""
-        kept = np.flatnonzero(keep)
-        before = np.zeros(len(keep) + 1, np.int64)
-        np.cumsum(keep, out=before[1:])
-        return Edges(before.take(self.indptr), self.src.take(kept), self.num_src), kept
+        if keep.shape != self.src.shape:
+            raise InputError(f"The mask must have one entry for each of the {len(self)} edges.")
+        indptr, src, kept = kernels.select(self.indptr, self.src, keep)
+        return Edges(indptr, src, self.num_src), kept
 
-    def rows(self, ids: np.ndarray) -> tuple[Edges, np.ndarray]:
-        """The edges into the nodes `ids`, and their positions here. Sources keep their numbers."""
-        starts = self.indptr[ids]
-        counts = self.indptr[ids + 1] - starts
-        indptr = np.concatenate([[0], np.cumsum(counts)])
-        positions = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], counts)
-        return Edges(indptr, self.src.take(positions), self.num_src), positions
+    def rows(self, ids: np.ndarray, fanout: int = -1) -> tuple[Edges, np.ndarray]:
+        """The edges into the nodes `ids`, or `fanout` of each one's at random, and their positions here."""
+        ids = np.ascontiguousarray(ids, np.int64)
+        for node in ids[(ids < 0) | (ids >= self.num_dst)][:1]:
+            raise InputError(f"Node {node} is out of range: the graph's nodes are 0 to {self.num_dst - 1}.")
+        random = _UNUSED if fanout < 0 else np.random.default_rng(new_seed())
+        indptr, src, positions = kernels.rows(self.indptr, self.src, ids, fanout, random)
+        return Edges(indptr, src, self.num_src), positions
+
+    def cut(self, ids: np.ndarray, fanout: int = -1, induced: bool = False) -> Cut:
+        """`rows`, with the sources renumbered. If `induced`, edges from outside `ids` are left out."""
+        rows, positions = self.rows(ids, fanout)
+        src, src_ids = kernels.renumber(rows.src, np.ascontiguousarray(ids, np.int64), induced, self._numbers)
+        edges = Edges(rows.indptr, src, len(src_ids))
+        if induced:
+            edges, kept = edges.select(src >= 0)
+            positions = positions.take(kept)
+        return Cut(edges, positions, src_ids)
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """Scratch space for `cut`, so that a batch costs its own size and not the graph's."""
+        return np.full(max(self.num_src, self.num_dst), -1, np.int32)

@@ -49,7 +49,7 @@ def normalize(
     def build() -> Adjacency:
         check_normalization(normalization, self_loops)
         rule, rows = _RULES[normalization], adjacency.num_dst
-        incoming, _, loop_weight, loop_count = adjacency.degrees()
+        incoming, _, loop_weight, loop_count = adjacency.degrees(outgoing=False)
         if self_loops == "add":
             loops = loop_weight + rule.loops
         else:

@@ -1,7 +1,7 @@
 """The papers' models. They take the raw graph, and each is written once on `GraphModel`."""
 
 from dgl_deepgcn.models.appnp import APPNP, PPNP
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.chebnet import ChebNet
 from dgl_deepgcn.models.gcn import GCN, GraphSAGE
 from dgl_deepgcn.models.gcnii import GCNII
@@ -12,6 +12,7 @@ from dgl_deepgcn.models.mlp import MLP
 from dgl_deepgcn.models.registry import build_model
 from dgl_deepgcn.models.resgcn import ResGCN
 from dgl_deepgcn.models.sgc import SGC
+from dgl_deepgcn.models.state import State
 
 __all__ = [
     "APPNP",

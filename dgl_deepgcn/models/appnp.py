@@ -10,13 +10,16 @@ from dgl_deepgcn.config import Norm
 from dgl_deepgcn.errors import check_count, check_share
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.label_propagation import check_solvable, solve
 from dgl_deepgcn.models.mlp import Perceptron
+from dgl_deepgcn.models.state import State
 
 
 class APPNP(GraphModel):
     """A two-layer perceptron gives Z₀; then K = `num_layers` steps of Z ← (1 − α)PZ + αZ₀."""
+
+    takes_sparse = True
 
     def __init__(
         self,
@@ -26,17 +29,16 @@ class APPNP(GraphModel):
         num_layers: int = 10,
         alpha: float = 0.1,
         *,
-        input_dropout: bool = True,
         bias: bool = True,
         norm: Norm = "none",
         **options: Any,
     ) -> None:
         super().__init__(in_feats, out_feats, check_count("The number of layers", num_layers), **options)
         self.alpha = check_share("alpha", alpha)
-        self.dense = Perceptron(chain(in_feats, hidden_feats, out_feats, 2), input_dropout, bias, norm)
+        self.dense = Perceptron(chain(in_feats, hidden_feats, out_feats, 2), bias, norm)
 
     def encode(self, x: ops.Features) -> State:
-        z0 = self.dense(x, self.p)
+        z0 = self.dense(self.drop_input(x), self.p)
         return State(z0, (z0,))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:

@@ -10,25 +10,26 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Init, Norm
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Conv
+from dgl_deepgcn.models.state import State
 
 
 class Backbone(GraphModel):
     """A list of `Conv`s with the given (in, out) `shapes`. The defaults are those of DropEdge's code.
 
     Args:
-        input_dropout: Whether dropout also acts on the input features.
         self_weight: Give each convolution a second matrix for the node's own features.
         norm: BatchNorm or LayerNorm before each ReLU; with `output_norm`, on the logits too.
     """
+
+    takes_sparse = True
 
     def __init__(
         self,
         shapes: list[tuple[int, int]],
         num_hops: int,
         *,
-        input_dropout: bool = False,
         bias: bool = True,
         self_weight: bool = False,
         norm: Norm = "none",
@@ -36,14 +37,10 @@ class Backbone(GraphModel):
         init: Init = "fan-out",
         **options: Any,
     ) -> None:
-        super().__init__(shapes[0][0], shapes[-1][1], num_hops, **options)
-        self.input_dropout = input_dropout
+        super().__init__(shapes[0][0], shapes[-1][1], num_hops, **{"input_dropout": False, **options})
         conv = partial(Conv, bias=bias, self_weight=self_weight, init=init)
         self.convs = nn.ModuleList([conv(*shape, norm=norm) for shape in shapes[:-1]])
         self.output = conv(*shapes[-1], norm=norm if output_norm else "none")
-
-    def encode(self, x: ops.Features) -> State:
-        return State(ops.dropout(x, self.p) if self.input_dropout else x)
 
     def hidden(self, index: int, adjacency: Adjacency | None, h: ops.Features, **parts: Any) -> Tensor:
         """Convolution `index`, with ReLU and dropout."""

@@ -2,29 +2,35 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import pairwise, repeat
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from itertools import pairwise
+from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Normalization, SelfLoops
 from dgl_deepgcn.errors import InputError, check_choice, check_count, check_share
 from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
+from dgl_deepgcn.graph.convert import check_graph
+from dgl_deepgcn.graph.edges import new_seed
 from dgl_deepgcn.graph.normalization import check_normalization
-from dgl_deepgcn.sampling import DropEdge
+from dgl_deepgcn.models.checkpointing import run_checkpointed
+from dgl_deepgcn.models.inference import infer
+from dgl_deepgcn.models.state import State
+from dgl_deepgcn.ops.features import check_form
+from dgl_deepgcn.sampling import EDGE_WEIGHT, DropEdge
 from dgl_deepgcn.stack import dgl
 
 Graph: TypeAlias = dgl.DGLGraph | Adjacency
 
 
-class State(NamedTuple):
-    """What a model carries from hop to hop. Each part has one row a node."""
-
-    h: Any  # crosses edges; a tensor, or before the first hop the input features, which may be sparse
-    kept: tuple[Tensor, ...] = ()  # stays at its node: H₀, skips, earlier outputs
+Border = Callable[[int, ops.Features], ops.Features]  # extends a hop's `h` by the rows of sources outside the batch
+_LARGE = 1_000_000  # edges; from here on backward draws a hop's edges again rather than keep them
 
 
 class GraphModel(nn.Module, ABC):
@@ -35,11 +41,14 @@ class GraphModel(nn.Module, ABC):
 
     Args:
         dropout: The share of features dropped in training.
+        input_dropout: Whether `drop_input` drops that share too, or a share of its own.
         drop_edge: A `DropEdge`, or its `p`. It acts in training only.
         normalization: The operator that `step` is handed; see `graph.normalize`.
         self_loops: `"one"` gives each node exactly one loop; `"add"` adds one on top of the graph's own.
+        checkpoint: Train in about √(2·hops) activations' memory, for a second forward pass. Gradients do not change.
     """
 
+    takes_sparse: ClassVar[bool] = False  # `encode` reads its input only through `ops`, so it may be `SparseFeatures`
     reads_labels: ClassVar[bool] = False  # the input is the one-hot training labels, not the features
 
     def __init__(
@@ -49,9 +58,11 @@ class GraphModel(nn.Module, ABC):
         num_hops: int,
         *,
         dropout: float = 0.5,
+        input_dropout: bool | float = True,
         drop_edge: DropEdge | float | None = None,
         normalization: Normalization = "renormalized",
         self_loops: SelfLoops = "one",
+        checkpoint: bool = False,
         **unknown: Any,
     ) -> None:
         super().__init__()
@@ -62,11 +73,13 @@ class GraphModel(nn.Module, ABC):
         self.num_hops = num_hops
         self.dropout = check_share("dropout", dropout)
         self.drop_edge = drop_edge if drop_edge is None or isinstance(drop_edge, DropEdge) else DropEdge(drop_edge)
-        self.normalization, self.self_loops = normalization, self_loops
+        share = dropout * input_dropout if isinstance(input_dropout, bool) else input_dropout
+        self.input_dropout = check_share("input_dropout", share)
+        self.normalization, self.self_loops, self.checkpoint = normalization, self_loops, checkpoint
 
     def encode(self, x: ops.Features) -> State:
         """Row-wise work before the first hop."""
-        return State(x)
+        return State(self.drop_input(x))
 
     @abstractmethod
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
@@ -85,37 +98,100 @@ class GraphModel(nn.Module, ABC):
         """The dropout in force: zero in evaluation."""
         return self.dropout if self.training else 0.0
 
+    def drop_input(self, x: ops.Features) -> ops.Features:
+        return ops.dropout(x, self.input_dropout if self.training else 0.0)
+
     def forward(
         self, graph: Graph | Sequence[Graph], feat: ops.Features, edge_weight: Tensor | Sequence[Tensor] | None = None
     ) -> Tensor:
         """Logits (nodes, out_feats) from features (nodes, in_feats) and optional weights (edges,).
 
-        With a list of blocks, `feat` belongs to the first one's sources, `edge_weight` is a list too, and the logits
-        belong to the last one's destinations.
+        With a list of blocks, `feat` belongs to the first one's sources and the logits to the last one's destinations.
+        Blocks and subgraphs from our samplers carry their weights.
         """
-        if isinstance(graph, Sequence):
-            matrices = self._blocks(graph, edge_weight)
-            operators: Iterable[Adjacency] = map(self.operator, matrices)
-        else:
-            matrices = [self.whole_graph(graph, edge_weight)]
-            operators = self._operators(matrices[0])
-        state = self.encode(ops.prepare_features(feat, matrices[0].num_src if matrices else len(feat), self.in_feats))
-        for hop, adjacency in zip(range(self.num_hops), operators, strict=False):
-            if adjacency.is_block:
-                state = State(state.h, tuple(part[: adjacency.num_dst] for part in state.kept))
-            state = self.step(hop, adjacency, state)
-        return self.decode(state)
+        if not isinstance(graph, Sequence):
+            matrix = self.whole_graph(graph, edge_weight)
+            return self.run(self.operators(matrix), self.prepare(feat, matrix.num_src))
+        blocks = [self.operator(matrix) for matrix in self._blocks(graph, edge_weight)]
+        x = self.prepare(feat, blocks[0].num_src if blocks else len(feat))
+        return self.run(blocks.__getitem__, x)
+
+    def prepare(self, feat: ops.Features, num_nodes: int, first_node: int = 0) -> ops.Features:
+        """Checked features, in the fastest form that this model takes."""
+        convert = ops.prepare_features if self.takes_sparse else ops.dense_features
+        return convert(feat, num_nodes, self.in_feats, first_node)
+
+    def run(self, operators: Callable[[int], Adjacency], x: ops.Features, border: Border | None = None) -> Tensor:
+        """Hop after hop, on checked features and each hop's normalised operator."""
+
+        def hops(span: range, state: State) -> State:
+            for hop in span:
+                adjacency = operators(hop)
+                if adjacency.is_block:
+                    h, rows = state.h, adjacency.num_dst
+                    h = h if border is None else border(hop, h)
+                    state = State(h, tuple(part if len(part) == rows else part[:rows] for part in state.kept))
+                state = self.step(hop, adjacency, state)
+                if not isinstance(state, State):
+                    raise InputError(f"{type(self).__name__}.step must return a State, such as State(h).")
+            return state
+
+        if self.checkpoint and torch.is_grad_enabled():
+            return self.decode(run_checkpointed(self, hops, self.num_hops, self.encode(x)))
+        return self.decode(hops(range(self.num_hops), self.encode(x)))
+
+    @torch.no_grad()
+    def inference(
+        self,
+        graph: Graph,
+        feat: ops.Features | np.ndarray,
+        batch_size: int | None = None,
+        edge_weight: Tensor | None = None,
+        visit: Callable[[int, ops.Features], None] | None = None,
+    ) -> Tensor:
+        """The logits of `forward` in evaluation mode, on the host, hop by hop for `batch_size` nodes at a time.
+
+        `feat` stays where it is, and may be a memory-mapped array. Without a `batch_size` the CPU takes all nodes at
+        once, which is fastest and needs little more than the tables. `visit(hop, h)` sees each hop's input.
+        """
+        matrix, x = self.whole_graph(graph, edge_weight), ops.as_table(feat)
+        check_form(x, matrix.num_src, self.in_feats)
+        if isinstance(x, Tensor) and x.layout != torch.strided:
+            x = ops.prepare_features(x, len(x))
+        size = None if batch_size is None else check_count("batch_size", batch_size)
+        modes = [(module, module.training) for module in self.modules()]
+        try:
+            return infer(self.eval(), self.operator(matrix), x, size, visit)
+        finally:
+            for module, training in modes:
+                module.training = training
 
     def bind(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Callable[[], Tensor]:
         """`forward` on inputs that will not change, with all that can be done ahead of training done once."""
         matrix = self.whole_graph(graph, edge_weight)
-        return partial(self, matrix, ops.prepare_features(feat, matrix.num_src, self.in_feats))
+        return partial(self, matrix, self.prepare(feat, matrix.num_src))
 
     def operator(self, matrix: Adjacency) -> Adjacency:
         """Drop edges, then normalise."""
-        if self.drop_edge is not None:
-            matrix = self.drop_edge.draw(matrix)
-        return normalize(matrix, self.normalization, self.self_loops)
+        sampler, normalized = (
+            self.drop_edge,
+            partial(normalize, normalization=self.normalization, self_loops=self.self_loops),
+        )
+        if sampler is None or not sampler.active:
+            return normalized(matrix)
+        seed = new_seed()
+
+        def draw() -> Adjacency:
+            return normalized(sampler.draw(matrix, seed))
+
+        return replace(draw(), rebuild=draw) if sampler.layerwise and len(matrix.edges) >= _LARGE else draw()
+
+    def operators(self, matrix: Adjacency) -> Callable[[int], Adjacency]:
+        """Each hop's operator for one forward pass: one repeated, or a new draw on each call."""
+        if self.drop_edge is not None and self.drop_edge.layerwise:
+            return lambda _: self.operator(matrix)
+        operator = self.operator(matrix)
+        return lambda _: operator
 
     def whole_graph(self, graph: Graph, edge_weight: Any) -> Adjacency:
         """The matrix of a graph that is not a block."""
@@ -146,16 +222,12 @@ class GraphModel(nn.Module, ABC):
     def extra_repr(self) -> str:
         return f"hops={self.num_hops}, dropout={self.dropout}, normalization={self.normalization}"
 
-    def _operators(self, matrix: Adjacency) -> Iterator[Adjacency]:
-        if self.drop_edge is not None and self.drop_edge.layerwise:
-            return map(self.operator, repeat(matrix))
-        return repeat(self.operator(matrix))
-
     def _blocks(self, blocks: Sequence[Graph], edge_weight: Any) -> list[Adjacency]:
         if len(blocks) != self.num_hops:
             raise InputError(
                 f"{type(self).__name__} takes {self.num_hops} hops but got {len(blocks)} blocks. "
-                "Sample model.num_hops blocks, or pass the whole graph or a subgraph."
+                "Sample model.num_hops blocks or, as a deep stack of blocks reaches most of the graph anyway, train on "
+                "the subgraphs of a PartitionSampler, or on the whole graph with checkpoint=True."
             )
         weights = [None] * len(blocks) if edge_weight is None else edge_weight
         if not isinstance(weights, Sequence) or len(weights) != len(blocks):
@@ -168,6 +240,9 @@ class GraphModel(nn.Module, ABC):
 
 def _matrix(graph: Graph, edge_weight: Tensor | None) -> Adjacency:
     if not isinstance(graph, Adjacency):
+        check_graph(graph)
+        if edge_weight is None and EDGE_WEIGHT in graph.edata:
+            edge_weight = graph.edata[EDGE_WEIGHT]
         return adjacency_of(graph, edge_weight)
     if edge_weight is not None or graph.loop_count is None:
         raise InputError("A model takes an Adjacency only as adjacency_of(graph, edge_weight) returns it.")

@@ -10,8 +10,9 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import new_weight
+from dgl_deepgcn.models.state import State
 from dgl_deepgcn.nn.cheb_conv import clenshaw_step, rescaled_laplacian
 
 
@@ -32,6 +33,8 @@ class ChebNet(GraphModel):
     H' = relu(Σₖ Tₖ(L̂) H Wₖ + b),    L̂ = 2(I − D^-½ A D^-½) / λ_max − I
     """
 
+    takes_sparse = True
+
     def __init__(
         self,
         in_feats: int,
@@ -42,19 +45,18 @@ class ChebNet(GraphModel):
         order: int = 2,
         lambda_max: float = 2.0,
         bias: bool = True,
-        input_dropout: bool = True,
         **options: Any,
     ) -> None:
         hops = check_count("The number of layers", num_layers) * check_count("order", order)
         super().__init__(in_feats, out_feats, hops, **{"normalization": "symmetric", **options})
         if not lambda_max > 0:
             raise InputError(f"lambda_max must be above 0, not {lambda_max!r}.")
-        self.order, self.lambda_max, self.input_dropout = order, lambda_max, input_dropout
+        self.order, self.lambda_max = order, lambda_max
         shapes = chain(in_feats, hidden_feats, out_feats, num_layers)
         self.filters = nn.ModuleList([_Filter(*shape, order, bias) for shape in shapes])
 
     def encode(self, x: ops.Features) -> State:
-        return self.filters[0](ops.dropout(x, self.p) if self.input_dropout else x)
+        return self.filters[0](self.drop_input(x))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         layer = hop // self.order

@@ -2,27 +2,48 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
-from dgl_deepgcn.models.base import State
+from dgl_deepgcn.models.parts import Conv
+from dgl_deepgcn.models.state import State
 
 
 class GCN(Backbone):
     """H' = relu(PHW) in each of `num_layers` layers, without the ReLU in the last.
 
     As in the paper there is no bias, dropout also acts on the input, and weights start from Glorot's. Other options
-    are those of `Backbone` and `GraphModel`.
+    are those of `Backbone` and `GraphModel`. With `dense_output` all the convolutions are hidden, and a dense layer
+    gives the logits.
     """
 
-    def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any) -> None:
-        shapes = chain(in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers))
+    def __init__(
+        self,
+        in_feats: int,
+        hidden_feats: int,
+        out_feats: int,
+        num_layers: int = 2,
+        *,
+        dense_output: bool = False,
+        **options: Any,
+    ) -> None:
+        shapes = chain(
+            in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers) + dense_output
+        )
         super().__init__(shapes, num_layers, **{"bias": False, "input_dropout": True, "init": "glorot", **options})
+        self.dense_output = dense_output
+        if dense_output:
+            self.output = Conv(hidden_feats, out_feats, bias=True, self_weight=False, norm="none", init="glorot")
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        if hop == self.num_hops - 1:
+        if hop == len(self.convs):
             return self.logits(adjacency, state.h)
         return State(self.hidden(hop, adjacency, state.h))
+
+    def decode(self, state: State) -> Tensor:
+        return self.output(None, state.h, relu=False) if self.dense_output else state.h
 
 
 class GraphSAGE(GCN):

@@ -9,8 +9,9 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import Init, Norm, Variant
 from dgl_deepgcn.errors import InputError, check_choice, check_count, check_share
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense, at_destinations, new_norm, new_weight
+from dgl_deepgcn.models.state import State
 from dgl_deepgcn.nn.gcn2_conv import gcn2, identity_strength
 
 
@@ -48,6 +49,8 @@ class GCNII(GraphModel):
         norm: BatchNorm or LayerNorm on each convolution's output.
     """
 
+    takes_sparse = True
+
     def __init__(
         self,
         in_feats: int,
@@ -63,7 +66,6 @@ class GCNII(GraphModel):
         identity_mapping: bool = True,
         residual: Literal["none", "ppi", "arxiv"] = "none",
         norm: Norm = "none",
-        input_dropout: bool = True,
         init: Init = "fan-out",
         **options: Any,
     ) -> None:
@@ -77,13 +79,13 @@ class GCNII(GraphModel):
             raise InputError("The variant star-arxiv has no beta to switch off. Choose plain, star or star-authors.")
         alpha = check_share("alpha", alpha) if initial_residual else 0.0
         betas = [identity_strength(lambda_, layer + 1) if identity_mapping else 1.0 for layer in range(num_layers)]
-        self.residual, self.input_dropout = residual, input_dropout
+        self.residual = residual
         self.input = Dense(in_feats, hidden_feats)
         self.convs = nn.ModuleList([_Layer(hidden_feats, alpha, beta, variant, norm, init) for beta in betas])
         self.output = Dense(hidden_feats, out_feats)
 
     def encode(self, x: ops.Features) -> State:
-        h0 = self.input(ops.dropout(x, self.p) if self.input_dropout else x, relu=True)
+        h0 = self.input(self.drop_input(x), relu=True)
         return State(ops.dropout(h0, self.p), (h0, h0) if self.residual == "arxiv" else (h0,))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:

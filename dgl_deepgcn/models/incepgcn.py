@@ -6,8 +6,8 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone
-from dgl_deepgcn.models.base import State
 from dgl_deepgcn.models.parts import at_destinations
+from dgl_deepgcn.models.state import State
 
 
 class IncepGCN(Backbone):

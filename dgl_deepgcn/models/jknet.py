@@ -9,7 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_choice, check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
-from dgl_deepgcn.models.base import State
+from dgl_deepgcn.models.state import State
 
 
 class JKNet(Backbone):

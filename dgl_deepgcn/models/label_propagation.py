@@ -5,7 +5,8 @@ from typing import Any
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
+from dgl_deepgcn.models.state import State
 
 
 class LabelPropagation(GraphModel):

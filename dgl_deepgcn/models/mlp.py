@@ -10,22 +10,21 @@ from dgl_deepgcn.config import Norm
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
-from dgl_deepgcn.models.base import GraphModel, State
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Conv
+from dgl_deepgcn.models.state import State
 
 
 class Perceptron(nn.Module):
     """Dense layers with ReLU and dropout between them, from (nodes, in_feats) to (nodes, out_feats)."""
 
-    def __init__(self, shapes: list[tuple[int, int]], input_dropout: bool, bias: bool, norm: Norm) -> None:
+    def __init__(self, shapes: list[tuple[int, int]], bias: bool, norm: Norm) -> None:
         super().__init__()
-        self.input_dropout = input_dropout
         self.layers = nn.ModuleList([Conv(*shape, bias, False, norm, "glorot") for shape in shapes[:-1]])
         self.layers.append(Conv(*shapes[-1], bias, False, "none", "glorot"))
 
     def forward(self, x: ops.Features, dropout: float) -> Tensor:
         *hidden, output = self.layers
-        x = ops.dropout(x, dropout) if self.input_dropout else x
         for layer in hidden:
             x = layer(None, x, dropout=dropout)
         return output(None, x, relu=False)
@@ -37,6 +36,8 @@ class Perceptron(nn.Module):
 class MLP(GraphModel):
     """H' = relu(HW + b) in each of `num_layers` layers, without the ReLU in the last. It takes no hop."""
 
+    takes_sparse = True
+
     def __init__(
         self,
         in_feats: int,
@@ -44,17 +45,16 @@ class MLP(GraphModel):
         out_feats: int,
         num_layers: int = 2,
         *,
-        input_dropout: bool = True,
         bias: bool = True,
         norm: Norm = "none",
         **options: Any,
     ) -> None:
         super().__init__(in_feats, out_feats, 0, **options)
         shapes = chain(in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers))
-        self.dense = Perceptron(shapes, input_dropout, bias, norm)
+        self.dense = Perceptron(shapes, bias, norm)
 
     def encode(self, x: ops.Features) -> State:
-        return State(self.dense(x, self.p))
+        return State(self.dense(self.drop_input(x), self.p))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         return state

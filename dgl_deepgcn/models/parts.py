@@ -19,9 +19,20 @@ def new_weight(in_feats: int, out_feats: int, init: Init) -> nn.Parameter:
     return nn.Parameter(torch.empty(in_feats, out_feats).uniform_(-bound, bound))
 
 
+class _BatchNorm(nn.BatchNorm1d):
+    """A batch of one row has no variance, so it takes the running statistics."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(input) > 1:
+            return super().forward(input)
+        return nn.functional.batch_norm(
+            input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
+
+
 def new_norm(norm: Norm, width: int) -> nn.Module | None:
     check_choice("norm", norm, get_args(Norm))
-    return None if norm == "none" else nn.BatchNorm1d(width) if norm == "batch" else nn.LayerNorm(width)
+    return None if norm == "none" else _BatchNorm(width) if norm == "batch" else nn.LayerNorm(width)
 
 
 class Dense(nn.Module):

@@ -45,7 +45,8 @@ def build_model(options: ModelOptions, in_feats: int, out_feats: int) -> GraphMo
         if (value := getattr(options, name)) is not None:
             if name not in valid:
                 raise InputError(
-                    f"The model {options.model} has no option {name}. It has: {', '.join(valid)}, drop_edge."
+                    f"The model {options.model} has no option {name}. It has: {', '.join(valid)}, drop_edge. "
+                    f"If a recipe sets it, unset it with --{name.replace('_', '-')} None."
                 )
             arguments[_ARGUMENTS.get(name, name)] = value
     if options.drop_edge:

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
-from dgl_deepgcn.models.base import State
 from dgl_deepgcn.models.parts import at_destinations
+from dgl_deepgcn.models.state import State
 
 
 class ResGCN(Backbone):

@@ -9,8 +9,9 @@ from torch import Tensor
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.models.base import Graph, GraphModel, State
+from dgl_deepgcn.models.base import Graph, GraphModel
 from dgl_deepgcn.models.parts import Dense
+from dgl_deepgcn.models.state import State
 
 
 class SGC(GraphModel):
@@ -19,6 +20,8 @@ class SGC(GraphModel):
     `forward` takes Pᴷ(XW), which is narrow and keeps sparse features sparse. On dense features `bind`, and so `fit`,
     takes PᴷX once ahead of training, unless edges or features are dropped.
     """
+
+    takes_sparse = True
 
     def __init__(
         self,
@@ -36,16 +39,16 @@ class SGC(GraphModel):
         self.output = Dense(in_feats, out_feats, bias)
 
     def encode(self, x: ops.Features) -> State:
-        return State(ops.linear(ops.dropout(x, self.p), self.output.weight))
+        return State(ops.linear(self.drop_input(x), self.output.weight))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         return State(ops.propagate(adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None))
 
     def bind(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Callable[[], Tensor]:
         matrix = self.whole_graph(graph, edge_weight)
-        x = ops.prepare_features(feat, matrix.num_src, self.in_feats)
+        x = self.prepare(feat, matrix.num_src)
         fixed = isinstance(x, Tensor) and not (x.requires_grad or matrix.requires_grad)
-        if not fixed or self.dropout or self.drop_edge is not None:
+        if not fixed or self.input_dropout or self.drop_edge is not None:
             return super().bind(matrix, x)
         for _ in range(self.num_hops):
             x = ops.propagate(self.operator(matrix), x)

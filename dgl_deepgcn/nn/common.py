@@ -79,10 +79,12 @@ class InDegreeGuard(nn.Module):
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
         self._allow_zero_in_degree = set_value
 
-    def check_in_degrees(self, graph: dgl.DGLGraph, adjacency: Adjacency) -> None:
-        if not self._allow_zero_in_degree and adjacency.derived(
-            "starved", lambda: bool((graph.in_degrees() == 0).any())
-        ):
+    def check_in_degrees(self, adjacency: Adjacency) -> None:
+        def starved() -> bool:
+            incoming, _, loops, _ = adjacency.own_degrees(outgoing=False)
+            return bool(((incoming + loops)[: adjacency.num_dst] == 0).any())
+
+        if not self._allow_zero_in_degree and adjacency.derived("starved", starved):
             raise dgl.DGLError(
                 "The graph has 0-in-degree nodes, which would receive no message. "
                 "Call graph = dgl.add_self_loop(graph), or pass allow_zero_in_degree=True."

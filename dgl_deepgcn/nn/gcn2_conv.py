@@ -90,7 +90,7 @@ class GCN2Conv(InDegreeGuard):
             nn.init.zeros_(self.bias)
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        self.check_in_degrees(graph, adjacency_of(graph))
+        self.check_in_degrees(adjacency_of(graph))
         operator = symmetric_operator(graph, edge_weight, "in-both")
         h = ops.dense_features(feat, operator.num_src, self._in_feats)
         h0 = ops.dense_features(

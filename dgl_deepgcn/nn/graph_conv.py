@@ -51,7 +51,7 @@ class GraphConv(InDegreeGuard):
         edge_weight: Tensor | None = None,
     ) -> Tensor:
         counted = adjacency_of(graph, bipartite=True)
-        self.check_in_degrees(graph, counted)
+        self.check_in_degrees(counted)
         if weight is not None and self.weight is not None:
             raise dgl.DGLError("A weight was passed to a layer that has its own. Build the layer with weight=False.")
         weight = self.weight if weight is None else weight

@@ -46,7 +46,7 @@ class SGConv(InDegreeGuard):
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
         matrix = adjacency_of(graph)
-        self.check_in_degrees(graph, matrix)
+        self.check_in_degrees(matrix)
         tensors = [tensor for tensor in (feat, edge_weight) if isinstance(tensor, Tensor)]
         changing = torch.is_inference_mode_enabled() or any(t.requires_grad or t.is_inference() for t in tensors)
         if not self._cached or changing:

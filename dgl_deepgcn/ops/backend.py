@@ -25,6 +25,10 @@ def use_backend(name: Backend) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def chosen_backend() -> Backend:
+    return _chosen.get()
+
+
 def backend_for(x: Tensor) -> Backend:
     """The back end that takes `x`. The kernels run float32 and float64 on the CPU; the definition runs the rest."""
     fusable = x.is_cpu and x.dtype in (torch.float32, torch.float64)

@@ -43,8 +43,8 @@ class SparseFeatures:
         return self.edges.num_dst
 
     def __getitem__(self, rows: slice | np.ndarray) -> SparseFeatures:
-        edges, positions = self.edges.rows(np.arange(len(self))[rows] if isinstance(rows, slice) else rows)
-        return SparseFeatures(edges, self.values[positions])
+        edges, positions = self.edges.rows(np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
+        return SparseFeatures(edges, torch.from_numpy(self.values.numpy().take(positions)))
 
     def dropped(self, mask: Mask) -> SparseFeatures:
         values = sparse.drop(self.edges.dst, self.edges.src, self.values.numpy(), *mask)
@@ -59,30 +59,31 @@ class SparseFeatures:
 Features = Tensor | SparseFeatures
 
 
-def prepare_features(feat: Features, num_nodes: int, width: int | None = None) -> Features:
+def prepare_features(feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0) -> Features:
     """Check that `feat` is a finite (num_nodes, width) float matrix, and give it in the form that multiplies fastest.
 
     Nothing is remembered between calls, as a tensor can change unseen. To save the pass, pass the result on instead.
+    `first_node` is what a message calls the first row.
     """
-    _check_form(feat, num_nodes, width)
+    check_form(feat, num_nodes, width)
     if isinstance(feat, SparseFeatures):
         return feat
     compressed = _compress(feat)
     if compressed is None:
-        return dense_features(feat, num_nodes)
-    _check_finite(compressed.values, compressed.edges)
+        return dense_features(feat, num_nodes, first_node=first_node)
+    _check_finite(compressed.values, first_node, compressed.edges)
     return compressed
 
 
-def dense_features(feat: Features, num_nodes: int, width: int | None = None) -> Tensor:
+def dense_features(feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0) -> Tensor:
     """The same checks, for a caller that needs a dense matrix."""
-    _check_form(feat, num_nodes, width)
+    check_form(feat, num_nodes, width)
     dense = feat if isinstance(feat, Tensor) and feat.layout == torch.strided else feat.to_dense()
-    _check_finite(dense)
+    _check_finite(dense, first_node)
     return dense
 
 
-def _check_form(feat: Features, num_nodes: int, width: int | None) -> None:
+def check_form(feat: Features, num_nodes: int, width: int | None) -> None:
     if not isinstance(feat, Features):
         raise InputError(f"Features must be a torch tensor, not {type(feat).__name__}.")
     if len(feat.shape) != 2:
@@ -95,13 +96,14 @@ def _check_form(feat: Features, num_nodes: int, width: int | None) -> None:
         raise InputError(f"Features must be floating point, not {feat.dtype}: pass feat.float().")
 
 
-def _check_finite(values: Tensor, edges: Edges | None = None) -> None:
+def _check_finite(values: Tensor, first_node: int, edges: Edges | None = None) -> None:
     """Refuse NaN and infinity in a matrix, or in the `values` of the entries `edges`."""
     if math.isfinite(values.detach().sum()):
         return
     for place in (~values.isfinite()).nonzero()[:1].tolist():  # none, if the sum merely overflowed
         row, column = (place[0], place[-1]) if edges is None else (edges.dst[place[0]], edges.src[place[0]])
-        raise InputError(f"Features must be finite, but node {row}, column {column} is {values[tuple(place)].item()}.")
+        value = values[tuple(place)].item()
+        raise InputError(f"Features must be finite, but node {first_node + row}, column {column} is {value}.")
 
 
 def _compress(feat: Tensor) -> SparseFeatures | None:

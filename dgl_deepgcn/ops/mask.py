@@ -5,10 +5,10 @@ The hash is MurmurHash3's 32-bit finaliser. Its steps stand here once, for torch
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import check_share
+from dgl_deepgcn.graph.edges import new_seed
 
 # As signed 32-bit numbers. Each round is x ^= x >> shift; x *= factor.
 ROUNDS = ((16, -2048144789), (13, -1028477387), (16, 1))
@@ -32,8 +32,7 @@ def draw_mask(p: float) -> Mask:
     if p == 0:
         return KEEP_ALL
     check_share("dropout", p)
-    seed = int(torch.randint(2**62, (), device="cpu"))
-    return Mask(seed, round(p * 2**BITS), 1 / (1 - p) if p < 1 else 0.0)
+    return Mask(new_seed(), round(p * 2**BITS), 1 / (1 - p) if p < 1 else 0.0)
 
 
 def _scramble(x: Tensor) -> Tensor:

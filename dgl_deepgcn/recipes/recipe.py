@@ -1,6 +1,6 @@
 """A recipe is a TOML file: options of `RunConfig`, and an optional [about] table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,14 +30,13 @@ class Recipe:
         """The config, with some options replaced."""
         return RunConfig.checked({**self.config.model_dump(), **options})
 
+    def describes(self, config: RunConfig) -> bool:
+        """Whether `config` is the same experiment."""
+        neutral = {"seeds", "device", "backend", "checkpoint", "save_every"}
+        return config.model_dump(exclude=neutral) == self.config.model_dump(exclude=neutral)
+
     def published_for(self, config: RunConfig) -> float | None:
-        """The published score, unless `config` changes the experiment."""
-        neutral = {"seeds", "device", "backend"}
-        return (
-            self.about.published
-            if config.model_dump(exclude=neutral) == self.config.model_dump(exclude=neutral)
-            else None
-        )
+        return self.about.published if self.describes(config) else None
 
 
 def recipe_names() -> list[str]:
@@ -54,10 +53,15 @@ def load_recipe(name: str) -> Recipe:
             raise InputError("`about` must be a table, headed [about].")
         if misplaced := [key for key in about if key in RunConfig.model_fields]:
             raise InputError(f"The option {misplaced[0]} stands under [about]. Move it above that line.")
-        options = {key.replace("-", "_"): value for key, value in values.items()}
-        return Recipe(path.stem, text, About.checked(about), RunConfig.checked(options))
+        options = {"lambda_" if key == "lambda" else key.replace("-", "_"): value for key, value in values.items()}
+        recipe = Recipe(path.stem, text, About.checked(about), RunConfig.checked(options))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if path.parent != _LIBRARY:  # an edited copy of a built-in recipe is no longer the published one
+        originals = [other for other in map(load_recipe, recipe_names()) if other.about == recipe.about]
+        if originals and not any(other.describes(recipe.config) for other in originals):
+            return replace(recipe, about=About(source=recipe.about.source))
+    return recipe
 
 
 def find_toml(what: str, name: str, library: Path) -> Path:

@@ -43,6 +43,10 @@ def estimate(cells: list[Cell], runner: Runner) -> tuple[int, float]:
     return len(remaining), sum(seconds(config) for config, _ in sorted(remaining, key=lambda left: left[0].dataset))
 
 
+def is_finished(cell: Cell, runner: Runner) -> bool:
+    return all(runner.finished(config, job) for config, job in _plan(cell, runner))
+
+
 def _trials(cell: Cell, config: RunConfig) -> list[Job]:
     return jobs_of(config)[: cell.search_runs]
 

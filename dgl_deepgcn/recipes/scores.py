@@ -1,11 +1,7 @@
 """Scores of finished runs: their summary, and the folder that lets an interrupted series go on."""
 
-import hashlib
-import json
-import os
 import statistics
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from dgl_deepgcn import __version__
 from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import digest, write_text
 
 
 class Run(BaseModel):
@@ -29,6 +26,7 @@ class Run(BaseModel):
     seconds_per_epoch: float
     parameters: int
     backend: str
+    regime: str
     threads: int
     warning: str | None
 
@@ -45,37 +43,11 @@ def summarize(runs: Sequence[Run]) -> dict[str, Any]:
         **summary,
         "parameters": runs[0].parameters,
         "backend": runs[0].backend,
+        "regime": runs[0].regime,
         "seconds": seconds,
         "seconds_per_epoch": seconds / max(1, sum(run.epochs for run in runs)),
         "runs": [run.model_dump() for run in runs],
     }
-
-
-def check_writable(folder: Path) -> None:
-    """Refuse an output folder before the work whose results it is to hold."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write into {folder}: {nearest} is not a writable folder.")
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` when the block ends, so that the file appears whole or not at all."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
-
-
-def write_text(path: Path, text: str) -> None:
-    with writing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
 
 
 class RunStore:
@@ -95,8 +67,15 @@ class RunStore:
 
     def put(self, config: RunConfig, run: Run) -> None:
         write_text(self._path(config, run.split, run.seed), run.model_dump_json())
+        self.checkpoint(config, run.split, run.seed).unlink(missing_ok=True)
+
+    def checkpoint(self, config: RunConfig, split: str, seed: int) -> Path:
+        """Where the run keeps its state until it is finished."""
+        return self._path(config, split, seed).with_suffix(".safetensors")
 
     def _path(self, config: RunConfig, split: str, seed: int) -> Path:
-        options = config.model_dump(exclude={"seeds", "split"}, exclude_defaults=True)
-        digest = hashlib.sha256(json.dumps([__version__, options], sort_keys=True).encode()).hexdigest()[:16]
-        return self.folder / f"{config.model}-{digest}-{split.replace(':', '-')}-seed{seed}.json"
+        options = config.model_dump(exclude={"seeds", "split", "save_every"}, exclude_defaults=True)
+        if (file := Path(config.dataset).expanduser()).suffix.lower() == ".npz" and file.is_file():
+            options["file"] = file.stat().st_size, file.stat().st_mtime_ns  # a user's graph can change under its name
+        name = f"{config.model}-{digest([__version__, options])}-{split.replace(':', '-')}-seed{seed}.json"
+        return self.folder / name

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dgl_deepgcn.config import Options, RunConfig
 from dgl_deepgcn.errors import InputError
@@ -18,6 +18,7 @@ class Row(Options):
     columns: list[str] | None = None  # if it has only some
     published: dict[str, float] = {}  # by column, in %
     search: list[dict[str, Any]] = []  # settings tried on top of each of the table's
+    settings: Literal["published", "ours"] | None = None  # None: the recipe's if the cell changes nothing, else ours
 
 
 class Table(Options):
@@ -71,4 +72,6 @@ def _cell(table: Table, row_name: str, column: str, overrides: dict[str, Any]) -
     options = {"seeds": table.seeds, **table.columns[column], **row.options}
     searched = [{**shared, **own} for shared in table.search or [{}] for own in row.search or [{}]]
     candidates = [(change, recipe.with_options(**{**options, **change, **overrides})) for change in searched]
-    return Cell(f"{row_name}/{column}", row.published.get(column), recipe.about.settings, candidates, table.search_runs)
+    unchanged = all(recipe.describes(config) for _, config in candidates)
+    settings = row.settings or (recipe.about.settings if unchanged else "ours")
+    return Cell(f"{row_name}/{column}", row.published.get(column), settings, candidates, table.search_runs)

@@ -1,6 +1,9 @@
-"""Drawing edges, and making sampled blocks exact."""
+"""Drawing edges, neighbours and partitions."""
 
+from dgl_deepgcn.graph.convert import EDGE_WEIGHT
 from dgl_deepgcn.sampling.blocks import attach_degrees
 from dgl_deepgcn.sampling.drop_edge import DropEdge
+from dgl_deepgcn.sampling.neighbors import NeighborSampler
+from dgl_deepgcn.sampling.partitions import PartitionSampler
 
-__all__ = ["DropEdge", "attach_degrees"]
+__all__ = ["EDGE_WEIGHT", "DropEdge", "NeighborSampler", "PartitionSampler", "attach_degrees"]

@@ -7,30 +7,54 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import adjacency_of
-from dgl_deepgcn.graph.convert import PARENT_COUNTS, PARENT_WEIGHTS
+from dgl_deepgcn.graph.convert import EDGE_WEIGHT, PARENT_COUNTS, PARENT_WEIGHTS
 from dgl_deepgcn.stack import dgl
 
 
+def weights_of(graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> Tensor | None:
+    """The weights themselves, if `edge_weight` names a field of `graph.edata`."""
+    if not isinstance(edge_weight, str):
+        return edge_weight
+    if edge_weight not in graph.edata:
+        raise InputError(f"The graph's edata has no field {edge_weight!r}. It has: {', '.join(graph.edata) or 'none'}.")
+    return graph.edata[edge_weight]
+
+
+class ParentFacts:
+    """A graph's degrees and weights, to be written into its blocks. Whoever consumes a block normalises."""
+
+    def __init__(self, graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> None:
+        self.weight = weights_of(graph, edge_weight)
+        matrices = {PARENT_COUNTS: adjacency_of(graph)}
+        if self.weight is not None:
+            matrices[PARENT_WEIGHTS] = adjacency_of(graph, self.weight)
+        self._tables = {
+            name: matrix.derived("degree table", lambda matrix=matrix: torch.stack(matrix.degrees(), dim=1))  # type: ignore[misc]
+            for name, matrix in matrices.items()
+        }
+
+    def write(self, block: dgl.DGLGraph) -> dgl.DGLGraph:
+        ids = block.srcdata[dgl.NID].cpu()
+        for name, table in self._tables.items():
+            block.srcdata[name] = table.index_select(0, ids).to(block.device)
+        if self.weight is not None:
+            block.edata[EDGE_WEIGHT] = self.weight[block.edata[dgl.EID].to(self.weight.device)].to(block.device)
+        return block
+
+
 def attach_degrees(
-    graph: dgl.DGLGraph, blocks: Sequence[dgl.DGLGraph], edge_weight: Tensor | None = None
+    graph: dgl.DGLGraph, blocks: Sequence[dgl.DGLGraph], edge_weight: Tensor | str | None = None
 ) -> list[dgl.DGLGraph]:
-    """Shallow copies of `blocks` that carry the degrees and self-loops of `graph`, which they were sampled from.
+    """Shallow copies of any DGL sampler's `blocks` that carry the degrees and self-loops of their `graph`.
 
     Layers and models then normalise as on the whole graph: exactly with all neighbours, and without bias for each hop
-    with a uniform fan-out. `edge_weight` (E,) holds the whole graph's weights, if the blocks will be given theirs.
+    with a uniform fan-out. `edge_weight` holds the whole graph's weights, or names them in `graph.edata`.
     """
-    fields = {PARENT_COUNTS: adjacency_of(graph).degrees()}
-    if edge_weight is not None:
-        fields[PARENT_WEIGHTS] = adjacency_of(graph, edge_weight).degrees()
-    copies = []
     for block in blocks:
         if not block.is_block or dgl.NID not in block.srcdata:
             raise InputError("attach_degrees takes the list of blocks that a DGL sampler yields, with their node ids.")
-        ids = block.srcdata[dgl.NID].cpu().long()
+        ids = block.srcdata[dgl.NID]
         if len(ids) and ids.max() >= graph.num_nodes():
             raise InputError(f"A block holds node {int(ids.max())}, but the graph has {graph.num_nodes()} nodes.")
-        copy = block.local_var()
-        for name, degrees in fields.items():
-            copy.srcdata[name] = torch.stack([column[ids] for column in degrees], dim=1).to(block.device)
-        copies.append(copy)
-    return copies
+    facts = ParentFacts(graph, edge_weight)
+    return [facts.write(block.local_var()) for block in blocks]

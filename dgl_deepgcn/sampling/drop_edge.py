@@ -6,7 +6,8 @@ from torch import nn
 
 from dgl_deepgcn.errors import InputError, check_share
 from dgl_deepgcn.graph import Adjacency, Edges
-from dgl_deepgcn.graph.convert import check_graph, layout_of
+from dgl_deepgcn.graph.convert import check_graph, layout_of, with_edge_list
+from dgl_deepgcn.graph.edges import new_seed
 from dgl_deepgcn.stack import dgl
 
 
@@ -39,24 +40,22 @@ class DropEdge(nn.Module):
         keep = np.ones(graph.num_edges(), bool)
         if self.active:
             layout = layout_of(graph)
-            keep[layout.edge_ids] = self._keep(layout.adjacency.edges)
+            keep[layout.edge_ids] = self._keep(layout.adjacency.edges, new_seed())
         kept = torch.from_numpy(np.flatnonzero(keep)).to(graph.device, graph.idtype)
-        subgraph = dgl.edge_subgraph(graph, kept, relabel_nodes=False)
+        subgraph = dgl.edge_subgraph(with_edge_list(graph), kept, relabel_nodes=False)
         if graph.batch_size > 1:
             ends = torch.searchsorted(kept, graph.batch_num_edges().cumsum(0).to(kept))
             subgraph.set_batch_num_nodes(graph.batch_num_nodes())
             subgraph.set_batch_num_edges(ends.diff(prepend=ends.new_zeros(1)))
         return subgraph
 
-    def draw(self, adjacency: Adjacency) -> Adjacency:
-        """The same draw on an operator that is not normalised yet."""
-        if not self.active:
-            return adjacency
+    def draw(self, adjacency: Adjacency, seed: int) -> Adjacency:
+        """The draw of `seed`, on an operator that is not normalised yet."""
         _refuse_block(adjacency.is_block)
-        return adjacency.select(self._keep(adjacency.edges))
+        return adjacency.select(self._keep(adjacency.edges, seed))
 
-    def _keep(self, edges: Edges) -> np.ndarray:
-        random = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+    def _keep(self, edges: Edges, seed: int) -> np.ndarray:
+        random = np.random.default_rng(seed)
         if not self.symmetric:
             return _all_but(round(self.p * len(edges)), len(edges), random)
         pairs, singles = edges.twins
@@ -83,5 +82,6 @@ def _refuse_block(is_block: bool) -> None:
     if is_block:
         raise InputError(
             "DropEdge changes degrees, so it needs the whole graph, not a block. "
-            "Sample the blocks from DropEdge(p)(graph), and give the model no drop_edge."
+            "In your own loop, build each epoch's loader on DropEdge(p)(graph) and give the model no drop_edge; "
+            "fit(..., regime='neighbors') does that for you."
         )

@@ -1,157 +1,121 @@
-"""Train a model, stop early, restore the best weights, and score the test nodes once."""
+"""The epochs: step, validate, stop early, save."""
 
 import math
 import sys
 import time
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import Any
 
 import torch
 from packaging.version import Version
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from dgl_deepgcn import ops
 from dgl_deepgcn.config import TrainOptions
-from dgl_deepgcn.data import Dataset
-from dgl_deepgcn.errors import CollapseWarning, DivergedError, InputError
+from dgl_deepgcn.errors import DivergedError, InputError
 from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.training.regimes import FullGraph
-from dgl_deepgcn.training.results import Epoch, Result
-from dgl_deepgcn.training.seeding import seed_everything
+from dgl_deepgcn.training.regimes import FullGraph, Regime
+from dgl_deepgcn.training.results import Epoch
+from dgl_deepgcn.training.resume import Resumer
 from dgl_deepgcn.training.stopping import EarlyStopping
-from dgl_deepgcn.training.task import Classification
+from dgl_deepgcn.training.task import Task
 
-Callback = Callable[[Epoch], bool | None]
-
-
-def fit(
-    model: nn.Module,
-    dataset: Dataset,
-    *,
-    seed: int | None = None,
-    callbacks: Sequence[Callback] = (),
-    progress: bool | str = True,
-    **options: Any,
-) -> Result:
-    """Train `model` in place with Adam, and leave it in evaluation mode with its best weights.
-
-    Args:
-        model: One of ours, or any module with `forward(graph, feat)`.
-        seed: Seeds dropout and DropEdge. For the first weights too, call `seed_everything` before building the model.
-        callbacks: Each is called with every `Epoch`; one that returns True ends training.
-        progress: Whether to show a bar, or its label.
-        options: Those of `config.TrainOptions`, such as `epochs`, `patience`, `lr`, `weight_decay` and `device`.
-    """
-    if isinstance(options.get("device"), torch.device):
-        options["device"] = str(options["device"])
-    config = TrainOptions.checked(options)
-    device = _usable_device(config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu"))
-    model.to(device)
-    if seed is not None:
-        seed_everything(seed)
-    task = Classification(dataset, device)
-    with ops.use_backend(config.backend) if "backend" in options else nullcontext():
-        regime = FullGraph(model, dataset, device)
-        model.eval()
-        task.check(regime.predict())  # also loads the kernels, ahead of the clock
-        stopping = EarlyStopping(model, config.patience)
-        started = time.perf_counter()
-        history = _train(model, dataset, regime, task, stopping, config, callbacks, progress)
-        seconds = time.perf_counter() - started
-        stopping.restore()
-        model.eval()
-        logits = regime.predict().clone()
-    ops.release_buffers()
-    if not logits.isfinite().all():
-        raise _diverged("prediction", stopping.best_epoch, config)
-    if warning := task.warning(logits, dataset.train):
-        warnings.warn(warning, CollapseWarning, stacklevel=2)
-    valid, test = (task.score(logits[ids], ids) if len(ids) else None for ids in (dataset.valid, dataset.test))
-    return Result(
-        metric=task.metric,
-        split=dataset.split,
-        valid=valid,
-        test=test,
-        best_epoch=stopping.best_epoch,
-        epochs=len(history),
-        seconds_per_epoch=seconds / max(1, len(history)),
-        backend=regime.backend,
-        warning=warning,
-        history=history,
-        logits=logits,
-    )
+Callback = Callable[[Epoch], object]
 
 
-def _train(
-    model: nn.Module,
-    dataset: Dataset,
-    regime: FullGraph,
-    task: Classification,
+def run_epochs(
+    regime: Regime,
+    task: Task,
     stopping: EarlyStopping,
-    config: TrainOptions,
+    resumer: Resumer | None,
     callbacks: Sequence[Callback],
-    progress: bool | str,
+    label: str,
 ) -> list[Epoch]:
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        return []
-    optimizer = make_optimizer(model, config)
-    history: list[Epoch] = []
-    label = progress if isinstance(progress, str) else type(model).__name__
-    interval = 0.1 if sys.stderr.isatty() else 10  # a log file gets a line now and then
-    with tqdm(
-        total=config.epochs, desc=label, unit="epoch", disable=not progress, leave=False, mininterval=interval
-    ) as bar:
-        for number in range(1, config.epochs + 1):
+    """Train until early stopping, a callback or the last epoch. An empty `label` shows no progress."""
+    model, config, world = regime.model, regime.config, regime.world
+    optimizer, stepper = make_optimizer(model, config), world.stepper(model)
+    history = [] if resumer is None else resumer.restore(optimizer, stopping)
+    valid = regime.dataset.labelled("valid")
+    style = {
+        "disable": not label,
+        "leave": False,
+        "mininterval": 0.1 if sys.stderr.isatty() else 10,
+    }  # spares log files
+    with tqdm(total=config.epochs, initial=len(history), desc=label, unit="epoch", **style) as bar:
+        for number in range(len(history) + 1, config.epochs + 1):
+            started = time.perf_counter()
+            for group in optimizer.param_groups:
+                group["lr"] = _rate(config, number)
             model.train()
-            losses = []
-            for batch in regime.batches():
-                optimizer.zero_grad()
-                loss = task.loss(*batch)
-                loss.backward()
-                optimizer.step()
-                losses.append(loss.item())
-            epoch = Epoch(number, sum(losses) / len(losses), *_validate(model, dataset.valid, regime, task, config))
+            total, labels = 0.0, 0
+            for ids, forward in tqdm(regime.batches(), unit="step", delay=10, **style):
+                if count := world.total(len(ids)):
+                    optimizer.zero_grad()
+                    logits = stepper(forward)
+                    # Averaged over the processes, this is the mean over all the labels of the step.
+                    loss = task.loss(logits, ids) * (len(ids) * world.size / count) if len(ids) else logits.sum()
+                    loss.backward()
+                    optimizer.step()
+                    total, labels = total + loss.item() * count / world.size, labels + count
+                    del logits, loss
+            scores = _validate(regime, task, valid)
+            epoch = Epoch(number, sum(world.gather(total)) / labels, *scores, time.perf_counter() - started)
             if not math.isfinite(epoch.train_loss + (epoch.valid_loss or 0)):
-                raise _diverged("loss", number, config)
+                raise diverged("loss", number, config)
             history.append(epoch)
             bar.set_postfix_str(f"loss {epoch.train_loss:.3f}, validation {epoch.valid_score or math.nan:.3f}", False)
             bar.update()
-            done = stopping.update(number, _badness(epoch, config))
-            if any([callback(epoch) is True for callback in callbacks]) or done:  # noqa: C419  every callback runs
+            wishes = [stopping.update(number, _badness(epoch, config)), *(_is_true(call(epoch)) for call in callbacks)]
+            if world.total(any(wishes)):
                 break
+            if resumer is not None and world.total(resumer.due()):
+                resumer.save(optimizer, stopping, history, regime.plan)
     optimizer.zero_grad()
     return history
 
 
 def make_optimizer(model: nn.Module, config: TrainOptions) -> torch.optim.Adam:
     """Adam with L2 penalties added to the gradient, as the papers use it."""
+    parameters = list(model.parameters())
     if isinstance(model, GraphModel):
         groups = model.parameter_groups(config.weight_decay, config.conv_weight_decay)
     elif config.conv_weight_decay is None:
-        groups = [{"params": list(model.parameters()), "weight_decay": config.weight_decay}]
+        groups = [{"params": parameters, "weight_decay": config.weight_decay}]
     else:
         raise InputError("conv_weight_decay needs a GraphModel, which knows its convolutions.")
-    parameters = list(model.parameters())
-    fused = Version(torch.__version__) >= Version("2.4") and all(
-        (p.is_cpu or p.is_cuda) and p.is_contiguous() for p in parameters
+    fusable = all((p.is_cpu or p.is_cuda) and p.is_contiguous() for p in parameters)
+    return torch.optim.Adam(
+        groups, lr=config.lr, fused=(fusable and Version(torch.__version__) >= Version("2.4")) or None
     )
-    return torch.optim.Adam(groups, lr=config.lr, fused=fused or None)
 
 
-def _validate(
-    model: nn.Module, ids: Tensor, regime: FullGraph, task: Classification, config: TrainOptions
-) -> tuple[float | None, float | None]:
+def diverged(what: str, epoch: int, config: TrainOptions) -> DivergedError:
+    return DivergedError(
+        f"Training diverged: the {what} is not finite in epoch {epoch}. Lower the learning rate (now {config.lr:g}), "
+        "scale the features, or use fewer layers or a norm."
+    )
+
+
+def _is_true(answer: object) -> bool:
+    """Only a truth value stops training: not the count that, say, `file.write` returns."""
+    return answer is True or (getattr(answer, "dtype", None) in (bool, torch.bool) and bool(answer))
+
+
+def _rate(config: TrainOptions, epoch: int) -> float:
+    if config.schedule == "constant":
+        return config.lr
+    return config.lr * (1 + math.cos(math.pi * (epoch - 1) / config.epochs)) / 2
+
+
+def _validate(regime: Regime, task: Task, ids: Tensor) -> tuple[float | None, float | None]:
     if not len(ids):
         return None, None
-    if config.monitor == "train-mode-loss":
+    if regime.config.monitor == "train-mode-loss" and isinstance(regime, FullGraph):
         logits = regime.latest[ids]
     else:
-        model.eval()
-        logits = regime.predict()[ids]
-    return task.loss(logits, ids).item(), task.score(logits, ids)
+        regime.model.eval()
+        logits = regime.predict(ids)
+    loss = task.loss(logits, ids).item()
+    return loss, task.score(logits, ids) if math.isfinite(loss) else math.nan
 
 
 def _badness(epoch: Epoch, config: TrainOptions) -> float:
@@ -159,20 +123,3 @@ def _badness(epoch: Epoch, config: TrainOptions) -> float:
     if epoch.valid_loss is None or epoch.valid_score is None:
         return -epoch.number
     return -epoch.valid_score if config.monitor == "score" else epoch.valid_loss
-
-
-def _diverged(what: str, epoch: int, config: TrainOptions) -> DivergedError:
-    return DivergedError(
-        f"Training diverged: the {what} is not finite in epoch {epoch}. Lower the learning rate (now {config.lr:g}), "
-        "scale the features, or use fewer layers or a norm."
-    )
-
-
-def _usable_device(name: str) -> torch.device:
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each, by device
-        reason = str(error).splitlines()[0][:200]
-        raise InputError(f"The device {name!r} cannot be used here ({reason}). The device 'cpu' always can.") from None
-    return probe.device

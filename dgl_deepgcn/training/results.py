@@ -13,6 +13,7 @@ class Epoch:
     train_loss: float
     valid_loss: float | None
     valid_score: float | None
+    seconds: float = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Result:
     epochs: int
     seconds_per_epoch: float
     backend: str
+    regime: str
     warning: str | None
     history: list[Epoch] = field(repr=False)
-    logits: Tensor = field(repr=False)  # (nodes, classes)
+    logits: Tensor = field(repr=False)  # (nodes, classes), on the host

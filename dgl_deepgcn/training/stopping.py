@@ -12,16 +12,16 @@ class EarlyStopping:
         self.patience = patience
         self.best, self.best_epoch = math.inf, 0
         self._live = [tensor.detach() for tensor in (*model.parameters(), *model.buffers())]
-        self._saved = [tensor.clone() for tensor in self._live]
+        self.saved = [tensor.clone() for tensor in self._live]
 
     def update(self, epoch: int, badness: float) -> bool:
         """Note an epoch's result, lower being better. Returns whether to stop."""
         if badness < self.best:
             self.best, self.best_epoch = badness, epoch
-            for saved, live in zip(self._saved, self._live, strict=True):
+            for saved, live in zip(self.saved, self._live, strict=True):
                 saved.copy_(live)
         return epoch - self.best_epoch >= self.patience
 
     def restore(self) -> None:
-        for saved, live in zip(self._saved, self._live, strict=True):
+        for saved, live in zip(self.saved, self._live, strict=True):
             live.copy_(saved)

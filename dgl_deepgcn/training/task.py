@@ -1,36 +1,69 @@
-"""The loss and the score."""
+"""Losses and scores. `logits` always has one row for each of the labelled nodes `ids`."""
 
+from abc import ABC, abstractmethod
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.ogb import import_ogb
 from dgl_deepgcn.errors import InputError
 
 _COLLAPSED = 0.95  # the share of nodes in one predicted class that is reported
 
 
-class Classification:
+class Task(ABC):
+    def __init__(self, dataset: Dataset, usual_metric: str) -> None:
+        self.labels, self.num_classes = dataset.labels, dataset.num_classes
+        self.metric = dataset.metric or usual_metric
+        self._evaluator = dataset.evaluator and import_ogb("ogb.nodeproppred").Evaluator(dataset.evaluator)
+
+    @abstractmethod
+    def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
+        """The mean over nodes."""
+
+    @abstractmethod
+    def score(self, logits: Tensor, ids: Tensor) -> float:
+        """From 0 to 1; higher is better."""
+
+    @abstractmethod
+    def targets(self, ids: Tensor) -> Tensor:
+        """The labels as rows of 0 and 1."""
+
+    def warning(self, logits: Tensor, train: Tensor) -> str | None:
+        """What is suspect about the logits of all nodes."""
+        return None
+
+    def _official(self, truth: Tensor, predicted: Tensor) -> float:
+        (score,) = self._evaluator.eval({"y_true": truth.numpy(), "y_pred": predicted.cpu().numpy()}).values()  # type: ignore[union-attr]
+        return float(score)
+
+
+class Classification(Task):
     """One class a node: cross-entropy and accuracy."""
 
-    metric = "accuracy"
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset, "accuracy")
+        self.labels = self.labels.nan_to_num(-1).long()
 
-    def __init__(self, dataset: Dataset, device: torch.device) -> None:
-        self.num_classes = dataset.num_classes
-        self.labels = dataset.labels.to(device)
-
-    def check(self, logits: Tensor) -> None:
+    def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
         if logits.shape[1] < self.num_classes:
             raise InputError(
                 f"The label {self.num_classes - 1} is out of range: the model has {logits.shape[1]} outputs, for the "
                 f"classes 0 to {logits.shape[1] - 1}. Number the classes from 0, and set out_feats to their count."
             )
-
-    def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
-        """`logits` has a row for each of the nodes `ids`."""
-        return torch.nn.functional.cross_entropy(logits, self.labels[ids])
+        return functional.cross_entropy(logits, self.labels[ids].to(logits.device))
 
     def score(self, logits: Tensor, ids: Tensor) -> float:
-        return int((logits.argmax(1) == self.labels[ids]).sum()) / len(ids)
+        predicted = logits.argmax(1).cpu()
+        if self._evaluator:
+            return self._official(self.labels[ids, None], predicted[:, None])
+        return int((predicted == self.labels[ids]).sum()) / len(ids)
+
+    def targets(self, ids: Tensor) -> Tensor:
+        return torch.zeros(len(ids), self.num_classes).scatter_(1, self.labels[ids, None], 1.0)
 
     def warning(self, logits: Tensor, train: Tensor) -> str | None:
         """Say so if nearly every node gets one class, unless the training labels are as one-sided."""
@@ -43,3 +76,38 @@ class Classification:
             f"The model predicts class {favourite} for {share:.0%} of the nodes, so it has learned next to nothing. "
             "Try fewer layers, less dropout or weight decay, or a model with skips such as gcnii."
         )
+
+
+class MultiLabel(Task):
+    """Several labels a node: binary cross-entropy, and micro-F1 at a probability of ½ or the mean ROC-AUC."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset, "micro-f1")
+
+    def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
+        if logits.shape[1] != self.num_classes:
+            raise InputError(f"Each node has {self.num_classes} labels, but the model has {logits.shape[1]} outputs.")
+        truth = self.labels[ids].to(logits)
+        return functional.binary_cross_entropy_with_logits(logits, truth.nan_to_num(), (~truth.isnan()).to(logits))
+
+    def score(self, logits: Tensor, ids: Tensor) -> float:
+        truth, logits = self.labels[ids], logits.float().cpu()
+        if self.metric == "micro-f1":
+            predicted, actual = (logits > 0) & ~truth.isnan(), truth == 1
+            return 2 * int((predicted & actual).sum()) / max(1, int(predicted.sum() + actual.sum()))
+        scorable = (truth == 0).any(0) & (truth == 1).any(0)
+        if not scorable.any():
+            raise InputError("ROC-AUC needs a label that some of the scored nodes have and some have not.")
+        if self._evaluator:
+            return self._official(truth, logits)
+        from sklearn.metrics import roc_auc_score  # slow to import, and rarely needed
+
+        columns = zip(truth.T[scorable], logits.T[scorable], strict=True)
+        return float(np.mean([roc_auc_score(y[~y.isnan()], scores[~y.isnan()]) for y, scores in columns]))
+
+    def targets(self, ids: Tensor) -> Tensor:
+        return self.labels[ids].nan_to_num()
+
+
+def task_of(dataset: Dataset) -> Task:
+    return MultiLabel(dataset) if dataset.multi_label else Classification(dataset)

@@ -81,10 +81,11 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor | None]:
-        x, weight, _, _, _, ctx.adjacency, ctx.form = args
+        x, weight, _, _, _, adjacency, ctx.form = args
+        ctx.recall = None if adjacency is None else adjacency.rebuild or (lambda: adjacency)
         weight_grad = ctx.needs_input_grad[1]
         gates = ctx.form.relu or ctx.form.mask.threshold > 0
-        out, kept, alive = _forward(*args, weight_grad and ctx.adjacency is not None, gates)  # type: ignore[call-arg]
+        out, kept, alive = _forward(*args, weight_grad and adjacency is not None, gates)  # type: ignore[call-arg]
         support = _tensor(kept)
         ctx.save_for_backward(x if weight_grad and support is None else support, weight, _tensor(alive))
         ctx.set_materialize_grads(False)
@@ -92,7 +93,7 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, support_grad: Tensor | None) -> tuple[Tensor | None, ...]:
-        form, adjacency = ctx.form, ctx.adjacency
+        form = ctx.form
         needs_x, _, needs_residual, needs_add = ctx.needs_input_grad[:4]
         # The kernel can write factor·dS for free, which is the residual's gradient.
         factor = 1.0
@@ -104,9 +105,9 @@ class _Convolve(torch.autograd.Function):
         x_grad = residual_grad = None
         if scaled is not None and needs_x:
             x_grad = scaled
-            if adjacency is not None:
+            if ctx.recall is not None:
                 back = Form(form.scale / factor, 0.0, 0.0, 1.0, False, KEEP_ALL)
-                x_grad = convolve(scaled, None, None, None, None, adjacency.transposed(), back)
+                x_grad = convolve(scaled, None, None, None, None, ctx.recall().transposed(), back)
         if scaled is not None and needs_residual:
             residual_grad = scaled if factor == form.residual_scale else scaled * form.residual_scale
         return x_grad, weight_grad, residual_grad, gated if needs_add else None, bias_grad, None, None

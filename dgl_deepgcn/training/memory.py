@@ -1,0 +1,97 @@
+"""How much memory a model needs for each node, measured on a tiny graph, and how much there is."""
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.graph import Adjacency, Edges
+from dgl_deepgcn.models import GraphModel, State
+from dgl_deepgcn.models.checkpointing import segments
+
+_PROBE = 251  # nodes; a prime, so that no weight has as many rows by chance
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes for each node. The lists start with `encode`, and then have one entry for each hop."""
+
+    saved: list[float]  # held for backward
+    fresh: list[float]  # of the resulting state, what the state before did not hold
+    crossing: list[float]  # `State.h`
+    state: float  # the largest whole state
+    logits: float
+
+    @property
+    def transient(self) -> float:
+        """Alive beside what is held: a hop's two states, or the gradients that pass through it."""
+        return self.state + 4 * max(self.crossing) + 3 * self.logits
+
+    def training(self, checkpoint: bool) -> float:
+        if not checkpoint:
+            return sum(self.saved) + self.transient
+        stored, peak = self.saved[0], 0.0
+        for span in segments(len(self.saved) - 1):
+            stored += self.fresh[span.start]
+            peak = max(peak, stored + sum(self.saved[span.start + 1 : span.stop + 1]))
+        return max(peak, stored) + self.transient
+
+    def inference(self, in_chunks: bool) -> float:
+        return self.state + max(self.fresh) + self.logits + (0 if in_chunks else max(self.saved))
+
+
+def measure(model: GraphModel, x: ops.Features) -> Footprint:
+    """Run a copy of the model on a ring, with the rows of `x` repeated. The model and the generators stay untouched."""
+    ids = np.arange(_PROBE)
+    loops = torch.zeros(_PROBE, dtype=torch.float64)
+    ring = Adjacency(Edges.from_pairs(ids, np.roll(ids, 1), _PROBE, _PROBE)[0], diagonal=loops, loop_count=loops)
+    x = ops.take_rows(x, ids % len(x))
+    held: dict[int, Tensor] = {}
+
+    def sizes(*parts: object) -> dict[int, float]:
+        tensors = [part for part in parts if isinstance(part, Tensor) and part.shape[:1] == (_PROBE,)]
+        return {tensor.data_ptr(): tensor.nbytes / _PROBE for tensor in tensors}
+
+    def hold(tensor: Tensor) -> Tensor:
+        held[tensor.data_ptr()] = tensor.detach()  # kept alive, so that no address is met twice
+        return held[tensor.data_ptr()]
+
+    saved: list[float] = []
+    states: list[State] = []
+    gpus = [x.device] if isinstance(x, Tensor) and x.is_cuda else []
+    with torch.random.fork_rng(gpus), torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(hold, lambda t: t):
+        twin = copy.deepcopy(model).train()
+        for hop in range(-1, model.num_hops):
+            states.append(twin.encode(x) if hop < 0 else twin.step(hop, twin.operator(ring), states[-1]))
+            saved.append(sum(sizes(*held.values()).values()) - sum(saved))
+        logits = twin.decode(states[-1])
+    parts = [sizes(x), *(sizes(state.h, *state.kept) for state in states)]
+    return Footprint(
+        saved,
+        [sum(size for key, size in after.items() if key not in before) for before, after in pairwise(parts)],
+        [sum(sizes(state.h).values()) for state in states],
+        max(sum(part.values()) for part in parts[1:]),
+        logits.nbytes / _PROBE,
+    )
+
+
+def free_bytes(device: torch.device) -> int:
+    """What is free on a GPU, or else on the host, within the container's limit if there is one."""
+    if device.type == "cuda":
+        return (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    free = psutil.virtual_memory().available
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
+    return free

@@ -1,0 +1,140 @@
+"""The file that an interrupted run goes on from: safetensors with JSON, so that loading it runs no code."""
+
+import glob
+import json
+import time
+from dataclasses import asdict, astuple
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from dgl_deepgcn.config import TrainOptions
+from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.shards import checksum
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import check_writable, digest, writing
+from dgl_deepgcn.training.plan import Plan
+from dgl_deepgcn.training.results import Epoch
+from dgl_deepgcn.training.stopping import EarlyStopping
+from dgl_deepgcn.training.world import World
+
+_FORMAT = 1
+_Saved = tuple[dict[str, Any], dict[str, Tensor]]
+
+
+class Resumer:
+    """Saves the weights, the optimiser, the generators and early stopping. Only the first process touches the file."""
+
+    def __init__(
+        self, path: Path, model: nn.Module, dataset: Dataset, config: TrainOptions, seed: int | None, world: World
+    ) -> None:
+        self.path, self.model, self.dataset, self.config, self.seed, self.world = (
+            path,
+            model,
+            dataset,
+            config,
+            seed,
+            world,
+        )
+        self._saved_at = time.monotonic()
+        self._found = world.decide(self._read)
+        if self._found is not None:
+            for what, expected in self._identity.items():
+                if self._found[0]["identity"][what] != expected:
+                    raise InputError(
+                        f"{path} is the checkpoint of a run with another {what}. Delete it, or choose another."
+                    )
+
+    @property
+    def plan(self) -> Plan | None:
+        """The interrupted run's, which holds whatever memory is free now."""
+        return None if self._found is None else Plan(**self._found[0]["plan"])
+
+    def restore(self, optimizer: torch.optim.Optimizer, stopping: EarlyStopping) -> list[Epoch]:
+        """Load the checkpoint if there is one. Returns the epochs that it has done."""
+        if self._found is None:
+            return []
+        (facts, tensors), self._found = self._found, None
+
+        def section(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+        self.model.load_state_dict(section("model."))
+        moments = {i: state for i in range(len(list(self.model.parameters()))) if (state := section(f"optimizer.{i}."))}
+        optimizer.load_state_dict({"state": moments, "param_groups": optimizer.state_dict()["param_groups"]})
+        for index, best in enumerate(stopping.saved):
+            best.copy_(tensors[f"best.{index}"])
+        stopping.best, stopping.best_epoch = facts["best"]
+        generators = section(f"random.{self.world.rank}.")
+        torch.set_rng_state(generators["cpu"])
+        if "cuda" in generators:
+            torch.cuda.set_rng_state(generators["cuda"], self._device)
+        return [Epoch(*epoch) for epoch in facts["history"]]
+
+    def due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self.config.save_every
+
+    def save(self, optimizer: torch.optim.Optimizer, stopping: EarlyStopping, history: list[Epoch], plan: Plan) -> None:
+        own = {"cpu": torch.get_rng_state()}
+        if self._device.type == "cuda":
+            own["cuda"] = torch.cuda.get_rng_state(self._device)
+        sections = {f"random.{rank}": states for rank, states in enumerate(self.world.gather(own))}
+        if self.world.rank == 0:
+            sections |= {f"optimizer.{index}": state for index, state in optimizer.state_dict()["state"].items()}
+            sections |= {
+                "model": self.model.state_dict(),
+                "best": {str(i): best for i, best in enumerate(stopping.saved)},
+            }
+            tensors = {
+                f"{prefix}.{name}": value.cpu().clone(memory_format=torch.contiguous_format)
+                for prefix, section in sections.items()
+                for name, value in section.items()
+            }
+            facts = {"format": _FORMAT, "identity": self._identity, "plan": asdict(plan)}
+            facts |= {"best": [stopping.best, stopping.best_epoch], "history": [astuple(epoch) for epoch in history]}
+            with writing(self.path) as partial:
+                save_file(tensors, partial, {"facts": json.dumps(facts)})
+        self._saved_at = time.monotonic()
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        def settings(module: nn.Module) -> dict[str, Any]:
+            plain = {name: value for name, value in vars(module).items() if isinstance(value, int | float | str)}
+            return {**plain, "training": None, "checkpoint": None, "class": type(module).__name__}
+
+        shapes = {name: [value.shape, str(value.dtype)] for name, value in self.model.state_dict().items()}
+        return {
+            "dataset": checksum(self.dataset),
+            "model": digest([shapes, [settings(module) for module in self.model.modules()]]),
+            "config": digest(
+                [self.seed, self.config.model_dump(exclude={"save_every", "memory_gb"}, exclude_defaults=True)]
+            ),
+            "number of processes": self.world.size,
+        }
+
+    def _read(self) -> _Saved | None:
+        check_writable(self.path.parent)
+        for torn in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.part"):  # left by a kill while saving
+            torn.unlink()
+        if not self.path.exists():
+            return None
+        try:
+            with safe_open(self.path, "pt") as file:
+                facts = json.loads(file.metadata()["facts"])
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  not a dict
+        except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.path} is damaged or not a checkpoint ({error}). Delete it, or choose another."
+            ) from None
+        if facts["format"] > _FORMAT:
+            raise InputError(f"{self.path} was written by a newer version of dgl-deepgcn.")
+        return facts, tensors

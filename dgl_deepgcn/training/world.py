@@ -1,0 +1,92 @@
+"""The processes that train one model together under torchrun. For a single process every method is trivial."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=6)  # the others wait while one process reads and partitions the graph
+
+
+@contextmanager
+def joined(device: str | None) -> Iterator[None]:
+    """Join the other processes, if torchrun started several."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
+        yield
+        return
+    on_gpu = device is not None and device.startswith("cuda") and torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+class _Step(nn.Module):
+    """DistributedDataParallel must see the forward pass begin; a batch knows how to run it."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute()
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+
+    @staticmethod
+    def current() -> "World":
+        return (
+            World(dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else World()
+        )
+
+    @property
+    def leads_machine(self) -> bool:
+        return int(os.environ.get("LOCAL_RANK", self.rank)) == 0
+
+    @property
+    def on_machine(self) -> int:
+        """How many processes share this machine's memory."""
+        return int(os.environ.get("LOCAL_WORLD_SIZE", self.size)) if self.size > 1 else 1
+
+    def share(self, count: int, rank: int | None = None) -> slice:
+        """A process's run of `count` things."""
+        rank = self.rank if rank is None else rank
+        return slice(count * rank // self.size, count * (rank + 1) // self.size)
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's `value`."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def decide(self, choose: Callable[[], T]) -> T:
+        """What `choose` gives in the first process."""
+        value = [choose() if self.rank == 0 else None]
+        if self.size > 1:
+            dist.broadcast_object_list(value)
+        return value[0]  # type: ignore[return-value]
+
+    def total(self, count: int) -> int:
+        if self.size == 1:
+            return count
+        dist.all_reduce(value := torch.tensor(count))
+        return int(value)
+
+    def stepper(self, model: nn.Module) -> Callable[[Callable[[], Tensor]], Tensor]:
+        """Runs a forward pass whose gradients are averaged over the processes."""
+        return (lambda compute: compute()) if self.size == 1 else nn.parallel.DistributedDataParallel(_Step(model))
