@@ -169,11 +169,9 @@ def test_checkpointing_holds_few_activations():
     assert (buffers._peak - before) / (4096 * 64 * 4) < 20
 
 
-def test_on_a_large_graph_backward_draws_a_hops_edges_again(monkeypatch):
-    graph, model = (
-        random_graph(30, 120),
-        build({"model": "gcnii", "layers": 3}, drop_edge=0.3, drop_edge_layerwise=True),
-    )
+@each(BY_HOPS)
+def test_on_a_large_graph_backward_draws_a_hops_edges_again(monkeypatch, options):
+    graph, model = random_graph(30, 120), build(options, drop_edge=0.3, drop_edge_layerwise=True)
     x, results, draws, draw = features(graph), [], [], DropEdge.draw
     monkeypatch.setattr(DropEdge, "draw", lambda *args: draws.append(1) or draw(*args))
     for large in (10**6, 1):
@@ -181,7 +179,7 @@ def test_on_a_large_graph_backward_draws_a_hops_edges_again(monkeypatch):
         torch.manual_seed(0)
         results.append(with_gradients(model.train(), x, model(graph, x)))
     assert_close(*results)
-    assert len(draws) == 3 + 6
+    assert len(draws) == model.num_hops * (2 if options["model"] == "chebnet" else 3)  # it keeps its own Laplacians
 
 
 @each(BY_HOPS)

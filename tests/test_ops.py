@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from dgl_deepgcn.graph import adjacency_of, normalize
 from dgl_deepgcn.ops.fused import buffers
 from tests import oracles
 from tests.graphs import random_graph, weights
+
+ROOT = Path(__file__).parent.parent
 
 
 def leaf(*shape, dtype=torch.float64):
@@ -205,3 +208,17 @@ def test_torch_keeps_its_thread_count(pool):
     )
     environment = {**os.environ, "NUMBA_NUM_THREADS": str(pool)}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == "3"
+
+
+def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
+    script = (
+        "from dgl_deepgcn.ops.fused.simd import LANES; from tests import test_ops as t; assert LANES == 16\n"
+        "t.test_kernels_match_the_definition(1); t.test_the_formula_and_its_first_and_second_gradients('fused')"
+    )
+    environment = {
+        **os.environ,
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    subprocess.run([sys.executable, "-c", "import tests.conftest; " + script], env=environment, cwd=ROOT, check=True)

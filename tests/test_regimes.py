@@ -34,11 +34,13 @@ REGIMES = {
 every_regime = pytest.mark.parametrize("regime", REGIMES.values(), ids=REGIMES)
 
 
-def train(data=None, drop_edge=0.2, hidden=16, norm="batch", **options):
+def train(data=None, drop_edge=0.2, hidden=16, norm="batch", checkpoint=False, **options):
     data = data or communities()
     dg.seed_everything(0)
     width = data.num_features + data.num_classes * ("label_input" in options)
-    model = GCNII(width, hidden, data.num_classes, 3, dropout=0.2, drop_edge=drop_edge, norm=norm)
+    model = GCNII(
+        width, hidden, data.num_classes, 3, dropout=0.2, drop_edge=drop_edge, norm=norm, checkpoint=checkpoint
+    )
     return dg.fit(model, data, **{"epochs": 5, "progress": False, **options})
 
 
@@ -47,6 +49,15 @@ def train(data=None, drop_edge=0.2, hidden=16, norm="batch", **options):
 def test_every_regime_learns(backend, regime, drop_edge):
     result = train(drop_edge=drop_edge and drop_edge.train(), epochs=25, lr=0.02, norm="none", **regime)
     assert result.test > 0.85 and result.regime.startswith(regime["regime"])
+
+
+@every_regime
+@pytest.mark.parametrize("layerwise", [False, True])
+def test_checkpointing_changes_nothing_in_any_regime(regime, layerwise):
+    plain, frugal = (
+        train(drop_edge=DropEdge(0.2, layerwise=layerwise), checkpoint=on, **regime) for on in (False, True)
+    )
+    assert frugal.regime.endswith("checkpointing") and torch.equal(plain.logits, frugal.logits)
 
 
 @each(BY_HOPS)

@@ -57,7 +57,6 @@ class Adjacency:
     loop_count: Tensor | None = None  # how many self-loops each entry of `diagonal` sums; only before normalising
     is_block: bool = False
     parent_degrees: Degrees | None = None  # of a block's sources, in the graph that it was sampled from
-    rebuild: Callable[[], Adjacency] | None = None  # makes this operator again, so that backward need not hold it
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -88,6 +87,17 @@ class Adjacency:
         if key not in self._derived:
             self._derived[key] = build()
         return self._derived[key]
+
+    @staticmethod
+    def forgettable(build: Callable[[], Adjacency]) -> Adjacency:
+        """`build()`, which backward will call again rather than hold its result. It must always give the same."""
+        adjacency = build()
+        adjacency._derived["build"] = build
+        return adjacency
+
+    def recall(self) -> Callable[[], Adjacency]:
+        """What to keep in order to get this operator later."""
+        return self._derived.get("build", lambda: self)
 
     def degrees(self, outgoing: bool = True) -> Degrees:
         """The whole graph's degrees, which a block knows only if it was told. `outgoing` reads every edge."""

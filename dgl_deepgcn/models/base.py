@@ -3,7 +3,6 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, TypeAlias
@@ -184,7 +183,7 @@ class GraphModel(nn.Module, ABC):
         def draw() -> Adjacency:
             return normalized(sampler.draw(matrix, seed))
 
-        return replace(draw(), rebuild=draw) if sampler.layerwise and len(matrix.edges) >= _LARGE else draw()
+        return Adjacency.forgettable(draw) if sampler.layerwise and len(matrix.edges) >= _LARGE else draw()
 
     def operators(self, matrix: Adjacency) -> Callable[[int], Adjacency]:
         """Each hop's operator for one forward pass: one repeated, or a new draw on each call."""

@@ -82,7 +82,7 @@ class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor | None]:
         x, weight, _, _, _, adjacency, ctx.form = args
-        ctx.recall = None if adjacency is None else adjacency.rebuild or (lambda: adjacency)
+        ctx.recall = None if adjacency is None else adjacency.recall()
         weight_grad = ctx.needs_input_grad[1]
         gates = ctx.form.relu or ctx.form.mask.threshold > 0
         out, kept, alive = _forward(*args, weight_grad and adjacency is not None, gates)  # type: ignore[call-arg]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +84,8 @@ class Regime(ABC):
 
     def epoch_operators(self) -> Callable[[int], Adjacency]:
         """Each hop's operator on the training graph. Edges are dropped once an epoch, before any restriction."""
-        return cache(self.model.operators(self.training.matrix))
+        draw = self.model.operators(self.training.matrix)
+        return [draw(hop) for hop in range(self.model.num_hops)].__getitem__  # now, so that no replay draws again
 
     def in_steps(self, things: np.ndarray, size: int) -> list[np.ndarray]:
         """This process's `things`, shuffled and cut into steps, with empty steps until all processes have as many."""
