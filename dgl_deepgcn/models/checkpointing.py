@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from dgl_deepgcn.models.state import State
 from dgl_deepgcn.ops.backend import chosen_backend, use_backend
@@ -35,14 +35,15 @@ def run_checkpointed(model: nn.Module, run: Callable[[range, State], State], hop
                 buffer.data.copy_(value)
 
     spans = segments(hops)
-    for span in spans[:-1]:
-        # The tensors are arguments of their own, so that torch finds their device's generator.
-        state = checkpoint(
-            lambda span, h, *kept: run(span, State(h, kept)),
-            span,
-            state.h,
-            *state.kept,
-            use_reentrant=False,
-            context_fn=lambda: (nullcontext(), replaying()),
-        )
+    with set_checkpoint_early_stop(False):  # it would save nothing here, and in torch 2.3 it leaks each replay
+        for span in spans[:-1]:
+            # The tensors are arguments of their own, so that torch finds their device's generator.
+            state = checkpoint(
+                lambda span, h, *kept: run(span, State(h, kept)),
+                span,
+                state.h,
+                *state.kept,
+                use_reentrant=False,
+                context_fn=lambda: (nullcontext(), replaying()),
+            )
     return run(spans[-1], state) if spans else state
