@@ -23,6 +23,7 @@ from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.recipes import load_recipe
 
 ROUNDS, SECONDS_A_TURN = 5, 0.3
+SLOW, SLOW_ROUNDS = "coauthor_physics/*", 3  # the peers take seconds an epoch there
 MODELS = {
     "gcn-2": {"model": "gcn", "layers": 2},
     "gcn-16": {"model": "gcn", "layers": 16, "input_dropout": False},
@@ -120,7 +121,7 @@ def compare(case):
         first[name] = pipe.recv()
         np.testing.assert_allclose(first[name], first["fit"], atol=1e-4 * abs(first["fit"]).max(), err_msg=name)
     times = {name: [] for name in pipes}
-    for _ in range(ROUNDS):
+    for _ in range(SLOW_ROUNDS if fnmatch.fnmatch(case, SLOW) else ROUNDS):
         for name, pipe in pipes.items():
             pipe.send(True)
             times[name] += pipe.recv()

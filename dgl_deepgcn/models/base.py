@@ -172,10 +172,8 @@ class GraphModel(nn.Module, ABC):
 
     def operator(self, matrix: Adjacency) -> Adjacency:
         """Drop edges, then normalise."""
-        sampler, normalized = (
-            self.drop_edge,
-            partial(normalize, normalization=self.normalization, self_loops=self.self_loops),
-        )
+        sampler = self.drop_edge
+        normalized = partial(normalize, normalization=self.normalization, self_loops=self.self_loops)
         if sampler is None or not sampler.active:
             return normalized(matrix)
         seed = new_seed()

@@ -18,6 +18,7 @@ class Row(Options):
     columns: list[str] | None = None  # if it has only some
     published: dict[str, float] = {}  # by column, in %
     search: list[dict[str, Any]] = []  # settings tried on top of each of the table's
+    search_runs: int | None = None  # in place of the table's
     settings: Literal["published", "ours"] | None = None  # None: the recipe's if the cell changes nothing, else ours
 
 
@@ -74,4 +75,4 @@ def _cell(table: Table, row_name: str, column: str, overrides: dict[str, Any]) -
     candidates = [(change, recipe.with_options(**{**options, **change, **overrides})) for change in searched]
     unchanged = all(recipe.describes(config) for _, config in candidates)
     settings = row.settings or (recipe.about.settings if unchanged else "ours")
-    return Cell(f"{row_name}/{column}", row.published.get(column), settings, candidates, table.search_runs)
+    return Cell(f"{row_name}/{column}", row.published.get(column), settings, candidates, row.search_runs or table.search_runs)
