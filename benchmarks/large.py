@@ -23,9 +23,10 @@ from dgl_deepgcn.stack import dgl
 
 @contextmanager
 def stage(name):
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     yield
-    print(f"{name}: {time.perf_counter() - started:.1f} s, peak so far {peak_bytes() / 1e9:.2f} GB", flush=True)
+    times = f"{time.perf_counter() - started:.1f} s, {time.process_time() - used:.1f} s of CPU"
+    print(f"{name}: {times}, peak so far {peak_bytes() / 1e9:.2f} GB", flush=True)
 
 
 def deep_step():
