@@ -75,4 +75,6 @@ def _cell(table: Table, row_name: str, column: str, overrides: dict[str, Any]) -
     candidates = [(change, recipe.with_options(**{**options, **change, **overrides})) for change in searched]
     unchanged = all(recipe.describes(config) for _, config in candidates)
     settings = row.settings or (recipe.about.settings if unchanged else "ours")
-    return Cell(f"{row_name}/{column}", row.published.get(column), settings, candidates, row.search_runs or table.search_runs)
+    return Cell(
+        f"{row_name}/{column}", row.published.get(column), settings, candidates, row.search_runs or table.search_runs
+    )
