@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from dgl_deepgcn.cli.text import markdown
 
-FANOUT, BATCH, CHUNK, LAYERS, ROUNDS = 10, 1024, 4096, 3, 3
+FANOUT, BATCH, CHUNK, LAYERS, ROUNDS = 10, 1024, 4096, 3, 2
 CONTENDERS = ("Ours, fit and whole hops", "Ours, DataLoader and chunks", "DGL", "PyG")
 
 
