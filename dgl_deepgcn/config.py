@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from dgl_deepgcn.errors import InputError, check_choice
 
-Backend = Literal["auto", "fused", "update_all"]
+Backend = Literal["auto", "fused", "triton", "update_all"]
 Normalization = Literal[
     "renormalized", "renormalized-plus-identity", "random-walk", "symmetric", "symmetric-plus-identity", "mean"
 ]
@@ -48,6 +48,7 @@ class Options(BaseModel):
         "diffusion_threshold": ("diffusion", ("ppr", "heat")),
         "batch_size": ("regime", ("neighbors",)),
         "fanout": ("regime", ("neighbors",)),
+        "temperature": ("consistency", None),
     }
 
     @model_validator(mode="after")
@@ -184,6 +185,14 @@ class TrainOptions(Options):
     """The penalty for convolutions that read hidden features, if it differs."""
     schedule: Literal["constant", "cosine"] = "constant"
     """The learning rate over the epochs; cosine falls to zero."""
+    muon_lr: float | None = Field(default=None, gt=0)
+    """Step the square weight matrices with Muon at this rate, without weight decay, and the rest with Adam."""
+    average: float = Field(default=0.0, ge=0, lt=1)
+    """Validate and keep a moving average of the weights, with this decay a step."""
+    consistency: float = Field(default=0.0, ge=0)
+    """Weight of the disagreement between two random passes, on unlabelled nodes too. It doubles a step's cost."""
+    temperature: float = Field(default=0.5, gt=0, le=1)
+    """Sharpens the mean of those passes, which both are drawn to; 1 leaves it as it is."""
     label_input: float = Field(default=0.0, ge=0, lt=1)
     """Share of the training labels that join the input in each epoch; the loss is on the others."""
     correct_and_smooth: bool = False
@@ -204,6 +213,8 @@ class TrainOptions(Options):
     """Seconds between the checkpoints that an interrupted run goes on from; 0 saves after every epoch."""
     device: str | None = None
     """A torch device. None trains where the model is: on the command line, the CPU."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """bf16 trains on half-size activations, with float32 sums and weights. The final logits are float32's."""
     backend: Backend = "auto"
     """The kernels. auto takes the fastest."""
 

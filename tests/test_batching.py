@@ -161,7 +161,7 @@ def test_checkpointing_remembers_its_back_end():
 
 
 def test_checkpointing_holds_few_activations():
-    from dgl_deepgcn.ops.fused import buffers
+    from dgl_deepgcn.ops.cpu import buffers
 
     dg.ops.release_buffers()
     before = sum(len(block) for _, block in buffers._lent.values())

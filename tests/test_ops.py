@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError, ops
 from dgl_deepgcn.graph import adjacency_of, normalize
-from dgl_deepgcn.ops.fused import buffers
+from dgl_deepgcn.ops.cpu import buffers
 from tests import oracles
 from tests.graphs import random_graph, weights
 
@@ -212,7 +212,7 @@ def test_torch_keeps_its_thread_count(pool):
 
 def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
     script = (
-        "from dgl_deepgcn.ops.fused.simd import LANES; from tests import test_ops as t; assert LANES == 16\n"
+        "from dgl_deepgcn.ops.cpu.simd import LANES; from tests import test_ops as t; assert LANES == 16\n"
         "t.test_kernels_match_the_definition(1); t.test_the_formula_and_its_first_and_second_gradients('fused')"
     )
     environment = {

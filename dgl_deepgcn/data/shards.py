@@ -27,11 +27,16 @@ def usual_parts(nodes: int) -> int:
     return min(nodes, max(_FEWEST_PARTS, -(-nodes // _NODES_A_PART)))
 
 
+def given_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray | None:
+    """The dataset's own partition or, unless a number of parts is asked for, its graphs."""
+    return dataset.parts.numpy() if dataset.parts is not None else dataset.graph_ids() if num_parts is None else None
+
+
 def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
     """Each node's part from 0, or −1 if training may not see it: the dataset's own, its graphs, or METIS's."""
     visible = dataset.visible()
     nodes = np.arange(dataset.num_nodes) if visible is None else visible
-    given = dataset.parts.numpy() if dataset.parts is not None else dataset.graph_ids() if num_parts is None else None
+    given = given_parts(dataset, num_parts)
     parts = np.full(dataset.num_nodes, -1)
     if given is None:
         matrix = dataset.matrix() if visible is None else dataset.matrix().induced(visible)

@@ -155,6 +155,27 @@ class Adjacency:
         """The subgraph on the distinct nodes `ids`, in their order."""
         return self._part(self.edges.cut(ids, induced=True), is_block=False)
 
+    def corner(self, rows: int, columns: int) -> Adjacency:
+        """The first rows and columns of a normalised operator; a block, unless they are as many."""
+        if rows == self.num_dst:
+            return self
+        corner = self.derived((rows, columns), lambda: self._corner(rows, columns))
+        if (build := self._derived.get("build")) is not None:
+            corner._derived["build"] = lambda: build()._corner(rows, columns)
+        return corner
+
+    def _corner(self, rows: int, columns: int) -> Adjacency:
+        def first(values: Tensor | None, count: int) -> Tensor | None:
+            return None if values is None else values[:count]
+
+        indptr = self.edges.indptr[: rows + 1]
+        edges, weight = Edges(indptr, self.edges.src[: indptr[-1]], columns), first(self.weight, indptr[-1])
+        if not (inside := edges.src < columns).all():
+            edges, kept = edges.select(inside)
+            weight = take(weight, kept)
+        scales = first(self.src_scale, columns), first(self.dst_scale, rows)
+        return Adjacency(edges, weight, *scales, first(self.diagonal, rows), is_block=rows < columns)
+
     def _part(self, cut: Cut, is_block: bool) -> Adjacency:
         dst_ids = cut.src_ids[: cut.edges.num_dst]
         return Adjacency(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -90,11 +90,18 @@ class Edges:
         indptr, src, kept = kernels.select(self.indptr, self.src, keep)
         return Edges(indptr, src, self.num_src), kept
 
+    def checked_ids(self, ids: Any) -> np.ndarray:
+        """Node ids as a vector that the kernels may index with."""
+        array = np.asarray(ids.cpu() if isinstance(ids, torch.Tensor) else ids)
+        if array.ndim != 1 or (len(array) and array.dtype.kind not in "iu"):
+            raise InputError("Nodes must be given as a vector of ids. For a mask, pass mask.nonzero().flatten().")
+        for node in array[(array < 0) | (array >= self.num_dst)][:1]:
+            raise InputError(f"Node {node} is out of range: the graph's nodes are 0 to {self.num_dst - 1}.")
+        return np.ascontiguousarray(array, np.int64)
+
     def rows(self, ids: np.ndarray, fanout: int = -1) -> tuple[Edges, np.ndarray]:
         """The edges into the nodes `ids`, or `fanout` of each one's at random, and their positions here."""
-        ids = np.ascontiguousarray(ids, np.int64)
-        for node in ids[(ids < 0) | (ids >= self.num_dst)][:1]:
-            raise InputError(f"Node {node} is out of range: the graph's nodes are 0 to {self.num_dst - 1}.")
+        ids = self.checked_ids(ids)
         random = _UNUSED if fanout < 0 else np.random.default_rng(new_seed())
         indptr, src, positions = kernels.rows(self.indptr, self.src, ids, fanout, random)
         return Edges(indptr, src, self.num_src), positions

@@ -52,6 +52,8 @@ class APPNP(GraphModel):
 class PPNP(APPNP):
     """APPNP's limit, logits = α(I − (1 − α)P)⁻¹ Z₀, by a sparse solve. It has no depth, and needs the whole graph."""
 
+    endless = True
+
     def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, *, alpha: float = 0.1, **options: Any) -> None:
         super().__init__(in_feats, hidden_feats, out_feats, 1, alpha, **options)
         check_solvable(self, alpha)

@@ -18,9 +18,11 @@ from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
 from dgl_deepgcn.graph.convert import check_graph
 from dgl_deepgcn.graph.edges import new_seed
 from dgl_deepgcn.graph.normalization import check_normalization
+from dgl_deepgcn.models.binding import bind_rows, is_ours, rows_of
 from dgl_deepgcn.models.checkpointing import run_checkpointed
 from dgl_deepgcn.models.inference import infer
 from dgl_deepgcn.models.state import State
+from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
 from dgl_deepgcn.sampling import EDGE_WEIGHT, DropEdge
 from dgl_deepgcn.stack import dgl
@@ -49,6 +51,7 @@ class GraphModel(nn.Module, ABC):
 
     takes_sparse: ClassVar[bool] = False  # `encode` reads its input only through `ops`, so it may be `SparseFeatures`
     reads_labels: ClassVar[bool] = False  # the input is the one-hot training labels, not the features
+    endless: ClassVar[bool] = False  # its one step reads nodes at any distance
 
     def __init__(
         self,
@@ -100,6 +103,7 @@ class GraphModel(nn.Module, ABC):
     def drop_input(self, x: ops.Features) -> ops.Features:
         return ops.dropout(x, self.input_dropout if self.training else 0.0)
 
+    @uncompiled
     def forward(
         self, graph: Graph | Sequence[Graph], feat: ops.Features, edge_weight: Tensor | Sequence[Tensor] | None = None
     ) -> Tensor:
@@ -165,10 +169,21 @@ class GraphModel(nn.Module, ABC):
             for module, training in modes:
                 module.training = training
 
-    def bind(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Callable[[], Tensor]:
-        """`forward` on inputs that will not change, with all that can be done ahead of training done once."""
+    def bind(
+        self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None, rows: Any = None
+    ) -> Callable[[], Tensor]:
+        """`forward` on inputs that will not change, with all that can be done ahead of training done once.
+
+        With the node ids `rows`, it gives their logits only, and skips the work that those do not depend on.
+        """
         matrix = self.whole_graph(graph, edge_weight)
-        return partial(self, matrix, self.prepare(feat, matrix.num_src))
+        ids = None if rows is None else matrix.edges.checked_ids(rows)
+        return self._bound(matrix, self.prepare(feat, matrix.num_src), ids)
+
+    def _bound(self, matrix: Adjacency, x: ops.Features, rows: np.ndarray | None) -> Callable[[], Tensor]:
+        if rows is None or not len(rows) or not is_ours(self) or matrix.requires_grad or x.requires_grad:
+            return rows_of(partial(self, matrix, x), rows)
+        return bind_rows(self, matrix, x, rows)
 
     def operator(self, matrix: Adjacency) -> Adjacency:
         """Drop edges, then normalise."""

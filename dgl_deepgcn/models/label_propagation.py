@@ -16,7 +16,7 @@ class LabelPropagation(GraphModel):
     are not logits: their largest is the prediction.
     """
 
-    reads_labels = True
+    reads_labels = endless = True
 
     def __init__(self, out_feats: int, *, alpha: float = 0.1, **options: Any) -> None:
         super().__init__(out_feats, out_feats, 1, **options)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.models.base import Graph, GraphModel
+from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense
 from dgl_deepgcn.models.state import State
 
@@ -44,12 +45,10 @@ class SGC(GraphModel):
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         return State(ops.propagate(adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None))
 
-    def bind(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Callable[[], Tensor]:
-        matrix = self.whole_graph(graph, edge_weight)
-        x = self.prepare(feat, matrix.num_src)
+    def _bound(self, matrix: Adjacency, x: ops.Features, rows: np.ndarray | None) -> Callable[[], Tensor]:
         fixed = isinstance(x, Tensor) and not (x.requires_grad or matrix.requires_grad)
         if not fixed or self.input_dropout or self.drop_edge is not None:
-            return super().bind(matrix, x)
+            return super()._bound(matrix, x, rows)
         for _ in range(self.num_hops):
             x = ops.propagate(self.operator(matrix), x)
-        return partial(self.output, x)
+        return partial(self.output, x if rows is None else ops.take_rows(x, rows))

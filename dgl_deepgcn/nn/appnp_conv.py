@@ -9,6 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.nn.common import as_matrix, require_whole_graph, symmetric_operator
+from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
 
@@ -25,6 +26,7 @@ class APPNPConv(nn.Module):
         self._k, self._alpha = check_count("k", k, least=0), alpha
         self.edge_drop = nn.Dropout(edge_drop)
 
+    @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
         operator = symmetric_operator(graph, edge_weight, "both")

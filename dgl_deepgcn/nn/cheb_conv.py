@@ -11,6 +11,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.nn.common import Activation, finish, require_whole_graph, symmetric_operator
+from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
 
@@ -57,6 +58,7 @@ class ChebConv(nn.Module):
         self.activation = activation
         self.linear = nn.Linear(k * in_feats, out_feats, bias)
 
+    @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, lambda_max: Sequence[float] | Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
         laplacian = rescaled_laplacian(symmetric_operator(graph, None, "in-both"), _at_nodes(graph, lambda_max))

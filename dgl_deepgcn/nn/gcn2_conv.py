@@ -12,6 +12,7 @@ from dgl_deepgcn.config import Variant
 from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, finish, symmetric_operator
+from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
 
@@ -89,6 +90,7 @@ class GCN2Conv(InDegreeGuard):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         self.check_in_degrees(adjacency_of(graph))
         operator = symmetric_operator(graph, edge_weight, "in-both")

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.graph import adjacency_of
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, Scaling, as_matrix, finish, scale_by_degree
+from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
 
@@ -43,6 +44,7 @@ class GraphConv(InDegreeGuard):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    @uncompiled
     def forward(
         self,
         graph: dgl.DGLGraph,

@@ -9,6 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, require_whole_graph, symmetric_operator
+from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
 
@@ -43,6 +44,7 @@ class SGConv(InDegreeGuard):
         if self.fc.bias is not None:
             nn.init.zeros_(self.fc.bias)
 
+    @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
         matrix = adjacency_of(graph)

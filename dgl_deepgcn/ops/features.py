@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, Edges
 from dgl_deepgcn.ops.backend import backend_for
-from dgl_deepgcn.ops.fused import sparse
+from dgl_deepgcn.ops.cpu import sparse
 from dgl_deepgcn.ops.mask import Mask
 
 _MAX_DENSITY = 0.15  # above this the dense product is faster
@@ -26,6 +27,7 @@ class SparseFeatures:
 
     edges: Edges
     values: Tensor
+    requires_grad: ClassVar[bool] = False
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -8,16 +8,18 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.ops import definition
-from dgl_deepgcn.ops.backend import backend_for
+from dgl_deepgcn.ops import definition, fused
+from dgl_deepgcn.ops.backend import autocast_dtype, kernels_for, uncompiled
+from dgl_deepgcn.ops.cpu import launch as cpu
 from dgl_deepgcn.ops.definition import Form
 from dgl_deepgcn.ops.features import Features, SparseFeatures
-from dgl_deepgcn.ops.fused import function as fused
 from dgl_deepgcn.ops.mask import draw_mask
 
 F = TypeVar("F", bound=Features)
+_HALF = torch.bfloat16, torch.float16
 
 
+@uncompiled
 def convolve(
     adjacency: Adjacency | None,
     x: Features,
@@ -39,7 +41,9 @@ def convolve(
 
     Shapes: P (num_dst, num_src), X (num_src, a), R (num_dst, a), W (a, b), add (num_dst, b), bias (b,),
     Y (num_dst, b). Leave out any part but X; `scale` and R go with P. Pass `dropout=0` in evaluation.
+    Under `torch.autocast` an op with W works in half precision, and sums in float32.
     """
+    low = None if weight is None else autocast_dtype(weight)
     if weight is not None and residual is None and adjacency is not None and _transform_first(adjacency, x, weight):
         x, weight = convolve(None, x, weight, identity=identity, gain=gain), None
     if isinstance(x, SparseFeatures):
@@ -48,10 +52,18 @@ def convolve(
             adjacency, x, weight, scale = x.operator, weight, None, gain
         else:
             x = x.to_dense()
-    fusable = _check(adjacency, x, weight, residual, add, bias)
+    if low is not None:
+        x = x.to(low)
+    kernels = kernels_for(x)
+    if not _fits_kernels(adjacency, x, weight, residual, add, bias):
+        kernels = None
+    if x.dtype in _HALF:  # the kernels read the master weights themselves
+        master = x.dtype if kernels is None else torch.float32
+        weight, bias = (None if part is None else part.to(master) for part in (weight, bias))
+        residual, add = (None if part is None else part.to(x.dtype) for part in (residual, add))
     form = Form(float(scale), float(residual_scale), float(identity), float(gain), bool(relu), draw_mask(dropout))
-    run = fused.convolve if fusable and backend_for(x) == "fused" else definition.convolve
-    return run(x, weight, residual if residual_scale else None, add, bias, adjacency, form)
+    operands = x, weight, residual if residual_scale else None, add, bias, adjacency, form
+    return definition.convolve(*operands) if kernels is None else fused.convolve(*operands, kernels)
 
 
 def propagate(adjacency: Adjacency, x: Features, **parts: Any) -> Tensor:
@@ -71,9 +83,26 @@ def dropout(x: F, p: float) -> F:
     return x.dropped(draw_mask(p)) if isinstance(x, SparseFeatures) else convolve(None, x, dropout=p)  # type: ignore[return-value]
 
 
+class _Concatenate(torch.autograd.Function):
+    """`torch.cat` into reused memory."""
+
+    @staticmethod
+    def forward(ctx: Any, *parts: Tensor) -> Tensor:
+        ctx.widths = [part.shape[1] for part in parts]
+        return torch.cat(parts, dim=1, out=cpu.new_matrix(len(parts[0]), sum(ctx.widths), parts[0].dtype))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        return tuple(grad.split(ctx.widths, dim=1))
+
+
+@uncompiled
 def concatenate(parts: Sequence[Tensor]) -> Tensor:
     """Matrices side by side."""
-    return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), dim=1)
+    if len(parts) == 1:
+        return parts[0]
+    pooled = kernels_for(parts[0]) is cpu and all(part.dtype == parts[0].dtype for part in parts)
+    return _Concatenate.apply(*parts) if pooled else torch.cat(tuple(parts), dim=1)
 
 
 def _transform_first(adjacency: Adjacency, x: Features, weight: Tensor) -> bool:
@@ -84,7 +113,7 @@ def _transform_first(adjacency: Adjacency, x: Features, weight: Tensor) -> bool:
     return (adjacency.num_src - adjacency.num_dst) * depth * width < 4 * len(adjacency.edges) * (depth - width)
 
 
-def _check(
+def _fits_kernels(
     adjacency: Adjacency | None,
     x: Tensor,
     weight: Tensor | None,
@@ -103,16 +132,16 @@ def _check(
     rows = sources if adjacency is None else adjacency.num_dst
     width = depth if weight is None else weight.shape[-1]
     fusable = sources * rows * depth * width > 0 and not (adjacency is not None and adjacency.requires_grad)
-    dtype = x.dtype
+    dtype, device = x.dtype, x.device
     for name, operand, shape in (
         ("weight", weight, (depth, width)),
         ("residual", residual, (rows, depth)),
         ("added term", add, (rows, width)),
         ("bias", bias, (width,)),
     ):
-        if operand is not None and (operand.shape != shape or operand.dtype != dtype or not operand.is_cpu):
+        if operand is not None and (operand.shape != shape or operand.dtype != dtype or operand.device != device):
             _check_operand(name, operand, shape, dtype)
-            fusable = False
+            fusable &= dtype in _HALF and operand.device == device
     return fusable
 
 

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.ops.backend import backend_for
+from dgl_deepgcn.ops.backend import autocast_dtype, backend_for
+from dgl_deepgcn.ops.cpu import launch as cpu
 from dgl_deepgcn.ops.features import Features, SparseFeatures
-from dgl_deepgcn.ops.fused import buffers
-
-_POOLED: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+from dgl_deepgcn.ops.transfer import upload
 
 
 def as_table(feat: Features | np.ndarray) -> Features:
@@ -24,10 +23,9 @@ def as_table(feat: Features | np.ndarray) -> Features:
 
 def new_table(rows: int, like: Features) -> Tensor:
     """An uninitialised matrix on the host, with the width and the dtype of `like`."""
-    shape = rows, like.shape[1]
-    if like.dtype not in _POOLED:
-        return torch.empty(shape, dtype=like.dtype)
-    return torch.from_numpy(buffers.empty(shape, _POOLED[like.dtype]))
+    if like.dtype in cpu.DTYPES:
+        return cpu.new_matrix(rows, like.shape[1], like.dtype)
+    return torch.empty(rows, like.shape[1], dtype=like.dtype)
 
 
 def take_rows(table: Features, rows: slice | np.ndarray) -> Features:
@@ -40,9 +38,9 @@ def take_rows(table: Features, rows: slice | np.ndarray) -> Features:
 
 
 def moved(x: Features, like: Tensor) -> Features:
-    """`x` on the device and in the dtype of `like`."""
+    """`x` on the device and in the dtype of `like`. What is in autocast's dtype stays in it."""
     if isinstance(x, Tensor):
-        return x.to(like)
-    if like.is_cpu and like.dtype in _POOLED:
+        return upload(x, like.device).to(x.dtype if x.dtype == autocast_dtype(like) else like.dtype)
+    if like.is_cpu and like.dtype in (torch.float32, torch.float64):
         return x if x.dtype == like.dtype else SparseFeatures(x.edges, x.values.to(like))
-    return x.to_dense().to(like)
+    return moved(x.to_dense(), like)

@@ -18,6 +18,7 @@ from dgl_deepgcn.errors import CollapseWarning, InputError
 from dgl_deepgcn.graph.edges import new_seed
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.ops.backend import chosen_backend
+from dgl_deepgcn.ops.cpu import simd
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.loop import Callback, diverged, run_epochs
 from dgl_deepgcn.training.plan import Plan, make_plan
@@ -57,6 +58,8 @@ def fit(
         options["device"] = str(options["device"])
     config, world = TrainOptions.checked({"backend": chosen_backend(), **options}), World.current()
     device = _usable_device(config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu"))
+    if config.precision == "bf16":
+        _check_bf16(device)
     label = "" if not progress or world.rank else progress if isinstance(progress, str) else type(model).__name__
     model.to(device)
     if seed is not None:
@@ -128,6 +131,8 @@ def _check_combination(config: TrainOptions, dataset: Dataset, plan: Plan) -> No
         raise InputError(
             "train-mode-loss needs the validation nodes in a full-graph training pass. Monitor loss or score."
         )
+    if config.consistency and plan.regime == "neighbors":
+        raise InputError("consistency needs unlabelled nodes, and the neighbors regime has none in a batch.")
     if config.correct_and_smooth and dataset.multi_label:
         raise InputError("correct_and_smooth needs one class a node, and this dataset has several labels a node.")
 
@@ -140,3 +145,13 @@ def _usable_device(name: str) -> torch.device:
         reason = str(error).splitlines()[0][:200]
         raise InputError(f"The device {name!r} cannot be used here ({reason}). The device 'cpu' always can.") from None
     return probe.device
+
+
+def _check_bf16(device: torch.device) -> None:
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        raise InputError("bf16 needs a GPU of the Ampere generation or later. Choose the precision fp32.")
+    if device.type != "cuda" and not (device.type == "cpu" and simd.NATIVE_BF16):
+        raise InputError(
+            "This processor has no bfloat16 instructions that the kernels use (AVX-512 BF16), so bf16 would be "
+            "slower. Choose the precision fp32."
+        )

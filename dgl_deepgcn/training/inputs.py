@@ -60,5 +60,9 @@ class Inputs:
 
     def batch(self, shown: Tensor | None = None, nodes: np.ndarray | None = None) -> ops.Features:
         """`table`, checked and on the model's device."""
-        x = ops.moved(self.table(shown, nodes), self._like)
-        return self._prepare(x, len(x))
+        x = self.table(shown, nodes)
+        if self._like.is_cpu:
+            x = ops.moved(x, self._like)
+            return self._prepare(x, len(x))
+        floats = x if x.dtype.is_floating_point else x.to(self._like.dtype)  # type: ignore[union-attr]
+        return ops.moved(ops.dense_features(floats, len(x)), self._like)  # checked first, so the host never waits

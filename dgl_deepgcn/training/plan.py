@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from dgl_deepgcn import ops
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
-from dgl_deepgcn.data.shards import usual_parts
+from dgl_deepgcn.data.shards import given_parts, usual_parts
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.training import memory
@@ -102,6 +103,7 @@ class _Planner:
             self.budget = config.memory_gb * _GB
             self.host_budget = self.budget if self.on_host else self.host_budget
         sample = inputs.batch(None, np.arange(min(dataset.num_nodes, 251)))
+        self.fused = ops.backend_for(next(model.parameters(), torch.empty(0))) != "update_all"
         self.footprint = memory.measure(model, sample)
         self.row = (
             sample.nbytes / len(sample) if isinstance(sample, torch.Tensor) else 24 * len(sample.values) / len(sample)
@@ -114,7 +116,8 @@ class _Planner:
         return plan.device_bytes <= self.budget and on_host <= self.host_budget
 
     def full(self, checkpoint: bool) -> Plan:
-        step = self._step(self.nodes, checkpoint, self.row * self.copies_input)
+        # Training and validation each hold the input and the graph in an order of their own.
+        step = self._step(self.nodes, checkpoint, 2 * self.row + self.degree * 3 * _INFERENCE_EDGE)
         evaluation = self.dataset.num_nodes * self.footprint.inference(in_chunks=False)
         return Plan("full", checkpoint, device_bytes=max(step, evaluation))
 
@@ -133,8 +136,7 @@ class _Planner:
     def grouped(self, regime: str, free: bool = False) -> list[Plan]:
         """Ever smaller groups, then ever more parts, as far as the user left them open (or all are `free`)."""
         asked_parts, asked_size = (None, None) if free else (self.config.parts, self.config.parts_per_batch)
-        given = self.dataset.parts.numpy() if self.dataset.parts is not None else None
-        given = self.dataset.graph_ids() if given is None and asked_parts is None else given
+        given = given_parts(self.dataset, asked_parts)
         if given is not None:
             sizes = np.unique(given if self.visible is None else given[self.visible], return_counts=True)[1]
             cuts: list[tuple[int, float, bool]] = [(len(sizes), sizes.max(), False)]
@@ -160,10 +162,11 @@ class _Planner:
         return self._batched(replace(plan, device_bytes=step, history_bytes=history))
 
     def _step(self, nodes: float, checkpoint: bool, row: float) -> float:
-        # Off the host, the sum over edges is torch's, which holds a message for each.
-        messages = 0 if self.on_host else 2 * max(self.footprint.crossing)
+        passes = 2 if self.config.consistency else 1
+        # Off the host and without Triton, the sum over edges is torch's, which holds a message for each.
+        messages = 0 if self.on_host or self.fused else 2 * max(self.footprint.crossing)
         edge = _TRAINING_EDGE * (1 + (self.model.drop_edge is not None)) + messages
-        return self.fixed + nodes * (row + self.footprint.training(checkpoint) + self.degree * edge)
+        return self.fixed + nodes * (row + passes * self.footprint.training(checkpoint) + self.degree * edge)
 
     def _draws(self) -> float:
         """The whole graph's DropEdge draws of one epoch."""

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
@@ -55,7 +56,7 @@ class Resumer:
         """The interrupted run's, which holds whatever memory is free now."""
         return None if self._found is None else Plan(**self._found[0]["plan"])
 
-    def restore(self, optimizer: torch.optim.Optimizer, stopping: EarlyStopping) -> list[Epoch]:
+    def restore(self, optimizers: dict[str, Optimizer], stopping: EarlyStopping) -> list[Epoch]:
         """Load the checkpoint if there is one. Returns the epochs that it has done."""
         if self._found is None:
             return []
@@ -65,8 +66,9 @@ class Resumer:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
         self.model.load_state_dict(section("model."))
-        moments = {i: state for i in range(len(list(self.model.parameters()))) if (state := section(f"optimizer.{i}."))}
-        optimizer.load_state_dict({"state": moments, "param_groups": optimizer.state_dict()["param_groups"]})
+        for name, optimizer in optimizers.items():
+            states = {i: state for i in range(len(list(self.model.parameters()))) if (state := section(f"{name}.{i}."))}
+            optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
         for index, best in enumerate(stopping.saved):
             best.copy_(tensors[f"best.{index}"])
         stopping.best, stopping.best_epoch = facts["best"]
@@ -79,13 +81,14 @@ class Resumer:
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= self.config.save_every
 
-    def save(self, optimizer: torch.optim.Optimizer, stopping: EarlyStopping, history: list[Epoch], plan: Plan) -> None:
+    def save(self, optimizers: dict[str, Optimizer], stopping: EarlyStopping, history: list[Epoch], plan: Plan) -> None:
         own = {"cpu": torch.get_rng_state()}
         if self._device.type == "cuda":
             own["cuda"] = torch.cuda.get_rng_state(self._device)
         sections = {f"random.{rank}": states for rank, states in enumerate(self.world.gather(own))}
         if self.world.rank == 0:
-            sections |= {f"optimizer.{index}": state for index, state in optimizer.state_dict()["state"].items()}
+            for name, optimizer in optimizers.items():
+                sections |= {f"{name}.{index}": state for index, state in optimizer.state_dict()["state"].items()}
             sections |= {
                 "model": self.model.state_dict(),
                 "best": {str(i): best for i, best in enumerate(stopping.saved)},

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dgl_deepgcn import ops
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.ogb import import_ogb
 from dgl_deepgcn.errors import InputError
@@ -32,6 +33,10 @@ class Task(ABC):
     def targets(self, ids: Tensor) -> Tensor:
         """The labels as rows of 0 and 1."""
 
+    @abstractmethod
+    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
+        """The mean squared distance of each pass's probabilities from their sharpened mean (Feng et al., 2020)."""
+
     def warning(self, logits: Tensor, train: Tensor) -> str | None:
         """What is suspect about the logits of all nodes."""
         return None
@@ -54,7 +59,7 @@ class Classification(Task):
                 f"The label {self.num_classes - 1} is out of range: the model has {logits.shape[1]} outputs, for the "
                 f"classes 0 to {logits.shape[1] - 1}. Number the classes from 0, and set out_feats to their count."
             )
-        return functional.cross_entropy(logits, self.labels[ids].to(logits.device))
+        return functional.cross_entropy(logits, ops.upload(self.labels[ids], logits.device))
 
     def score(self, logits: Tensor, ids: Tensor) -> float:
         predicted = logits.argmax(1).cpu()
@@ -64,6 +69,11 @@ class Classification(Task):
 
     def targets(self, ids: Tensor) -> Tensor:
         return torch.zeros(len(ids), self.num_classes).scatter_(1, self.labels[ids, None], 1.0)
+
+    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
+        shares = torch.stack([logits.T for logits in passes]).softmax(1)  # torch is slow along a short last axis
+        sharp = (shares.detach().mean(0).log() / temperature).softmax(0)
+        return functional.mse_loss(shares, sharp.expand_as(shares)) * shares.shape[1]
 
     def warning(self, logits: Tensor, train: Tensor) -> str | None:
         """Say so if nearly every node gets one class, unless the training labels are as one-sided."""
@@ -87,7 +97,7 @@ class MultiLabel(Task):
     def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
         if logits.shape[1] != self.num_classes:
             raise InputError(f"Each node has {self.num_classes} labels, but the model has {logits.shape[1]} outputs.")
-        truth = self.labels[ids].to(logits)
+        truth = ops.upload(self.labels[ids], logits.device).to(logits)
         return functional.binary_cross_entropy_with_logits(logits, truth.nan_to_num(), (~truth.isnan()).to(logits))
 
     def score(self, logits: Tensor, ids: Tensor) -> float:
@@ -107,6 +117,10 @@ class MultiLabel(Task):
 
     def targets(self, ids: Tensor) -> Tensor:
         return self.labels[ids].nan_to_num()
+
+    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
+        shares = torch.stack(passes).sigmoid()
+        return functional.mse_loss(shares, (shares.detach().mean(0).logit() / temperature).sigmoid().expand_as(shares))
 
 
 def task_of(dataset: Dataset) -> Task:

@@ -38,7 +38,7 @@ class _Step(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+    def forward(self, compute: Callable[[], list[Tensor]]) -> list[Tensor]:
         return compute()
 
 
@@ -87,6 +87,6 @@ class World:
         dist.all_reduce(value := torch.tensor(count))
         return int(value)
 
-    def stepper(self, model: nn.Module) -> Callable[[Callable[[], Tensor]], Tensor]:
-        """Runs a forward pass whose gradients are averaged over the processes."""
+    def stepper(self, model: nn.Module) -> Callable[[Callable[[], list[Tensor]]], list[Tensor]]:
+        """Runs the forward passes of a step, whose gradients are averaged over the processes."""
         return (lambda compute: compute()) if self.size == 1 else nn.parallel.DistributedDataParallel(_Step(model))

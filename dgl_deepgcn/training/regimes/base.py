@@ -21,7 +21,7 @@ from dgl_deepgcn.training.world import World
 
 class Batch(NamedTuple):
     ids: Tensor  # the nodes that the loss reads; there may be none
-    forward: Callable[[], Tensor]  # gives their logits
+    forward: Callable[[], Tensor]  # gives their logits, and then, for a consistency loss, the other nodes'
 
 
 class Setting(NamedTuple):

@@ -1,42 +1,68 @@
 """The whole training graph in every step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from inspect import signature
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.models.binding import Bound, rows_of
 from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting, View
 
 
 class FullGraph(Regime):
+    """Training and validation are each bound to the nodes that they read."""
+
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self.latest: Tensor  # the logits of the last training pass
-        self._bound: dict[View, Callable[[], Tensor]] = {}
+        self._step: Bound | None = None
+        self._validate: Bound | None = None
+        self._rows: np.ndarray  # whose logits a training pass gives
+        self._latest: Tensor
 
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
+        if self._step is None or self.inputs.has_labels:
+            self._step = None  # frees the last epoch's copies first
+            self._rows = self._rows_read(self.training.inside(ids))
+            self._step = self._bind(self.training, shown, self._rows)
+        yield Batch(ids, partial(self._noting, self._step))
 
-        def forward() -> Tensor:
-            logits = self._bind(self.training, shown)() if self.inputs.has_labels else self.evaluate(self.training)
-            self.latest = logits.detach()
-            return logits.index_select(0, torch.from_numpy(self.training.inside(ids)).to(logits.device))
+    def latest(self, ids: Tensor) -> Tensor:
+        """The logits that the last training pass gave the nodes `ids`."""
+        order = np.argsort(self._rows)
+        return self._latest[torch.from_numpy(order[np.searchsorted(self._rows, ids.numpy(), sorter=order)])]
 
-        yield Batch(ids, forward)
+    @torch.no_grad()
+    def predict(self, ids: Tensor | None = None) -> Tensor:
+        if ids is None:
+            self._step = self._validate = None
+            return self._bind(self.whole, None, None)().cpu()
+        if self._validate is None:
+            self._validate = self._bind(self.validation, None, self.validation.inside(ids))
+        return self._validate().cpu()
 
-    def evaluate(self, view: View) -> Tensor:
-        if view not in self._bound:
-            self._bound[view] = self._bind(view, None)
-        return self._bound[view]()
+    def _noting(self, step: Bound) -> Tensor:
+        logits = step()
+        self._latest = logits.detach()
+        return logits
 
-    def _bind(self, view: View, shown: Tensor | None) -> Callable[[], Tensor]:
+    def _rows_read(self, labelled: np.ndarray) -> np.ndarray:
+        others = labelled[:0]
+        if self.config.consistency:
+            others = np.setdiff1d(np.arange(self.training.matrix.num_dst), labelled, assume_unique=True)
+        elif self.config.monitor == "train-mode-loss":
+            others = self.dataset.labelled("valid").numpy()
+        return np.concatenate([labelled, others])
+
+    def _bind(self, view: View, shown: Tensor | None, rows: np.ndarray | None) -> Bound:
         if isinstance(self.model, GraphModel):
-            return self.model.bind(view.matrix, self.inputs.batch(shown, view.nodes))
+            return self.model.bind(view.matrix, self.inputs.batch(shown, view.nodes), rows=rows)
         # Any other module gets a DGL graph and dense features.
         x = self.inputs.batch(shown, view.nodes).to_dense()
         graph: dgl.DGLGraph = self.dataset.graph
@@ -49,4 +75,4 @@ class FullGraph(Regime):
                 f"The dataset has edge weights, but {type(self.model).__name__}.forward takes no edge_weight."
             )
         extra = {} if weight is None else {"edge_weight": weight.to(x)}
-        return partial(self.model, graph.to(x.device), x, **extra)
+        return rows_of(partial(self.model, graph.to(x.device), x, **extra), rows)

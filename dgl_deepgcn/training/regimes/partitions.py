@@ -31,8 +31,9 @@ class Partitions(Regime):
         logits_of = self.start_epoch(shown)
         for group in self.in_steps(np.arange(len(self._members)), self.plan.parts_per_batch):
             nodes = np.concatenate([self._members[part] for part in sorted(group)] or [self._idle])
-            rows = np.flatnonzero(in_loss[nodes] & (len(group) > 0))
-            yield Batch(torch.from_numpy(nodes[rows]), partial(_rows_of, logits_of, nodes, rows))
+            read = in_loss[nodes] & (len(group) > 0)
+            rows = np.argsort(~read, kind="stable") if self.config.consistency else np.flatnonzero(read)
+            yield Batch(torch.from_numpy(nodes[read]), partial(_rows_of, logits_of, nodes, rows))
 
     def start_epoch(self, shown: Tensor) -> Callable[[np.ndarray], Tensor]:
         """From a group's nodes to their logits."""
@@ -49,7 +50,7 @@ class History(Partitions):
     """Every edge is kept: sources outside the group are read from tables of each hop's input (GNNAutoScale).
 
     An exact sweep without dropout refills the tables before each epoch, for parts without labels too. It is the
-    validation pass itself where that reads the same graph and input. No score is ever computed from the tables.
+    validation pass itself where that reads the same graph, input and weights. No score ever comes from the tables.
     """
 
     def __init__(self, setting: Setting) -> None:
@@ -58,7 +59,7 @@ class History(Partitions):
         self._fresh = False
 
     def evaluate(self, view: View) -> Tensor:
-        if view is self.training and not self.inputs.has_labels and self.world.size == 1:
+        if view is self.training and not (self.inputs.has_labels or self.config.average) and self.world.size == 1:
             return self._refresh(None)
         return super().evaluate(view)
 
@@ -94,4 +95,4 @@ class History(Partitions):
 
 def _rows_of(logits_of: Callable[[np.ndarray], Tensor], nodes: np.ndarray, rows: np.ndarray) -> Tensor:
     logits = logits_of(nodes)
-    return logits.index_select(0, torch.from_numpy(rows).to(logits.device))
+    return logits.index_select(0, ops.upload(torch.from_numpy(rows), logits.device))

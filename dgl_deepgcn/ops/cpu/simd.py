@@ -1,10 +1,12 @@
 """A vector of `LANES` numbers for numba, which keeps such a value in registers where it would spill an array.
 
 The code is LLVM's portable vector IR: it compiles for any processor, and only the number of lanes is chosen for it.
+numba has no bfloat16, so an int16 array holds those, and an int32 array pairs of them. They load as float32.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,10 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 # Six vectors of sums, one of weights and a scalar must fit the register file.
 LANES = 64 if "+avx512f" in _FEATURES else 16
 LaneBits = np.int64 if LANES == 64 else np.int16  # one bit a lane
+NATIVE_BF16 = LANES == 64 and "+avx512bf16" in _FEATURES  # without it, products of pairs are taken in float32
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+_FLOATS, _WORDS, _HALVES = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), _I32, _I16))
 _FLAGS = ir.VectorType(ir.IntType(1), LANES)
 _LANE_NUMBERS = ir.Constant(ir.VectorType(_I32, LANES), list(range(LANES)))
 _Typed = tuple[Any, Callable[..., Any]]  # what an intrinsic returns: its signature and its code generator
@@ -56,10 +60,49 @@ def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
     return pointer, builder.sub(width, column)
 
 
-def _masked(builder: Any, name: str, vector: Any, result: Any, args: list[Any]) -> Any:
-    suffix = f"v{LANES}{'f32' if isinstance(vector.element, ir.FloatType) else 'f64'}"
+def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.{suffix}.p0"), args)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _masked(builder: Any, name: str, vector: Any, result: Any, args: list[Any]) -> Any:
+    return _call(builder, f"llvm.masked.{name}.v{LANES}{vector.element.intrinsic_name}.p0", result, args)
+
+
+def _loaded(array: Any) -> Vector:
+    return Vector(types.float32 if array.dtype == types.int16 else array.dtype)
+
+
+def _lanes(builder: Any, left: Any, right: Any, first: int, count: int) -> Any:
+    """`count` lanes of two vectors side by side."""
+    numbers = ir.Constant(ir.VectorType(_I32, count), list(range(first, first + count)))
+    return builder.shuffle_vector(left, right, numbers)
+
+
+def _registers(builder: Any, vector: Any) -> list[Any]:
+    return [_lanes(builder, vector, vector, first, 16) for first in range(0, LANES, 16)]
+
+
+def _joined(builder: Any, left: Any, right: Any) -> Any:
+    return _lanes(builder, left, right, 0, 2 * left.type.count)
+
+
+def _rounded(builder: Any, floats: Any) -> Any:
+    """float32 to bfloat16, to the nearest with ties to even."""
+    if NATIVE_BF16:
+        a, b, c, d = _registers(builder, floats)
+        convert = partial(_call, builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", ir.VectorType(_I16, 32))
+        return _joined(builder, convert([b, a]), convert([d, c]))
+    bits = builder.bitcast(floats, _WORDS)
+    odd = builder.and_(builder.lshr(bits, _constant(bits, 16)), _constant(bits, 1))
+    nearest = builder.lshr(builder.add(bits, builder.add(odd, _constant(bits, 0x7FFF))), _constant(bits, 16))
+    is_nan = builder.fcmp_unordered("uno", floats, floats)
+    return builder.trunc(builder.select(is_nan, _constant(bits, 0x7FC0), nearest), _HALVES)
+
+
+def _upper(builder: Any, words: Any) -> Any:
+    """The low half of each word, moved to the high half."""
+    return builder.shl(words, _constant(words, 16))
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -73,8 +116,8 @@ def _to_bits(builder: Any, flags: Any) -> Any:
 
 @intrinsic
 def zeros(_: Any, array: Any) -> _Typed:
-    """A vector of zeros of the array's type."""
-    vector = Vector(array.dtype)
+    """A vector of zeros of the type that the array loads as."""
+    vector = _loaded(array)
     return vector(array), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
 
 
@@ -94,17 +137,18 @@ def load(_: Any, array: Any, row: Any, column: Any) -> _Typed:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, remaining = _locate(context, builder, signature, args)
-        vector = context.get_value_type(signature.return_type)
+        vector = pointer.type.pointee
         result = cgutils.alloca_once(builder, vector)
         with builder.if_else(builder.icmp_signed(">=", remaining, _I64(LANES)), likely=True) as (whole, part):
             with whole:
-                builder.store(builder.load(pointer, align=4), result)
+                builder.store(builder.load(pointer, align=2), result)
             with part:
-                operands = [pointer, _I32(4), _first(builder, remaining), ir.Constant(vector, None)]
+                operands = [pointer, _I32(2), _first(builder, remaining), ir.Constant(vector, None)]
                 builder.store(_masked(builder, "load", vector, vector, operands), result)
-        return builder.load(result)
+        value = builder.load(result)
+        return builder.bitcast(_upper(builder, builder.zext(value, _WORDS)), _FLOATS) if vector == _HALVES else value
 
-    return Vector(array.dtype)(array, row, column), generate
+    return _loaded(array)(array, row, column), generate
 
 
 @intrinsic
@@ -113,12 +157,13 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> _Typed:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer, remaining = _locate(context, builder, signature, args)
+        value = _rounded(builder, args[3]) if array.dtype == types.int16 else args[3]
         with builder.if_else(builder.icmp_signed(">=", remaining, _I64(LANES)), likely=True) as (whole, part):
             with whole:
-                builder.store(args[3], pointer, align=4)
+                builder.store(value, pointer, align=2)
             with part:
-                operands = [args[3], pointer, _I32(4), _first(builder, remaining)]
-                _masked(builder, "store", args[3].type, ir.VoidType(), operands)
+                operands = [value, pointer, _I32(2), _first(builder, remaining)]
+                _masked(builder, "store", value.type, ir.VoidType(), operands)
 
     return types.void(array, row, column, vector), generate
 
@@ -129,10 +174,9 @@ def prefetch(_: Any, array: Any, row: Any, column: Any) -> _Typed:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         start = builder.bitcast(_locate(context, builder, signature, args)[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for offset in range(0, LANES * array.dtype.bitwidth // 8, 64):
-            builder.call(hint, [builder.gep(start, [_I64(offset)]), _I32(0), _I32(2), _I32(1)])
+            line = builder.gep(start, [_I64(offset)])
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), [line, _I32(0), _I32(2), _I32(1)])
 
     return types.void(array, row, column), generate
 
@@ -148,6 +192,40 @@ def _times(_: Any, scalar: Any, vector: Any) -> _Typed:
         return builder.fmul(_spread(builder, args[0]), args[1], flags=["contract"])
 
     return vector(vector.dtype, vector), generate
+
+
+@intrinsic
+def paired(_: Any, first: Any, second: Any) -> _Typed:
+    """Two float32 vectors as one of bfloat16 pairs."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low, high = (builder.zext(_rounded(builder, arg), _WORDS) for arg in args)
+        return builder.or_(low, _upper(builder, high))
+
+    return Vector(types.int32)(first, second), generate
+
+
+@intrinsic
+def multiply_add(_: Any, total: Any, scalar: Any, vector: Any) -> _Typed:
+    """total + scalar · vector. Pairs are multiplied half by half, and both products are added in float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result, factors = args[0], (_spread(builder, args[1]), args[2])
+        terms = [factors]
+        if vector.dtype == types.int32 and NATIVE_BF16:
+            a, b, c, d = (
+                _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", parts[0].type, list(parts))
+                for parts in zip(*(_registers(builder, whole) for whole in (result, *factors)), strict=True)
+            )
+            return _joined(builder, _joined(builder, a, b), _joined(builder, c, d))
+        if vector.dtype == types.int32:
+            halves = partial(_upper, builder), lambda words: builder.and_(words, _constant(words, -0x10000))
+            terms = [tuple(builder.bitcast(half(words), _FLOATS) for words in factors) for half in halves]
+        for term in terms:
+            result = builder.fadd(result, builder.fmul(*term, flags=["contract"]), flags=["contract"])
+        return result
+
+    return total(total, vector.dtype, vector), generate
 
 
 @overload(operator.add)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from dgl_deepgcn.ops.fused.simd import LANES, count_bits, load, nonzero, survives
-from dgl_deepgcn.ops.fused.threads import count_parts, launch
+from dgl_deepgcn.ops.cpu.simd import LANES, count_bits, load, nonzero, survives
+from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
 
 
 @njit(cache=True, nogil=True)
@@ -43,7 +43,7 @@ def compress(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     """The CSR form (row starts, columns, values) of a C-contiguous matrix, or None if it has over `most` entries."""
     marks = np.empty((len(x), -(-x.shape[1] // LANES)), np.int64)
     indptr = np.zeros(len(x) + 1, np.int64)
-    launch(_mark, _mark_threaded, count_parts(len(x), x.size), x, marks, indptr[1:])
+    in_parts(_mark, _mark_threaded, count_parts(len(x), x.size), x, marks, indptr[1:])
     count = np.cumsum(indptr, out=indptr)[-1]
     if count > most:
         return None

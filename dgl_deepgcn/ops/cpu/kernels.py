@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from dgl_deepgcn.ops.fused.dense import multiply
-from dgl_deepgcn.ops.fused.simd import LANES, load, positive, prefetch, store, survivors, where, zeros
+from dgl_deepgcn.ops.cpu.dense import aligned, as_factor, multiply, put_rows
+from dgl_deepgcn.ops.cpu.simd import LANES, load, positive, prefetch, store, survivors, where, zeros
 
-TILE = 96  # rows
 _AHEAD = np.uint64(24)  # edges between a prefetch and its use
 
 
 @njit(cache=True, nogil=True)
-def _aligned(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
-    """Scratch space that starts on a cache line."""
-    block = np.empty(rows * columns + 16, like.dtype)
-    skip = -np.int64(block.ctypes.data) % 64 // block.itemsize
-    return block[skip : skip + rows * columns].reshape(rows, columns)
+def _tile_rows(depth: int, width: int) -> int:
+    """A weight too large for the cache is read once a tile, so its tiles are taller."""
+    return 96 if depth * width <= 2**17 else 192 if depth * width <= 2**19 else 384
 
 
 @njit(cache=True, nogil=True)
@@ -68,9 +65,10 @@ def forward(
     last_edge = np.uint64(len(indices) - 1)  # unsigned indices spare numba its check for negative ones
     row_cost = 3 + (out.shape[1] // 4 if dense else 0)
     end = _boundary(part + 1, parts, rows, indptr, row_cost)
-    scratch = _aligned(TILE if sparse and dense and len(support) == 0 else 0, depth, x)
-    for start in range(_boundary(part, parts, rows, indptr, row_cost), end, TILE):
-        stop = min(start + TILE, end)
+    height = _tile_rows(depth, out.shape[1] * dense)
+    scratch = aligned(height if sparse and dense and len(support) == 0 else 0, depth, x)
+    for start in range(_boundary(part, parts, rows, indptr, row_cost), end, height):
+        stop = min(start + height, end)
         tile = x[start:stop]
         if sparse:
             tile = scratch[: stop - start] if len(scratch) else support[start:stop] if dense else out[start:stop]
@@ -86,7 +84,7 @@ def forward(
                     store(tile, row - start, column, total)
         if dense:
             soon = support[stop:end], (residual if sparse else x)[stop:end], add[start:stop], out[stop:end]
-            multiply(tile, panels, out[start:stop], False, soon)
+            multiply(as_factor(tile), panels, out[start:stop], False, soon)
         if sparse or dense:
             if not (relu or threshold or len(add) or len(bias)):
                 continue
@@ -122,12 +120,16 @@ def backward(
 ) -> None:
     """With G the gradient before ReLU and dropout, write G, G·Mᵀ, and this part's share of SᵀG and of G's sum."""
     rows, width = grad.shape
-    blocks = -(-width // LANES)
-    scratch = _aligned(TILE if len(gated) == 0 else 0, width, grad)
-    packed = _aligned(blocks * TILE if len(weight_grads) else 0, LANES, grad)
+    blocks, depth = -(-width // LANES), max(support.shape[1], support_grad.shape[1])
+    height = _tile_rows(depth, width)
+    scratch = aligned(height if len(gated) == 0 else 0, width, grad)
+    # The factors of SᵀG. S's rows are padded, or a power of two would send them all to one set of the cache.
+    packed = aligned(blocks * height if len(weight_grads) else 0, LANES, panels)
+    padded = aligned(height if len(weight_grads) else 0, -(-depth // LANES) * LANES + 16, panels)
     begin, end = rows * part // parts, rows * (part + 1) // parts
-    for start in range(begin, end, TILE):
-        stop = min(start + TILE, end)
+    for start in range(begin, end, height):
+        stop = min(start + height, end)
+        steps = -(-(stop - start) * grad.itemsize // panels.itemsize)  # rows, or pairs of rows
         tile = gated[start:stop] if len(gated) else scratch[: stop - start]
         for block in range(blocks):
             column = block * LANES
@@ -138,15 +140,18 @@ def backward(
                     value = where(alive[row, block], keep_scale * value)
                 total += value
                 store(tile, row - start, column, value)
-                if len(packed):
-                    store(packed, block * (stop - start) + row - start, 0, value)
+            if len(packed):
+                put_rows(tile, column, packed[block * steps :], 0)
             if len(bias_grads):
                 store(bias_grads, part, column, total + load(bias_grads, part, column) if start > begin else total)
         if len(support_grad):
             soon = support[start:stop], grad[stop:end], gated[stop:end], support_grad[stop:end]
-            multiply(tile, panels, support_grad[start:stop], False, soon)
+            multiply(as_factor(tile), panels, support_grad[start:stop], False, soon)
         if len(weight_grads):
-            multiply(support[start:stop].T, packed, weight_grads[part], start > begin, (grad[:0],))
+            for column in range(0, depth, LANES):
+                put_rows(support[start:stop], column, padded, column)
+            share = weight_grads[part]
+            multiply(padded[:steps].T, packed, share, start > begin, (share[: depth * (height > 96)],))
 
 
 @njit(cache=True, nogil=True, parallel=True)

@@ -21,7 +21,7 @@ def count_parts(rows: int, work: int) -> int:
     return max(1, min(torch.get_num_threads(), rows, work // _WORK_PER_PART))
 
 
-def launch(kernel: Callable[..., None], threaded: Callable[..., None], parts: int, *args: Any) -> None:
+def in_parts(kernel: Callable[..., None], threaded: Callable[..., None], parts: int, *args: Any) -> None:
     """Call `kernel(part, parts, *args)` for every part. The result is the same with and without threads."""
     if parts == 1 or not _pool.acquire(blocking=False):
         for part in range(parts):

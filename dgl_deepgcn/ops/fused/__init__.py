@@ -1,1 +1,0 @@
-"""The CPU back end: numba kernels that make one pass over memory for each layer."""
