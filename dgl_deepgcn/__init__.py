@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dgl_deepgcn import graph, models, nn, ops, recipes, sampling
+    from dgl_deepgcn.auto import Predictor, fit_tables
     from dgl_deepgcn.data import Dataset, load
     from dgl_deepgcn.errors import InputError
     from dgl_deepgcn.ops import use_backend
@@ -14,7 +15,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Dataset",
     "InputError",
+    "Predictor",
     "fit",
+    "fit_tables",
     "graph",
     "load",
     "models",
@@ -29,7 +32,9 @@ __all__ = [
 _HOMES = {
     "Dataset": "data",
     "InputError": "errors",
+    "Predictor": "auto",
     "fit": "training",
+    "fit_tables": "auto",
     "load": "data",
     "seed_everything": "training",
     "use_backend": "ops",

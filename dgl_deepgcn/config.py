@@ -228,3 +228,54 @@ class RunConfig(TrainOptions, DataOptions, ModelOptions):
     def section(self, kind: type[Options]) -> dict[str, Any]:
         """The options that `kind` declares."""
         return {name: getattr(self, name) for name in kind.model_fields}
+
+
+class ReadOptions(Options):
+    """How to read a node table and an edge table. Without a header, columns are named 1, 2, 3, ..."""
+
+    id: str | None = None
+    """The column of node ids. None takes one named id or node, else the first."""
+    source: str | None = None
+    """The column where an edge starts. None takes one named source, src or from, else the first."""
+    target: str | None = None
+    """The column where an edge ends. None takes one named target, dst or to, else the second."""
+    weight: str | None = None
+    """The column of edge weights. None takes one named weight, if there is one."""
+    header: bool | None = None
+    """--header or --no-header: whether the first row names the columns, where the file leaves it open."""
+    encoding: str | None = None
+    """Of text files. None tells UTF-8, UTF-16 and Windows-1252 apart."""
+    separator: str | None = Field(default=None, pattern=r"^([ -!#-~\t]|tab|\\t)$")
+    """The character between cells, or tab. None finds a comma, tab, semicolon, bar or space."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where numbers such as 1.234 leave it open."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    """For dates such as 01/02/2024, where no day past the 12th tells."""
+
+
+class TableOptions(ReadOptions):
+    """What to learn from the tables."""
+
+    label: tuple[str, ...] = ()
+    """The column to predict, or several columns of 0 and 1. By default one named label, class, target or y."""
+    label_separator: str | None = None
+    """What stands between several labels in one cell. None finds | ; or , and '' allows one label a node only."""
+    unlabelled: tuple[str, ...] = ()
+    """Words that mean no label, as a blank does."""
+    ignore: tuple[str, ...] = ()
+    """Columns that must not become features."""
+    directed: bool = False
+    """Messages run only from source to target."""
+    split_column: str | None = None
+    """A column that holds train, valid, test or nothing."""
+    split_time: str | None = None
+    """A column of dates or numbers: the earliest 60% of the labelled rows train, and the latest 20% test."""
+    metric: Literal["accuracy", "macro-f1"] | None = None
+    """What predictions are made for. None takes macro-f1 if one class has four fifths of the labels."""
+    tune: int = Field(default=0, ge=0)
+    """Trials of a search with optuna, whose best joins the candidates."""
+
+    @field_validator("label", "unlabelled", "ignore", mode="before")
+    @classmethod
+    def _take_one_name(cls, names: Any) -> Any:
+        return (str(names),) if isinstance(names, str | int) else names

@@ -1,9 +1,10 @@
-"""Writing files whole or not at all."""
+"""Output: files whole or not at all, and notes on stderr."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,3 +41,13 @@ def writing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with writing(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def note_to_stderr(wanted: bool = True) -> Callable[[str], None]:
+    """A function that prints progress, if it is `wanted`, from the first process only."""
+
+    def note(text: str) -> None:
+        if wanted and os.environ.get("RANK", "0") == "0":
+            print(text, file=sys.stderr, flush=True)
+
+    return note

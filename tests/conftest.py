@@ -10,6 +10,7 @@ import torch
 from hypothesis import settings
 
 import dgl_deepgcn as dg
+from dgl_deepgcn.cli import main
 from dgl_deepgcn.data import geom_gcn, npz, ogb, planetoid, ppi, reddit
 from tests.graphs import GRAPHS
 
@@ -71,3 +72,19 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         yield root
         http.shutdown()
+
+
+@pytest.fixture
+def run(capsys):
+    """Calls the command line. Gives stdout, or stderr if another exit `code` is expected."""
+
+    def call(*arguments, code=0):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        printed = capsys.readouterr()
+        assert status == code, printed.err
+        return printed.out if code == 0 else printed.err
+
+    return call

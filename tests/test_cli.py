@@ -9,7 +9,6 @@ import torch
 from safetensors.torch import load_file
 
 import dgl_deepgcn as dg
-from dgl_deepgcn.cli import main
 from dgl_deepgcn.data.catalog import split_names
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.recipes import load_recipe, recipe_names, runner
@@ -18,20 +17,6 @@ from dgl_deepgcn.recipes.table import cells_of, load_table, table_names
 from tests.test_data import write_npz
 
 QUICK = ["train", "--recipe", "gcnii-digits", "--layers", "2", "--epochs", "15"]
-
-
-@pytest.fixture
-def run(capsys):
-    def call(*arguments, code=0):
-        try:
-            status = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        printed = capsys.readouterr()
-        assert status == code, printed.err
-        return printed.out if code == 0 else printed.err
-
-    return call
 
 
 @pytest.fixture

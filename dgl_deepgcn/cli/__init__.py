@@ -9,7 +9,8 @@ from dgl_deepgcn import __version__
 from dgl_deepgcn.errors import BrokenDGLError, InputError, check_choice
 
 _COMMANDS = {
-    "train": "train a model from a recipe, from flags, or both",
+    "train": "train on your own node and edge tables, or on a built-in dataset",
+    "predict": "apply a saved model to the same graph, a grown one or another",
     "recipes": "list the built-in recipes, or print one",
     "reproduce": "run a paper's table and print published beside measured",
     "leaderboard": "run the ten seeds of an OGB entry and print its submission form",

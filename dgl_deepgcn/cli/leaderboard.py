@@ -3,35 +3,23 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import tyro
-
-from dgl_deepgcn.cli.text import markdown, note, parse_with_recipe
-from dgl_deepgcn.config import Options, RunConfig
+from dgl_deepgcn.cli.text import RecipeArguments, markdown, note, parse_with_recipe
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.files import check_writable, write_text
 from dgl_deepgcn.recipes.scores import RunStore
 
 
-class Arguments(Options):
+class Arguments(RecipeArguments):
     """Run the ten seeds of an OGB entry and print its submission form. The same command resumes."""
 
-    recipe: str | None = None
-    """A name from `dgl-deepgcn recipes`, or the path of a .toml file."""
-    config: Annotated[RunConfig, tyro.conf.arg(name="")] = RunConfig()
     only: tuple[int, ...] = ()
     """Run just these seeds, as one of several jobs."""
     merge: tuple[Path, ...] = ()
     """Train nothing, and make the form from these jobs' folders."""
     out: Path | None = None
     """The folder for each seed's record and submission.json. None is runs/RECIPE."""
-    data_dir: Path | None = None
-    """The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the user's cache folder."""
-    partition_dir: Path | None = None
-    """Where to keep the partitioned graph, which is then mapped from disk. Under torchrun, None is the cache folder."""
-    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
-    """Print the form as one JSON object."""
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -8,39 +8,54 @@ from typing import Annotated, Any
 
 import tyro
 
-from dgl_deepgcn.cli.text import markdown, note, parse_with_recipe, score
-from dgl_deepgcn.config import Options, RunConfig
+from dgl_deepgcn.cli.table_report import table_report
+from dgl_deepgcn.cli.text import RecipeArguments, markdown, note, parse_with_recipe, score
+from dgl_deepgcn.config import DataOptions, RunConfig, TableOptions
+from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.recipes import Recipe
 from dgl_deepgcn.recipes.scores import Run, summarize
 
 
-class Arguments(Options):
-    """Train a model. Flags override the recipe."""
+class Arguments(RecipeArguments):
+    """Train on your own two tables (--nodes, --edges) or on a built-in dataset. Flags override the recipe."""
 
-    recipe: str | None = None
-    """A name from `dgl-deepgcn recipes`, or the path of a .toml file."""
-    config: Annotated[RunConfig, tyro.conf.arg(name="")] = RunConfig()
-    data_dir: Path | None = None
-    """The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the user's cache folder."""
-    partition_dir: Path | None = None
-    """Where to keep the partitioned graph, which is then mapped from disk. Under torchrun, None is the cache folder."""
+    nodes: Path | None = None
+    """Your node table: an id, any columns, and a label on some rows. CSV, TSV, .gz or Parquet."""
+    edges: Path | None = None
+    """Your edge table: the ids at the two ends of each edge."""
+    tables: Annotated[TableOptions, tyro.conf.arg(name="")] = TableOptions()
     out: Path | None = None
     """A folder for the config, scores, best model and predictions. The same command goes on after an interruption."""
     force: bool = False
     """Replace a finished or different run in that folder."""
-    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
-    """Print the result as one JSON object."""
 
 
 def main(arguments: Sequence[str]) -> None:
     given, recipe = parse_with_recipe(Arguments, "train", arguments)
+    if (given.nodes is None) != (given.edges is None) or (given.nodes is None and given.tables != TableOptions()):
+        raise InputError("Training on tables needs both --nodes and --edges.")
 
     from dgl_deepgcn.training.world import World, joined
 
     with joined(given.config.device):
-        summary = _train(given, recipe)
+        if given.nodes is None or given.edges is None:
+            summary = _train(given, recipe)
+            text = _report(summary)
+        else:
+            from dgl_deepgcn.auto import fit_tables
+
+            options = given.tables.model_dump() | _chosen_options(given.config, recipe, arguments)
+            summary = fit_tables(given.nodes, given.edges, out=given.out, force=given.force, **options).summary
+            text = table_report(summary, given.out)
         if World.current().rank == 0:
-            print(json.dumps(summary) if given.as_json else _report(summary))
+            print(json.dumps(summary) if given.as_json else text)
+
+
+def _chosen_options(config: RunConfig, recipe: Recipe | None, arguments: Sequence[str]) -> dict[str, Any]:
+    """What flags set, or the recipe does beside naming its dataset. For the rest, tables have defaults of their own."""
+    flags = {word[2:].split("=")[0].replace("-", "_").rstrip("_") for word in arguments if word.startswith("--")}
+    from_recipe = recipe.config.model_fields_set - set(DataOptions.model_fields) if recipe else set()
+    return {name: value for name, value in config if name.rstrip("_") in flags or name in from_recipe}
 
 
 def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
@@ -48,7 +63,7 @@ def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
     from dgl_deepgcn.recipes.runner import Runner, jobs_of
 
     config = given.config
-    folder = None if given.out is None else RunFolder(given.out, config, given.force)
+    folder = None if given.out is None else RunFolder.of(given.out, config, given.force)
     runner = Runner(given.data_dir, folder.store if folder else None, partition_dir=given.partition_dir)
     jobs = jobs_of(config)
     note(repr(runner.dataset(config, jobs[0][0])[0]))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data import digits, geom_gcn, npz, ogb, planetoid, ppi, reddit
-from dgl_deepgcn.data.dataset import Dataset
+from dgl_deepgcn.data.dataset import Dataset, feature_tensor
 from dgl_deepgcn.data.source import Source, Split
 from dgl_deepgcn.data.splits import RANDOM_SPLITS, parse_split, random_split
 from dgl_deepgcn.errors import InputError, check_choice
@@ -20,7 +20,6 @@ from dgl_deepgcn.graph import diffuse
 from dgl_deepgcn.stack import dgl
 
 _RANDOM_WIDTH = 128
-_MAX_DENSE = 2**29  # entries; larger sparse features are returned as a torch sparse tensor
 
 
 class _Entry(NamedTuple):
@@ -156,10 +155,4 @@ def _features(feat: sp.spmatrix | np.ndarray, normalize: bool) -> Tensor:
     if normalize:
         sums = np.asarray(abs(feat).sum(1)).ravel()
         feat = sp.diags(1 / np.where(sums > 0, sums, 1)) @ feat
-    if isinstance(feat, np.ndarray):
-        return torch.from_numpy(np.ascontiguousarray(feat))
-    if feat.shape[0] * feat.shape[1] <= _MAX_DENSE:
-        return torch.from_numpy(feat.toarray())
-    entries = feat.tocoo()
-    places = torch.from_numpy(np.stack([entries.row, entries.col]))
-    return torch.sparse_coo_tensor(places, torch.from_numpy(entries.data), feat.shape, check_invariants=True).coalesce()
+    return feature_tensor(feat)

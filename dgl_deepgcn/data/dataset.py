@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -12,9 +13,11 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph
+from dgl_deepgcn.ops.features import MAX_DENSITY
 from dgl_deepgcn.stack import dgl
 
 PARTS = ("train", "valid", "test")
+_MAX_DENSE = 2**29  # entries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,6 +133,19 @@ class Dataset:
             f"split {self.split}{', inductive' * self.inductive}: "
             f"{len(self.train):,} train, {len(self.valid):,} validation, {len(self.test):,} test"
         )
+
+
+def feature_tensor(feat: sp.spmatrix | np.ndarray, keep_sparse: bool = False) -> Tensor:
+    """In float32. A sparse matrix is made dense, unless it is huge, or mostly zeros and to be kept sparse."""
+    feat = feat.astype(np.float32, copy=False)
+    if isinstance(feat, np.ndarray):
+        return torch.from_numpy(np.ascontiguousarray(feat))
+    size = feat.shape[0] * feat.shape[1]
+    if size <= _MAX_DENSE and not (keep_sparse and feat.nnz < MAX_DENSITY * size):
+        return torch.from_numpy(feat.toarray())
+    entries = feat.tocoo()
+    places = torch.from_numpy(np.stack([entries.row, entries.col]))
+    return torch.sparse_coo_tensor(places, torch.from_numpy(entries.data), feat.shape, check_invariants=True).coalesce()
 
 
 def _check_labels(part: str, ids: Tensor, labels: Tensor) -> None:

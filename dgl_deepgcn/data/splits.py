@@ -28,6 +28,14 @@ def parse_split(text: str, offered: Mapping[str, int], dataset: str) -> list[tup
     return [(name, index if count > 1 else None) for index in range(first, last + 1)]
 
 
+def ranks_within(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's place within its class, the class's number, and the classes' sizes."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    rank = np.empty(len(labels), np.int64)
+    rank[np.argsort(classes, kind="stable")] = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return rank, classes, sizes
+
+
 def random_split(source: Source, index: int) -> Split:
     """Random split `index`, the same on every machine. Nodes with a negative label are left out.
 
@@ -41,9 +49,7 @@ def random_split(source: Source, index: int) -> Split:
         )
         return train_ids, valid_ids, test_ids
     order = np.random.RandomState(index).permutation(np.flatnonzero(source.labels >= 0))
-    _, classes, sizes = np.unique(source.labels[order], return_inverse=True, return_counts=True)
-    rank = np.empty(len(order), np.int64)  # each node's place within its class
-    rank[np.argsort(classes, kind="stable")] = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    rank, classes, sizes = ranks_within(source.labels[order])
     if "public" in source.splits:
         train, valid, test = map(len, source.splits["public"])
         chosen = rank < max(1, train // len(sizes))

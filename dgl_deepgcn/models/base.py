@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, TypeAlias
@@ -21,6 +22,7 @@ from dgl_deepgcn.graph.normalization import check_normalization
 from dgl_deepgcn.models.binding import bind_rows, is_ours, rows_of
 from dgl_deepgcn.models.checkpointing import run_checkpointed
 from dgl_deepgcn.models.inference import infer
+from dgl_deepgcn.models.parts import Conv, Dense
 from dgl_deepgcn.models.state import State
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
@@ -168,6 +170,20 @@ class GraphModel(nn.Module, ABC):
         finally:
             for module, training in modes:
                 module.training = training
+
+    def embed(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Tensor:
+        """Each node's hidden vector in evaluation mode: what the last layer reads, or else the logits."""
+        read: list[Any] = [None]
+
+        def remember(_: nn.Module, arguments: tuple) -> None:
+            read[0] = arguments[-1]
+
+        with ExitStack() as hooks:
+            for module in self.modules():
+                if isinstance(module, Dense | Conv):
+                    hooks.enter_context(module.register_forward_pre_hook(remember))
+            logits = self.inference(graph, feat, len(feat), edge_weight)
+        return read[0].cpu() if isinstance(read[0], Tensor) else logits
 
     def bind(
         self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None, rows: Any = None

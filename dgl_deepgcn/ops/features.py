@@ -17,7 +17,7 @@ from dgl_deepgcn.ops.backend import backend_for
 from dgl_deepgcn.ops.cpu import sparse
 from dgl_deepgcn.ops.mask import Mask
 
-_MAX_DENSITY = 0.15  # above this the dense product is faster
+MAX_DENSITY = 0.15  # above this the dense product is faster
 _MIN_WIDTH = 300  # narrower inputs are not worth the search
 
 
@@ -120,7 +120,7 @@ def _compress(feat: Tensor) -> SparseFeatures | None:
     if width < _MIN_WIDTH or backend_for(feat) != "fused":
         return None
     sample = feat[:: max(1, rows // 16)].numpy()  # spares dense input the full pass
-    if np.count_nonzero(sample != 0) > 2 * _MAX_DENSITY * sample.size:
+    if np.count_nonzero(sample != 0) > 2 * MAX_DENSITY * sample.size:
         return None
-    csr = sparse.compress(np.ascontiguousarray(feat.numpy()), int(_MAX_DENSITY * rows * width))
+    csr = sparse.compress(np.ascontiguousarray(feat.numpy()), int(MAX_DENSITY * rows * width))
     return None if csr is None else SparseFeatures(Edges(csr[0], csr[1], width), torch.from_numpy(csr[2]))

@@ -31,22 +31,28 @@ class Run(BaseModel):
     warning: str | None
 
 
-def summarize(runs: Sequence[Run]) -> dict[str, Any]:
-    """Means, and unbiased standard deviations (0 for one run)."""
-    summary: dict[str, Any] = {"metric": runs[0].metric}
+def mean_and_spread(runs: Sequence[dict[str, Any]]) -> dict[str, float | None]:
+    """Means, and unbiased standard deviations (0 for one run). None where the runs have no such score."""
+    summary: dict[str, float | None] = {}
     for part in ("valid", "test"):
-        scores = [getattr(run, part) for run in runs]
-        summary[f"{part}_mean"] = statistics.fmean(scores)
-        summary[f"{part}_std"] = statistics.stdev(scores) if len(scores) > 1 else 0.0
+        scores = [run[part] for run in runs if run[part] is not None]
+        summary[f"{part}_mean"] = statistics.fmean(scores) if scores else None
+        summary[f"{part}_std"] = statistics.stdev(scores) if len(scores) > 1 else 0.0 if scores else None
+    return summary
+
+
+def summarize(runs: Sequence[Run]) -> dict[str, Any]:
+    records = [run.model_dump() for run in runs]
     seconds = sum(run.seconds_per_epoch * run.epochs for run in runs)
     return {
-        **summary,
+        "metric": runs[0].metric,
+        **mean_and_spread(records),
         "parameters": runs[0].parameters,
         "backend": runs[0].backend,
         "regime": runs[0].regime,
         "seconds": seconds,
         "seconds_per_epoch": seconds / max(1, sum(run.epochs for run in runs)),
-        "runs": [run.model_dump() for run in runs],
+        "runs": records,
     }
 
 

@@ -19,6 +19,11 @@ def input_width(dataset: Dataset, label_input: float) -> int:
     return dataset.num_features + (dataset.num_classes if label_input else 0)
 
 
+def with_labels(x: ops.Features, labels: Tensor) -> Tensor:
+    """The features beside a row of 0 and 1 for each node."""
+    return torch.cat([x.to_dense().to(labels), labels], dim=1)
+
+
 class Inputs:
     """Rows of the input, on the host. No label but a training node's is ever part of it."""
 
@@ -56,7 +61,7 @@ class Inputs:
             rows = torch.from_numpy(np.flatnonzero(np.isin(nodes, shown.numpy(), kind="table")))
             shown = torch.from_numpy(nodes)[rows]
         labels = torch.zeros(len(x), self.task.num_classes).index_copy_(0, rows, self.task.targets(shown))
-        return torch.cat([x.to_dense().cpu().to(self._like.dtype), labels.to(self._like.dtype)], dim=1)
+        return with_labels(x, labels.to(self._like.dtype))
 
     def batch(self, shown: Tensor | None = None, nodes: np.ndarray | None = None) -> ops.Features:
         """`table`, checked and on the model's device."""

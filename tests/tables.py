@@ -1,0 +1,44 @@
+"""Small node and edge tables, and ways to save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dgl_deepgcn.config import TableOptions
+from dgl_deepgcn.data.tables.problem import read_problem
+
+EXAMPLE = Path(__file__).parent.parent / "examples" / "tables"
+QUICK = {"model": "gcnii", "layers": 2, "hidden": 16, "epochs": 15, "progress": False}
+
+
+def example():
+    nodes = pd.read_csv(EXAMPLE / "nodes.csv", dtype={"member": str})
+    return nodes, pd.read_csv(EXAMPLE / "edges.csv", dtype=str)
+
+
+def chain(labels, **columns):
+    """A path through the nodes n000, n001, ..."""
+    ids = [f"n{number:03}" for number in range(len(labels))]
+    return pd.DataFrame({"id": ids, **columns, "label": labels}), pd.DataFrame({"source": ids[:-1], "target": ids[1:]})
+
+
+def read(nodes, edges, split=None, inductive=False, notes=None, **options):
+    note = str if notes is None else notes.append
+    return read_problem(nodes, edges, TableOptions.checked(options), split, inductive, note)
+
+
+def saved(folder, nodes, edges):
+    """Two texts, or two byte strings, as files."""
+    paths = folder / "nodes.csv", folder / "edges.csv"
+    for path, content in zip(paths, (nodes, edges), strict=True):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return paths
+
+
+def contents(problem):
+    """All that training reads."""
+    data, network = problem.dataset, problem.network
+    arrays = data.feat.to_dense(), np.nan_to_num(problem.labels, nan=-9), data.train, network.src, network.dst
+    weight = None if network.weight is None else network.weight.tolist()
+    return network.ids.to_pylist(), problem.target.classes, weight, *(array.tolist() for array in arrays)

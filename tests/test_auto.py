@@ -1,0 +1,178 @@
+"""From tables to predictions, and from a saved model to new nodes."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from sklearn import metrics
+
+import dgl_deepgcn as dg
+from dgl_deepgcn import InputError
+from dgl_deepgcn.auto import selection
+from dgl_deepgcn.auto.scoring import scores
+from tests.tables import EXAMPLE, QUICK, chain, example, saved
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FILES = ["--nodes", EXAMPLE / "nodes.csv", "--edges", EXAMPLE / "edges.csv"]
+TRAIN = ["train", *FILES, "--label", "sport", "--model", "gcnii", "--layers", 2, "--epochs", 15]
+
+
+@pytest.fixture(scope="module")
+def default():
+    return dg.fit_tables(*example(), label="sport", progress=False)
+
+
+def test_the_defaults_show_their_baselines_and_that_the_graph_helps(default):
+    summary = default.summary
+    majority, mlp, gcn, *_ = summary["candidates"]
+    assert [row["model"] for row in (majority, mlp, gcn)] == ["majority class", "mlp-2", "gcn-2"]
+    assert summary["graph_helps"] and summary["test"] > mlp["test"] + 0.1 > majority["test"]
+    assert default.predictions["member"].tolist() == example()[0]["member"].tolist()
+    np.testing.assert_allclose(default.predictions.iloc[:, 2:].sum(axis=1), 1, atol=1e-5)
+
+
+def test_rewired_edges_do_not_help():
+    nodes, edges = example()
+    edges["target"] = np.random.default_rng(0).permutation(edges["target"].to_numpy())
+    summary = dg.fit_tables(nodes, edges, label="sport", progress=False).summary
+    assert summary["findings"][0].startswith("The graph does not help") and not summary["graph_helps"]
+
+
+@pytest.mark.parametrize("columns", [slice(None), ["member", "sport"]], ids=["features", "featureless"])
+def test_test_labels_change_no_prediction(columns):
+    nodes, edges = example()
+    nodes = nodes.loc[:, columns].assign(part=["train", "train", "valid", "test"] * 100)
+    other = nodes.copy()
+    other.loc[3::4, "sport"] = ["a new class", *np.random.default_rng(0).permutation(nodes["sport"][7::4].to_numpy())]
+    first, second = (
+        dg.fit_tables(n, edges, label="sport", split_column="part", epochs=25, progress=False) for n in (nodes, other)
+    )
+    assert first.predictions.equals(second.predictions) and first.summary["test"] > second.summary["test"]
+    assert_frame_equal(first.predictor.predict(other, edges, progress=False), first.predictions, atol=1e-5)
+
+
+def test_a_saved_model_gives_the_same_answers_in_any_order(default, tmp_path):
+    default.predictor.save(tmp_path)
+    predictor, (nodes, edges) = dg.Predictor.load(tmp_path), example()
+    assert_frame_equal(predictor.predict(nodes, edges, progress=False), default.predictions, atol=1e-5)
+    shuffled = [table.sample(frac=1, random_state=0).iloc[:, ::-1] for table in (nodes.drop(columns="sport"), edges)]
+    found = predictor.predict(*shuffled, progress=False)
+    assert found["member"].tolist() == shuffled[0]["member"].tolist()
+    assert found.sort_values("member", ignore_index=True).equals(predictor.predict(nodes, edges, progress=False))
+    with pytest.raises(InputError, match="exists"):
+        predictor.save(tmp_path)
+
+
+def test_new_nodes_take_after_their_neighbours(default):
+    nodes, edges = example()
+    new = pd.DataFrame({"member": ["new 1", "new 2"], "district": "Unseen", "about": "unheard of", "spend": 1e12})
+    friends = [nodes["member"][nodes["sport"] == sport][:8] for sport in ("running", "cycling")]
+    links = [pd.DataFrame({"source": name, "target": ids}) for name, ids in zip(new["member"], friends, strict=True)]
+    grown = pd.concat([nodes, new]), pd.concat([edges, *links])
+    assert default.predictor.predict(*grown, progress=False)["prediction"][-2:].tolist() == ["running", "cycling"]
+    assert default.predictor.embed(*grown, progress=False).shape == (402, 65)
+    assert len(default.predictor.predict(new.reindex(columns=nodes.columns), edges[:0], progress=False)) == 2
+    with pytest.raises(InputError, match="no column 'age' that the model was trained on"):
+        default.predictor.predict(nodes.drop(columns="age"), edges, progress=False)
+
+
+def test_the_model_saved_in_format_2_still_opens():
+    found = dg.Predictor.load(FIXTURES / "format-2.safetensors").predict(*example(), progress=False)
+    expected = pd.read_csv(FIXTURES / "format-2.csv", dtype={"member": str})
+    assert_frame_equal(found[: len(expected)], expected, check_dtype=False, atol=1e-5)
+
+
+def test_a_damaged_or_newer_model_is_refused(tmp_path):
+    original, path = FIXTURES / "format-2.safetensors", tmp_path / "model.safetensors"
+    content = original.read_bytes()
+    for damaged in (b"", content[:-100], content[:-9] + bytes([content[-9] ^ 1]) + content[-8:]):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="damaged"):
+            dg.Predictor.load(tmp_path)
+    with safe_open(original, "pt") as file:
+        save_file(load_file(original), path, {**file.metadata(), "format": "3"})
+    with pytest.raises(InputError, match="newer"):
+        dg.Predictor.load(tmp_path)
+
+
+def test_a_rare_class_is_not_ignored():
+    random = np.random.default_rng(0)
+    rare = random.random(900) < 0.06
+    tables = chain(np.where(rare, "fraud", "fine"), x=random.normal(size=900) + 1.5 * rare)
+    auto, plain = (
+        dg.fit_tables(*tables, model="mlp", epochs=80, progress=False, metric=metric).summary
+        for metric in (None, "accuracy")
+    )
+    recalls = [summary["test_scores"]["classes"]["fraud"]["recall"] for summary in (auto, plain)]
+    assert auto["metric"] == "macro-f1" and recalls[0] > recalls[1] and auto["test_scores"]["roc-auc"] > 0.7
+
+
+def test_several_label_columns():
+    x = np.random.default_rng(0).normal(size=(2, 300))
+    nodes, edges = chain(x[0] > 0, other=np.where(x[1] > 0, "yes", "no"), x0=x[0], x1=x[1])
+    run = dg.fit_tables(nodes, edges, label=["label", "other"], model="mlp", epochs=60, progress=False)
+    assert run.summary["metric"] == "micro-f1" and run.summary["test"] > 0.9
+    assert set(run.predictions["prediction"]) == {"", "label", "other", "label|other"}
+
+
+def test_scores_match_scikit_learn():
+    random = np.random.default_rng(0)
+    shares, labels = random.dirichlet([1, 1], 50), random.integers(2, size=50)
+    found, predicted = scores(shares, labels, ["a", "b"]), shares.argmax(1)
+    assert found["macro-f1"] == pytest.approx(metrics.f1_score(labels, predicted, average="macro"))
+    assert found["roc-auc"] == pytest.approx(metrics.roc_auc_score(labels, shares[:, 1]))
+    assert found["classes"]["b"]["recall"] == pytest.approx(metrics.recall_score(labels, predicted))
+
+
+def test_tuning_adds_a_candidate_and_keeps_given_options():
+    tuned = dg.fit_tables(*example(), label="sport", tune=3, **QUICK).summary["candidates"][-1]
+    assert tuned["model"] == "gcnii-tuned" and tuned["options"]["hidden"] == 16 and "lr" in tuned["options"]
+
+
+def test_the_command_line_trains_predicts_and_overwrites_nothing(run, tmp_path):
+    out, file = tmp_path / "run", tmp_path / "new.csv"
+    summary = json.loads(run(*TRAIN, "--inductive", "--seeds", 2, "--out", out, "--json"))
+    assert summary["model"] == "gcnii-2" and summary["valid"] == max(each["valid"] for each in summary["runs"])
+    assert {"metric", "test_mean", "test_std", "valid_mean", "backend", "seconds_per_epoch"} <= set(summary)
+    assert "--force" in run(*TRAIN, "--out", out, code=2)
+    run("predict", out, *FILES, "--out", file, "--embeddings", tmp_path / "e.parquet")
+    assert_frame_equal(
+        *(pd.read_csv(path, dtype={"member": str}) for path in (file, out / "predictions.csv")), atol=1e-5
+    )
+    assert pd.read_parquet(tmp_path / "e.parquet")["member"][0] == "0001"
+    assert "--force" in run("predict", out, *FILES, "--out", file, code=2)
+    assert "not an input" in run("predict", out, *FILES, "--out", FILES[1], "--force", code=2)
+    assert "majority class" in run(*TRAIN, "--out", out, "--force")
+    assert "both --nodes and --edges" in run("train", "--label", "sport", code=2)
+
+
+def test_an_interrupted_run_goes_on(run, tmp_path, monkeypatch):
+    def cut_off(*arguments, **options):
+        dg.fit(*arguments, callbacks=lambda epoch: epoch.number == 9, **options)
+        raise KeyboardInterrupt
+
+    command = [*TRAIN, "--save-every", 0, "--out"]
+    with monkeypatch.context() as patch:
+        patch.setattr(selection, "fit", cut_off)
+        run(*command, tmp_path / "cut", code=130)
+    assert "another run" in run(*command, tmp_path / "cut", "--ignore", "age", code=2)
+    for name in ("cut", "whole"):
+        run(*command, tmp_path / name)
+    assert len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
+
+
+def test_unnamed_columns_must_not_move(tmp_path):
+    nodes, edges = example()
+
+    def files(table):
+        return saved(tmp_path, *(part.to_csv(index=False, header=False) for part in (table, edges)))
+
+    run = dg.fit_tables(*files(nodes), **QUICK)
+    assert_frame_equal(run.predictor.predict(*files(nodes.iloc[:, :-1]), progress=False), run.predictions, atol=1e-5)
+    with pytest.raises(InputError, match="only by their places"):
+        run.predictor.predict(*files(nodes.iloc[:, :-2]), progress=False)

@@ -1,0 +1,111 @@
+"""Encoders and splits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from dgl_deepgcn import InputError
+from dgl_deepgcn.data.tables import encoders
+from tests.tables import chain, example, read
+
+LABELS = ["a", "b"] * 50
+
+
+def column_of(values, **options):
+    return read(*chain(LABELS, x=values), **options).dataset.feat.to_dense().numpy()
+
+
+def test_each_column_gets_its_kind_and_ids_and_labels_none():
+    nodes, edges = example()
+    nodes = nodes.assign(
+        zip=["01234", "98765", "01299", "55555"] * 100, account_id=np.arange(400) ** 2, row=range(400), same=1
+    )
+    kinds = {
+        name: encoder.kind for name, encoder in read(nodes, edges, label="sport", ignore="AGE").features.columns.items()
+    }
+    assert kinds == {
+        "about": "text",
+        "district": "category",
+        "joined": "date",
+        "newsletter": "flag",
+        "spend": "number",
+        "zip": "category",
+    }
+
+
+def test_a_heavy_tail_becomes_normal_and_a_gap_is_marked():
+    values = np.r_[np.nan, 10.0 ** np.arange(99)]
+    found = column_of(values)
+    np.testing.assert_allclose(found[1:, 0], norm.ppf(np.linspace(0, 1, 99)).clip(-3, 3), atol=1e-4)
+    assert found[0].tolist() == [0, 1] and not found[1:, 1].any()
+
+
+def test_text_is_tf_idf():
+    texts = [f"w{i % 7} w{i % 11 + 7} w{i % 13 + 18} W{i % 7}" for i in range(100)]
+    expected = TfidfVectorizer(sublinear_tf=True).fit_transform(texts).toarray()
+    np.testing.assert_allclose(column_of(texts), expected, atol=1e-6)
+
+
+def test_categories_are_bounded(monkeypatch):
+    monkeypatch.setattr(encoders, "MAX_CATEGORIES", 3)
+    found = column_of(["p"] * 9 + ["q"] * 8 + [" Q"] * 3 + ["r"] * 4 + [f"s{i // 2}" for i in range(76)])
+    assert found.sum(0).tolist() == [9, 11, 4]
+
+
+def test_wide_flags_stay_sparse():
+    bits = np.random.default_rng(0).random((400, 100)) < 0.05
+    feat = read(*chain(LABELS, **{f"w{i:03}": column for i, column in enumerate(bits)})).dataset.feat
+    assert feat.is_sparse and (feat.to_dense().numpy() > 0).tolist() == bits[bits.any(1)].T.tolist()
+
+
+@pytest.mark.parametrize(
+    "copy", [["yes", "no"] * 50, ["p", "q"] * 49 + ["q", "q"], np.arange(100) % 2 * 500.5 + np.arange(100)]
+)
+def test_a_copy_of_the_label_is_found(copy):
+    noise = np.random.default_rng(0).normal(size=100)
+    assert read(*chain(LABELS, copy=copy, noise=noise, hint=noise + np.arange(100) % 2)).copies == ["copy"]
+
+
+def test_a_stratified_split_keeps_shares_and_trains_on_a_lone_example():
+    problem = read(*chain(["a"] * 50 + ["b"] * 10 + ["c"] + [""] * 9))
+    data = problem.dataset
+    counts = [
+        np.bincount(problem.labels[ids.numpy()].astype(int), minlength=3).tolist()
+        for ids in (data.train, data.valid, data.test)
+    ]
+    assert counts == [[30, 6, 1], [10, 2, 0], [10, 2, 0]]
+    assert data.labels[data.test].isnan().all()
+    assert (
+        read(*chain(LABELS), split="stratified:1").dataset.train.tolist() != read(*chain(LABELS)).dataset.train.tolist()
+    )
+
+
+def test_a_split_column_is_followed_and_is_no_feature():
+    problem = read(*chain(LABELS, part=["Train"] * 50 + ["val"] * 20 + ["test"] * 25 + [""] * 5), split_column="part")
+    assert (problem.dataset.valid.tolist(), len(problem.dataset.test)) == (list(range(50, 70)), 25)
+    assert not problem.features.columns
+    carved = read(*chain(LABELS, split=["train"] * 80 + ["test"] * 20)).dataset
+    assert (len(carved.train), len(carved.valid), carved.test.min()) == (60, 20, 80)
+    with pytest.raises(InputError, match="row 100: 'holdout' in column 'part'"):
+        read(*chain(LABELS, part=["train"] * 99 + ["holdout"]), split_column="part")
+
+
+def test_a_split_by_time_tests_on_the_latest():
+    days = pd.Timestamp("2024") + pd.to_timedelta(np.arange(100)[::-1] // 4, "D")
+    data = read(*chain(LABELS, day=days), split_time="day").dataset
+    assert (data.train.tolist(), data.test.tolist()) == (list(range(40, 100)), list(range(20)))
+
+
+@pytest.mark.parametrize("featureless", [False, True])
+def test_inductive_features_owe_nothing_to_hidden_nodes(featureless):
+    nodes, edges = example()
+    nodes = nodes[["member", "sport"]] if featureless else nodes
+    first = read(nodes, edges, inductive=True, label="sport").dataset
+    hidden = nodes.index.isin([*first.valid.tolist(), *first.test.tolist()])
+    if not featureless:
+        nodes.loc[hidden, ["spend", "district", "about"]] = [1e9, "Elsewhere", "new words here"]
+    second = read(nodes, edges[~edges["source"].isin(nodes["member"][hidden])], inductive=True, label="sport").dataset
+    assert first.feat.to_dense()[~hidden].equal(second.feat.to_dense()[~hidden])
+    assert not first.feat.to_dense()[hidden].equal(second.feat.to_dense()[hidden])
