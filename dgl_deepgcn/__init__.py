@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dgl_deepgcn import graph, models, nn, ops, recipes, sampling
+    from dgl_deepgcn import diagnostics, graph, models, nn, ops, recipes, sampling
     from dgl_deepgcn.auto import Predictor, fit_tables
     from dgl_deepgcn.data import Dataset, load
     from dgl_deepgcn.errors import InputError
@@ -16,6 +16,7 @@ __all__ = [
     "Dataset",
     "InputError",
     "Predictor",
+    "diagnostics",
     "fit",
     "fit_tables",
     "graph",

@@ -49,6 +49,7 @@ class Options(BaseModel):
         "batch_size": ("regime", ("neighbors",)),
         "fanout": ("regime", ("neighbors",)),
         "temperature": ("consistency", None),
+        "confidence": ("consistency", None),
     }
 
     @model_validator(mode="after")
@@ -190,9 +191,11 @@ class TrainOptions(Options):
     average: float = Field(default=0.0, ge=0, lt=1)
     """Validate and keep a moving average of the weights, with this decay a step."""
     consistency: float = Field(default=0.0, ge=0)
-    """Weight of the disagreement between two random passes, on unlabelled nodes too. It doubles a step's cost."""
+    """Weight of the disagreement between two random passes, on unlabelled nodes too, after a third of the epochs."""
     temperature: float = Field(default=0.5, gt=0, le=1)
     """Sharpens the mean of those passes, which both are drawn to; 1 leaves it as it is."""
+    confidence: float = Field(default=0.0, ge=0, lt=1)
+    """Only predictions at least this sure count for consistency."""
     label_input: float = Field(default=0.0, ge=0, lt=1)
     """Share of the training labels that join the input in each epoch; the loss is on the others."""
     correct_and_smooth: bool = False

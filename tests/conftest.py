@@ -14,6 +14,9 @@ from dgl_deepgcn.cli import main
 from dgl_deepgcn.data import geom_gcn, npz, ogb, planetoid, ppi, reddit
 from tests.graphs import GRAPHS
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

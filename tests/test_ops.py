@@ -36,11 +36,10 @@ def on_backend(name, compute, leaves):
 
 WIDTHS = st.sampled_from([1, 3, 16, 17, 64, 65, 130])
 PARTS = st.sets(st.sampled_from(["graph", "block", "weight", "residual", "add", "bias", "relu", "dropout", "frozen"]))
+CONSTANTS = {"scale": 0.9, "residual_scale": 0.2, "identity": 0.6, "gain": 0.4}
 
 
-@pytest.mark.parametrize("count", [1, 3])
-@given(nodes=st.sampled_from([1, 5, 97, 700]), depth=WIDTHS, width=WIDTHS, parts=PARTS, data=st.data())
-def test_kernels_match_the_definition(count, nodes, depth, width, parts, data):
+def operands(nodes, depth, width, parts, dtype=torch.float64):
     adjacency, sources, rows = None, nodes, nodes
     if parts & {"graph", "block", "residual"}:
         graph = random_graph(nodes, 4 * nodes)
@@ -50,11 +49,17 @@ def test_kernels_match_the_definition(count, nodes, depth, width, parts, data):
         sources, rows = adjacency.num_src, adjacency.num_dst
     width = width if "weight" in parts else depth
     shapes = {"weight": (depth, width), "residual": (rows, depth), "add": (rows, width), "bias": (width,)}
-    tensors = {"x": leaf(sources, depth)} | {name: leaf(*shape) for name, shape in shapes.items() if name in parts}
+    shapes = {"x": (sources, depth)} | {name: shape for name, shape in shapes.items() if name in parts}
+    return adjacency, {name: leaf(*shape, dtype=dtype) for name, shape in shapes.items()}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@given(nodes=st.sampled_from([1, 5, 97, 700]), depth=WIDTHS, width=WIDTHS, parts=PARTS, data=st.data())
+def test_kernels_match_the_definition(count, nodes, depth, width, parts, data):
+    adjacency, tensors = operands(nodes, depth, width, parts)
     if "frozen" in parts and len(tensors) > 1:
         tensors[data.draw(st.sampled_from(list(tensors)))].requires_grad_(False)
-    constants = {"scale": 0.9, "residual_scale": 0.2, "identity": 0.6, "gain": 0.4}
-    constants |= {"relu": "relu" in parts, "dropout": 0.3 * ("dropout" in parts)}
+    constants = CONSTANTS | {"relu": "relu" in parts, "dropout": 0.3 * ("dropout" in parts)}
     leaves = [tensor for tensor in tensors.values() if tensor.requires_grad]
     before = torch.get_num_threads()
     torch.set_num_threads(count)
@@ -66,6 +71,41 @@ def test_kernels_match_the_definition(count, nodes, depth, width, parts, data):
     finally:
         torch.set_num_threads(before)
     assert_close(fused, defined)
+
+
+@given(nodes=st.sampled_from([1, 6, 97, 701]), depth=WIDTHS, width=WIDTHS, parts=PARTS)
+def test_bfloat16_is_float64_but_for_rounding(nodes, depth, width, parts):
+    adjacency, tensors = operands(nodes, depth, width, parts, torch.bfloat16)
+    results = []
+    for rows, masters in ((torch.bfloat16, torch.float32), (torch.float64, torch.float64)):
+        leaves = {
+            n: t.detach().to(masters if n in ("weight", "bias") else rows).requires_grad_() for n, t in tensors.items()
+        }
+        torch.manual_seed(0)
+        out = ops.convolve(adjacency, **leaves, **CONSTANTS, dropout=0.3 * ("dropout" in parts))
+        assert out.dtype == rows and ops.backend_for(out) == "fused"
+        results.append(
+            [out, *torch.autograd.grad(out, list(leaves.values()), torch.randn(out.shape).bfloat16().to(rows))]
+        )
+    for rounded, exact in zip(*results, strict=True):
+        assert (rounded - exact).abs().max() <= 0.02 * (1 + exact.abs().max())
+
+
+def test_bfloat16_sums_in_float32():
+    x, weight = torch.ones(3001, 2050, dtype=torch.bfloat16), torch.ones(2050, 2, requires_grad=True)
+    out = ops.linear(x, weight)
+    out.float().sum().backward()
+    assert out.unique().tolist() == [2048] and weight.grad.unique().tolist() == [3001]
+
+
+@pytest.mark.parametrize("depth, width", [(1100, 130), (600, 1030)])
+def test_wide_weights_are_multiplied_in_blocks(depth, width, threads):
+    threads(2)
+    x, weight = leaf(900, depth), leaf(depth, width)
+    results = (
+        on_backend(name, lambda: ops.linear(x, weight, identity=0.5), [x, weight]) for name in ("fused", "update_all")
+    )
+    assert_close(*results)
 
 
 def test_the_formula_and_its_first_and_second_gradients(backend):
@@ -173,7 +213,7 @@ def test_the_pool_stays_bounded_as_sizes_change():
     ops.release_buffers()
 
 
-def test_half_precision_runs_on_the_definition():
+def test_half_precision_propagates(backend):
     graph, x = random_graph(), torch.randn(12, 4)
     for dtype in (torch.float16, torch.bfloat16):
         out = ops.propagate(normalize(adjacency_of(graph, weights(graph))), x.to(dtype))
@@ -213,7 +253,8 @@ def test_torch_keeps_its_thread_count(pool):
 def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
     script = (
         "from dgl_deepgcn.ops.cpu.simd import LANES; from tests import test_ops as t; assert LANES == 16\n"
-        "t.test_kernels_match_the_definition(1); t.test_the_formula_and_its_first_and_second_gradients('fused')"
+        "t.test_kernels_match_the_definition(1); t.test_the_formula_and_its_first_and_second_gradients('fused')\n"
+        "t.test_bfloat16_is_float64_but_for_rounding()"
     )
     environment = {
         **os.environ,

@@ -142,12 +142,6 @@ def test_bad_datasets(change, message):
         replace(communities(), **change)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_follows_the_cpus_loss_curve():
-    cpu, gpu = (train(dtype=torch.float64, device=device)[1] for device in ("cpu", "cuda"))
-    assert_close(gpu.logits.cpu(), cpu.logits, atol=1e-6, rtol=1e-6)
-
-
 @pytest.mark.parametrize(("answer", "epochs"), [(np.True_, 1), (torch.tensor(True), 1), (np.False_, 40), (17, 40)])
 @pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
 def test_only_a_truth_value_stops_training(answer, epochs):

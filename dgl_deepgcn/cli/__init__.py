@@ -11,6 +11,7 @@ from dgl_deepgcn.errors import BrokenDGLError, InputError, check_choice
 _COMMANDS = {
     "train": "train on your own node and edge tables, or on a built-in dataset",
     "predict": "apply a saved model to the same graph, a grown one or another",
+    "diagnose": "say what ails a trained model, in an HTML report",
     "recipes": "list the built-in recipes, or print one",
     "reproduce": "run a paper's table and print published beside measured",
     "leaderboard": "run the ten seeds of an OGB entry and print its submission form",

@@ -9,7 +9,7 @@ import tyro
 
 from dgl_deepgcn.cli.text import duration, markdown, note, parse, score
 from dgl_deepgcn.config import Options
-from dgl_deepgcn.files import check_writable, write_text
+from dgl_deepgcn.files import check_writable, write_text, writing
 from dgl_deepgcn.recipes.scores import RunStore
 from dgl_deepgcn.recipes.table import Table, cells_of, load_table, table_names
 
@@ -33,6 +33,8 @@ class Arguments(Options):
     """The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the user's cache folder."""
     out: Path = Path("runs/reproduce")
     """The folder for the finished runs, and for the table as Markdown and JSON."""
+    plot: bool = False
+    """Also draw each row as a line across the columns, as TABLE.png in that folder."""
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
     """Print JSON in place of Markdown."""
 
@@ -71,6 +73,11 @@ def main(arguments: Sequence[str]) -> None:
     whole = [done[cell.name] for cell in cells_of(table) if cell.name in done]
     for suffix in ("json", "md"):
         write_text(given.out / f"{Path(given.table).stem}.{suffix}", _document(table, whole, suffix == "json"))
+    if given.plot:
+        from dgl_deepgcn.diagnostics import plots
+
+        with writing(given.out / f"{Path(given.table).stem}.png") as path:
+            path.write_bytes(plots.rendered(plots.table_rows, results, "png"))
     print(_document(table, results, given.as_json), end="")
 
 

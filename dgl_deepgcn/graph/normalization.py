@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dgl_deepgcn.config import Normalization, SelfLoops
 from dgl_deepgcn.errors import check_choice
-from dgl_deepgcn.graph.adjacency import Adjacency
+from dgl_deepgcn.graph.adjacency import Adjacency, Degrees
 
 
 class _Rule(NamedTuple):
@@ -37,6 +37,17 @@ def inverse_power(degree: Tensor, power: float) -> Tensor:
     return torch.where(positive, degree, 1.0).pow(-power) * positive
 
 
+def is_symmetric(normalization: Normalization) -> bool:
+    return _RULES[normalization].symmetric
+
+
+def loop_weights(degrees: Degrees, normalization: Normalization, self_loops: SelfLoops) -> Tensor:
+    """The weight of each node's self-loop before scaling."""
+    check_normalization(normalization, self_loops)
+    added, weight, count = _RULES[normalization].loops, degrees.loop_weight, degrees.loop_count
+    return weight + added if self_loops == "add" else torch.where(count > 0, weight / count.clamp(min=1), 1.0) * added
+
+
 def normalize(
     adjacency: Adjacency, normalization: Normalization = "renormalized", self_loops: SelfLoops = "one"
 ) -> Adjacency:
@@ -47,13 +58,9 @@ def normalize(
     """
 
     def build() -> Adjacency:
-        check_normalization(normalization, self_loops)
+        degrees = adjacency.degrees(outgoing=False)
+        incoming, loops = degrees.incoming, loop_weights(degrees, normalization, self_loops)
         rule, rows = _RULES[normalization], adjacency.num_dst
-        incoming, _, loop_weight, loop_count = adjacency.degrees(outgoing=False)
-        if self_loops == "add":
-            loops = loop_weight + rule.loops
-        else:
-            loops = torch.where(loop_count > 0, loop_weight / loop_count.clamp(min=1), 1.0) * rule.loops
         scale = inverse_power(incoming + loops, 0.5 if rule.symmetric else 1.0)
         diagonal = (loops * scale * scale if rule.symmetric else loops * scale) + rule.identity
         return adjacency.scaled(scale if rule.symmetric else None, scale[:rows], diagonal[:rows])

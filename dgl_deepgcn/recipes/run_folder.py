@@ -21,8 +21,13 @@ from dgl_deepgcn.training import Epoch, Result
 
 FORMAT = 1
 CONFIG, SCORES, MODEL, PREDICTIONS = "config.toml", "scores.json", "model.safetensors", "predictions.csv"
-HISTORY, DATA, DIAGNOSIS = "history.csv", "data.safetensors", "diagnosis"
+HISTORY, DATA, REPORT, COMPARISON = "history.csv", "data.safetensors", "report.html", "comparison.html"
 _UNFINISHED = ".unfinished"
+
+
+def is_our_report(page: Path) -> bool:
+    """Whether `diagnose` wrote this page, and so the folder of the same name."""
+    return page.is_file() and b'<meta name="generator" content="dgl-deepgcn">' in page.read_bytes()
 
 
 class RunFolder:
@@ -57,8 +62,10 @@ class RunFolder:
     def claim(self) -> None:
         """Clear an earlier run away, which happens only once the new one has a result."""
         self.store.folder.mkdir(parents=True, exist_ok=True)
-        if (self.path / SCORES).exists():
-            shutil.rmtree(self.path / DIAGNOSIS, ignore_errors=True)
+        for page in (self.path / REPORT, self.path / COMPARISON):
+            if is_our_report(page):
+                shutil.rmtree(page.with_suffix(""), ignore_errors=True)
+                page.unlink()
         for name in (SCORES, DATA):
             (self.path / name).unlink(missing_ok=True)
         for other in set(self.store.folder.parent.iterdir()) - {self.store.folder}:

@@ -41,7 +41,7 @@ def run_epochs(
     precision = precision if config.precision == "bf16" else nullcontext  # type: ignore[assignment]
     style = {"disable": not label, "leave": False, "mininterval": 0.1 if sys.stderr.isatty() else 10}  # spares logs
 
-    def train_epoch() -> float:
+    def train_epoch(number: int) -> float:
         model.train()
         total: Tensor | float = 0.0
         labels = 0
@@ -52,7 +52,7 @@ def run_epochs(
                 with precision():
                     passes = stepper(lambda: [forward() for _ in range(2 if config.consistency else 1)])  # noqa: B023
                 # Averaged over the processes, this is the mean over all the labels of the step.
-                loss = _loss(task, passes, ids, config) * (len(ids) * world.size / count)
+                loss = _loss(task, passes, ids, config, number) * (len(ids) * world.size / count)
                 loss.backward()
                 optimizers.step()
                 total, labels = total + loss.detach() * (count / world.size), labels + count  # no wait for a GPU
@@ -63,7 +63,7 @@ def run_epochs(
         for number in range(len(history) + 1, config.epochs + 1):
             started = time.perf_counter()
             optimizers.start_epoch(number)
-            train_loss = train_epoch()
+            train_loss = train_epoch(number)
             with optimizers.averaged():
                 with precision():
                     scores = _validate(regime, task, valid)
@@ -83,7 +83,7 @@ def run_epochs(
     return history
 
 
-def _loss(task: Task, passes: list[Tensor], ids: Tensor, config: TrainOptions) -> Tensor:
+def _loss(task: Task, passes: list[Tensor], ids: Tensor, config: TrainOptions, epoch: int) -> Tensor:
     """Each pass holds the logits of `ids`, and then those of any other nodes."""
     passes = [_widened(logits) for logits in passes]
     if not len(ids):
@@ -91,7 +91,8 @@ def _loss(task: Task, passes: list[Tensor], ids: Tensor, config: TrainOptions) -
     first, *others = (task.loss(logits if len(logits) == len(ids) else logits[: len(ids)], ids) for logits in passes)
     if not others:
         return first
-    return (first + others[0]) / 2 + config.consistency * task.disagreement(passes, config.temperature)
+    weight = config.consistency * min(1, 3 * epoch / config.epochs)  # early predictions are not worth agreeing with
+    return (first + others[0]) / 2 + weight * task.disagreement(passes, config.temperature, config.confidence)
 
 
 def _widened(logits: Tensor) -> Tensor:

@@ -34,8 +34,8 @@ class Task(ABC):
         """The labels as rows of 0 and 1."""
 
     @abstractmethod
-    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
-        """The mean squared distance of each pass's probabilities from their sharpened mean (Feng et al., 2020)."""
+    def disagreement(self, passes: list[Tensor], temperature: float, confidence: float) -> Tensor:
+        """The passes' mean cross-entropy against their sharpened mean, where that reaches `confidence`."""
 
     def warning(self, logits: Tensor, train: Tensor) -> str | None:
         """What is suspect about the logits of all nodes."""
@@ -70,10 +70,11 @@ class Classification(Task):
     def targets(self, ids: Tensor) -> Tensor:
         return torch.zeros(len(ids), self.num_classes).scatter_(1, self.labels[ids, None], 1.0)
 
-    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
-        shares = torch.stack([logits.T for logits in passes]).softmax(1)  # torch is slow along a short last axis
-        sharp = (shares.detach().mean(0).log() / temperature).softmax(0)
-        return functional.mse_loss(shares, sharp.expand_as(shares)) * shares.shape[1]
+    def disagreement(self, passes: list[Tensor], temperature: float, confidence: float) -> Tensor:
+        logs = torch.stack([logits.T for logits in passes]).log_softmax(1)  # torch is slow along a short last axis
+        mean = logs.detach().exp().mean(0)
+        sharp = (mean.log() / temperature).softmax(0) * (mean.amax(0) >= confidence)
+        return -(logs * sharp).mean() * len(sharp)
 
     def warning(self, logits: Tensor, train: Tensor) -> str | None:
         """Say so if nearly every node gets one class, unless the training labels are as one-sided."""
@@ -118,9 +119,11 @@ class MultiLabel(Task):
     def targets(self, ids: Tensor) -> Tensor:
         return self.labels[ids].nan_to_num()
 
-    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
-        shares = torch.stack(passes).sigmoid()
-        return functional.mse_loss(shares, (shares.detach().mean(0).logit() / temperature).sigmoid().expand_as(shares))
+    def disagreement(self, passes: list[Tensor], temperature: float, confidence: float) -> Tensor:
+        logits = torch.stack(passes)
+        mean = logits.detach().sigmoid().mean(0).expand_as(logits)
+        sure = (torch.maximum(mean, 1 - mean) >= confidence).to(mean)
+        return functional.binary_cross_entropy_with_logits(logits, (mean.logit() / temperature).sigmoid(), sure)
 
 
 def task_of(dataset: Dataset) -> Task:

@@ -1,6 +1,7 @@
 """The label columns as classes, or as several labels a node."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
@@ -92,10 +93,10 @@ def find_target(network: Network, options: TableOptions) -> Target:
     columns = [table.require(name, "for --label") for name in options.label]
     guess = table.find(*LABEL_NAMES) if table.has_header else list(table.columns)[-1]
     if not columns and guess in (None, network.roles["id"]):
-        raise InputError(f"Which column of {table.name} is the label? Pass --label, from {listed(table.columns)}.")
+        raise InputError(f"Which column of {table.name} is the label? Pass --label: {listed(table.columns)}.")
     columns = list(dict.fromkeys(columns)) or [str(guess)]
     if network.roles["id"] in columns:
-        raise InputError(f"The column {network.roles['id']!r} cannot be both the id and the label. See --id.")
+        raise InputError(f"The column {network.roles['id']!r} is both the id and the label. See --id.")
     if len(columns) > 1:
         return Target(columns=columns, classes=columns)
     (name,) = columns
@@ -114,8 +115,8 @@ def find_target(network: Network, options: TableOptions) -> Target:
         raise InputError(f"The column {name!r} of {table.name} has one class, {classes[0]!r}. Learning needs two.")
     if len(classes) > MAX_CLASSES or (separator is None and len(classes) > max(5, labelled / 2)):
         raise InputError(
-            f"The column {name!r} of {table.name} has {len(classes):,} classes in {labelled:,} labelled rows. The limit "
-            f"is {MAX_CLASSES:,} classes, and half the rows. If it is a quantity, put it in bins; or see --label."
+            f"The column {name!r} of {table.name} has {len(classes):,} classes in {labelled:,} labelled rows. "
+            f"The limit is {MAX_CLASSES:,} classes, and half the rows. Put a quantity in bins, or see --label."
         )
     return Target(columns=columns, classes=classes, separator=separator, unlabelled=unlabelled)
 
@@ -130,8 +131,8 @@ def _plain(name: str) -> str:
 
 def _same(name: str) -> str:
     """What the spellings of one class share: 1 and 1.0, or Spam and spam, but not A and a."""
-    name = _plain(name)
-    return name.casefold() if len(name) > 1 else name
+    name = unicodedata.normalize("NFKC", _plain(name))
+    return name.casefold().removesuffix(".") if len(name) > 1 else name
 
 
 def _yes_or_no(cells: Cells) -> np.ndarray:

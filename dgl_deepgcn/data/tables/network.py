@@ -77,6 +77,11 @@ def read_network(
         note(f"{edge_table.name}: not used: {listed(unused)}" + "; --weight names a weight" * (weight is None))
     src, dst, weight = _distinct(src, dst, weight, len(ids), directed, edge_table)
     isolated = len(ids) - np.count_nonzero(np.bincount(src, minlength=len(ids)) + np.bincount(dst, minlength=len(ids)))
+    last = int(rows.argmax())
+    if key(ids[last].as_py()) in ("total", "totals", "sum", "grand_total") and last not in src and last not in dst:
+        raise InputError(
+            f"{node_table.where(rows[last])} looks like a row of totals, not a node. Remove it, or move it up."
+        )
     count, kind = (len(src), "directed") if directed else (len(src) // 2, "undirected")
     note(f"graph: {len(ids):,} nodes, {count:,} {kind} edges, {isolated:,} nodes without an edge")
     return Network(node_table, rows, ids, src, dst, weight, roles)

@@ -24,6 +24,9 @@ def save_snapshot(problem: Problem, path: Path) -> None:
     tensors |= {part: getattr(dataset, part) for part in PARTS}
     tensors |= {"places": feat.indices(), "feat": feat.values()} if feat.is_sparse else {"feat": feat}
     tensors |= {} if dataset.edge_weight is None else {"edge_weight": dataset.edge_weight}
+    tensors["ids"] = torch.frombuffer(
+        bytearray(json.dumps(problem.network.ids.to_pylist()), "ascii"), dtype=torch.uint8
+    )
     facts = {"format": _FORMAT, "shape": feat.shape, "names": {"name": dataset.name, "split": dataset.split}}
     with writing(path) as partial:
         save_file(
@@ -31,13 +34,14 @@ def save_snapshot(problem: Problem, path: Path) -> None:
         )
 
 
-def load_snapshot(path: Path) -> Dataset:
+def load_snapshot(path: Path) -> tuple[Dataset, list[str]]:
+    """The dataset, and each node's id."""
     with reading(path), safe_open(path, "pt") as file:
         facts, tensors = json.loads(file.metadata()["facts"]), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        feat = tensors.pop("feat")
+        feat, ids = tensors.pop("feat"), json.loads(tensors.pop("ids").numpy().tobytes())
         if "places" in tensors:
             feat = torch.sparse_coo_tensor(
                 tensors.pop("places"), feat, facts["shape"], check_invariants=True
             ).coalesce()
         graph = dgl.graph((tensors.pop("src"), tensors.pop("dst")), num_nodes=len(feat))
-        return Dataset(graph, feat, **tensors, **facts["names"])
+        return Dataset(graph, feat, **tensors, **facts["names"]), ids

@@ -102,7 +102,8 @@ class Cells:
         )
 
     def _distinct_numbers(self) -> np.ndarray:
-        text = pc.replace_substring(pc.replace_substring_regex(self.column.values, _ORNAMENTS, ""), "−", "-")
+        text = pc.utf8_normalize(self.column.values, "NFKC")
+        text = pc.replace_substring(pc.replace_substring_regex(text, _ORNAMENTS, ""), "−", "-")
         text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
         fits = {point: _matches(text, pattern) for point, pattern in _NUMBER.items()}
 

@@ -1,7 +1,7 @@
 """The whole training graph in every step."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from inspect import signature
 
 import numpy as np
@@ -10,9 +10,13 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.models.binding import Bound, rows_of
+from dgl_deepgcn.models.binding import Bound, is_ours, rows_of
+from dgl_deepgcn.ops import Features, backend_for
+from dgl_deepgcn.ops.replay import recorded
 from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting, View
+
+_LAUNCH_BOUND = 50_000  # nodes
 
 
 class FullGraph(Regime):
@@ -60,9 +64,22 @@ class FullGraph(Regime):
             others = self.dataset.labelled("valid").numpy()
         return np.concatenate([labelled, others])
 
+    def _worth_recording(self, x: Features) -> bool:
+        """Whether a pass on a GPU is bound by its launches, and makes the very same ones each time."""
+        model = self.model
+        varies = model.drop_edge is not None or model.endless or self.inputs.has_labels
+        runs_twice = model.checkpoint or self.config.consistency
+        on_gpu = isinstance(x, Tensor) and x.is_cuda and backend_for(x) == "triton"
+        return on_gpu and len(x) <= _LAUNCH_BOUND and is_ours(model) and not (varies or runs_twice)
+
     def _bind(self, view: View, shown: Tensor | None, rows: np.ndarray | None) -> Bound:
         if isinstance(self.model, GraphModel):
-            return self.model.bind(view.matrix, self.inputs.batch(shown, view.nodes), rows=rows)
+            x = self.inputs.batch(shown, view.nodes)
+            bound = self.model.bind(view.matrix, x, rows=rows)
+            if rows is None or not self._worth_recording(x):
+                return bound
+            record = cache(partial(recorded, self.model, bound))  # at the first call, in its mode and precision
+            return lambda: record()()
         # Any other module gets a DGL graph and dense features.
         x = self.inputs.batch(shown, view.nodes).to_dense()
         graph: dgl.DGLGraph = self.dataset.graph

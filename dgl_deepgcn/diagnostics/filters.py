@@ -1,0 +1,72 @@
+"""Graph filters g(L̃)x with L̃ = I − P: exact, by Chebyshev polynomials, and as a GCNII (its Theorem 2)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from dgl_deepgcn.diagnostics.geometry import Geometry
+from dgl_deepgcn.errors import InputError, check_count
+
+Response = Callable[[np.ndarray], np.ndarray]  # g, on frequencies from 0 to 2
+MAX_EXACT_NODES = 5000
+
+
+class LinearWeights(NamedTuple):
+    """Of the layers h ← γ(Ph + a·x), from h = 0."""
+
+    gammas: np.ndarray
+    residuals: np.ndarray  # a: 1 as in the paper, and 0 where its formula would divide by zero
+
+    @property
+    def survives_relu(self) -> bool:
+        """Whether ReLU changes nothing for x ≥ 0. It zeroes the whole output of a layer with a negative γ."""
+        return bool((self.gammas >= 0).all())
+
+
+def gcnii_weights(theta: Sequence[float]) -> LinearWeights:
+    """The len(θ) layers of a linear GCNII that equal the filter Σ θₗ L̃ˡ.
+
+    Write the filter as Σ cₗPˡ. The last layer has γ = c₀, and the one l before it γ = cₗ / cₗ₋₁. Where a cₗ is zero,
+    that layer takes no initial residual and γ = 1, and the next ratio skips it.
+    """
+    values = np.asarray(theta, np.float64)
+    if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
+        raise InputError("theta must be a vector of one or more finite coefficients.")
+    powers = Polynomial(values)(Polynomial([1, -1])).coef
+    powers = np.pad(powers, (0, len(values) - len(powers)))
+    used, gammas = powers != 0, np.ones(len(powers))
+    gammas[used] = powers[used] / np.r_[1, powers[used][:-1]][: used.sum()]
+    return LinearWeights(gammas[::-1].copy(), used[::-1].astype(np.float64))
+
+
+def linear_gcnii(graph: Any, x: Any, weights: LinearWeights, relu: bool = False) -> np.ndarray:
+    geometry = Geometry.of(graph)
+    x = geometry.signal(x)
+    h = np.zeros_like(x)
+    for gamma, residual in zip(*weights, strict=True):
+        h = gamma * (geometry.operator @ h + residual * x)
+        h = np.maximum(h, 0) if relu else h
+    return h
+
+
+def exact_filter(graph: Any, x: Any, response: Response) -> np.ndarray:
+    """U g(Λ) Uᵀx, by a dense eigendecomposition."""
+    geometry = Geometry.of(graph)
+    if geometry.num_nodes > MAX_EXACT_NODES:
+        raise InputError(f"The exact filter takes up to {MAX_EXACT_NODES:,} nodes. chebyshev_filter has no limit.")
+    values, vectors = np.linalg.eigh(geometry.operator.toarray())
+    return (vectors * response(1 - values)) @ (vectors.T @ geometry.signal(x))
+
+
+def chebyshev_filter(graph: Any, x: Any, response: Response, order: int) -> np.ndarray:
+    """Σ cₖTₖ(L̃ − I)x, with g interpolated on [0, 2]. It takes `order` sparse products, so it reaches as many hops."""
+    geometry = Geometry.of(graph)
+    first, *others = Chebyshev.interpolate(response, check_count("order", order, least=0), domain=[0, 2]).coef
+    term = geometry.signal(x)
+    before, total = -(geometry.operator @ term), first * term  # T₋₁ = T₁
+    for coefficient in others:
+        before, term = term, -2 * (geometry.operator @ term) - before
+        total = total + coefficient * term
+    return total

@@ -1,0 +1,156 @@
+"""The measures of each layer of a model, from one forward and one backward pass."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from dgl_deepgcn.diagnostics.geometry import Geometry
+from dgl_deepgcn.diagnostics.measures import effective_rank
+from dgl_deepgcn.errors import InputError, check_choice
+from dgl_deepgcn.models import GraphModel, State
+from dgl_deepgcn.ops import Features
+
+
+def measure_layers(
+    model: nn.Module,
+    graph: Any,
+    feat: Features,
+    edge_weight: Tensor | None = None,
+    *,
+    layers: Iterable[str] | None = None,
+    loss: Any = None,
+) -> pd.DataFrame:
+    """One row a layer, in evaluation mode. The model's mode, gradients and random state stay as they were.
+
+    Columns: `layer`, `name`, `width`; `energy`, `distance` and `relative_distance` as in `Geometry.smoothness`;
+    `rank`; `norm`, the root mean square; `change`, the distance from the layer before when both have length 1; and
+    `gradient`, the norm of the loss's gradient at the layer's output.
+
+    Args:
+        model: One of ours, whose layers are its hops, or any module with `forward(graph, feat)`.
+        layers: Names from `model.named_modules()` to hook instead. For other models the default is the modules that
+            take a graph, or else those with parameters.
+        loss: From the logits to a scalar. The default is their sum with fixed random signs.
+    """
+    ours = isinstance(model, GraphModel)
+    geometry = Geometry(graph, edge_weight, *((model.normalization, model.self_loops) if ours else ()))  # type: ignore[arg-type]
+    with _undisturbed(model), ExitStack() as stack:
+        recorder = _Recorder(geometry, stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False)))
+        if isinstance(model, GraphModel) and model.num_hops and layers is None:
+            logits = _by_hops(model, graph, feat, edge_weight, recorder)
+        else:
+            for name, module in _chosen_modules(model, layers).items():
+                stack.enter_context(module.register_forward_hook(partial(recorder.hook, name)))
+            logits = model(graph, feat, **({} if edge_weight is None else {"edge_weight": edge_weight}))
+        if not recorder.rows:
+            raise InputError("No layer gave a tensor with a row for each node. Name some with layers=[...].")
+        if logits.requires_grad:
+            signs = torch.randint(2, logits.shape, generator=torch.Generator().manual_seed(0)).to(logits) * 2 - 1
+            value = (logits * signs).sum() if loss is None else loss(logits)
+            torch.autograd.grad(value, recorder.probe, allow_unused=True)
+    return pd.DataFrame(recorder.rows)
+
+
+def smoothing_layer(measures: pd.DataFrame, epsilon: float, relative: bool = False) -> int | None:
+    """DropEdge's ε-smoothing layer: the first from which d_M, or d_M / ‖X‖, stays below ε. None if there is none."""
+    below = measures["relative_distance" if relative else "distance"] < epsilon
+    settled = below[::-1].cummin()[::-1]
+    return int(measures["layer"][settled].iloc[0]) if settled.any() else None
+
+
+class _Recorder:
+    def __init__(self, geometry: Geometry, bar: tqdm) -> None:
+        self.geometry, self.bar = geometry, bar
+        self.rows: list[dict[str, Any]] = []
+        self.probe = torch.zeros((), requires_grad=True)  # backward runs to here, and so past every layer
+        self._before: Tensor | None = None
+
+    def hook(self, name: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+        return self.see(name, output)
+
+    def see(self, name: str, h: Any) -> Any:
+        if not (isinstance(h, Tensor) and h.is_floating_point() and h.shape[:1] == (self.geometry.num_nodes,)):
+            return h
+        x = h.detach().reshape(len(h), -1)
+        length = _length(x)
+        unit = x.double().div(length or 1).float() if length < 1e-30 else x.float() / length
+        same_shape = self._before is not None and self._before.shape == unit.shape
+        row = {
+            "layer": len(self.rows) + 1,
+            "name": name,
+            "width": x.shape[1],
+            **self.geometry.smoothness(x),
+            "rank": effective_rank(x),
+            "norm": length / x.numel() ** 0.5,
+            "change": _length(unit - self._before) if same_shape else float("nan"),  # type: ignore[operator]
+            "gradient": 0.0,
+        }
+        self.rows.append(row)
+        self._before = unit
+        self.bar.update()
+        h = h + self.probe
+        h.register_hook(lambda grad: row.update(gradient=0.0 if grad is None else _length(grad)))
+        return h
+
+
+def _length(x: Tensor) -> float:
+    return float(torch.linalg.vector_norm(x, dtype=torch.float64))
+
+
+def _by_hops(model: GraphModel, graph: Any, feat: Features, edge_weight: Tensor | None, recorder: _Recorder) -> Tensor:
+    operator = model.operator(model.whole_graph(graph, edge_weight))
+    state = model.encode(model.prepare(feat, operator.num_src))
+    for hop in range(model.num_hops):
+        h, kept = model.step(hop, operator, state)
+        seen = recorder.see(f"hop {hop + 1}", h)
+        state = State(seen, tuple(seen if part is h else part for part in kept))
+    return model.decode(state)
+
+
+def _chosen_modules(model: nn.Module, names: Iterable[str] | None) -> dict[str, nn.Module]:
+    modules = dict(model.named_modules())
+    if names is not None:
+        names = [names] if isinstance(names, str) else list(names)
+        for name in names:
+            check_choice("layer", name, modules)
+        return {name: modules[name] for name in names}
+
+    def takes_graph(module: nn.Module) -> bool:
+        return inspect.getfullargspec(module.forward).args[1:2] in (["graph"], ["g"])
+
+    innermost = {
+        name: m for name, m in modules.items() if [*filter(takes_graph, m.modules())] == [m] and m is not model
+    }
+    return (
+        innermost
+        or {
+            name: module
+            for name, module in modules.items()
+            if any(parameter.dim() > 1 for parameter in module.parameters(recurse=False))
+        }
+        or {"model": model}
+    )
+
+
+@contextmanager
+def _undisturbed(model: nn.Module) -> Iterator[None]:
+    """In evaluation mode with frozen weights, for which backward keeps no activations."""
+    modes = [(module, module.training) for module in model.modules()]
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    gpus = list({parameter.device for parameter in model.parameters() if parameter.is_cuda})
+    try:
+        model.eval().requires_grad_(False)
+        with torch.random.fork_rng(gpus), torch.enable_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+        for parameter in trainable:
+            parameter.requires_grad_(True)

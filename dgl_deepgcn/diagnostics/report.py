@@ -1,0 +1,59 @@
+"""One HTML page that needs no other file, with its figures and numbers beside it."""
+
+import base64
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from dgl_deepgcn.data.tables.output import write_frame
+from dgl_deepgcn.diagnostics import plots
+from dgl_deepgcn.diagnostics.diagnosis import EPSILON, Diagnosis
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import check_writable, write_text, writing
+from dgl_deepgcn.recipes.run_folder import COMPARISON, REPORT, is_our_report
+
+_OVERLAID = {"history": plots.history, "layers": plots.layers, "degrees": plots.degrees}
+_SINGLE = {"map": plots.scatter, "confusion": plots.confusion}
+
+
+def report_path(folders: Sequence[Path], force: bool) -> Path:
+    """Where the page goes. Only an earlier page of ours is replaced unasked."""
+    page = folders[0] / (REPORT if len(folders) == 1 else COMPARISON)
+    check_writable(page.parent)
+    for path in (page, page.with_suffix("")):
+        if path.exists() and not (force or is_our_report(page)):
+            raise InputError(f"{path} exists, and is not part of an earlier report. Move it, or pass --force.")
+    return page
+
+
+def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
+    """With several runs, their curves are overlaid. The folder named as the page gets each figure and table."""
+    names = [each.run.folder.resolve().name for each in diagnoses]
+    names = [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
+    figures, tables = {}, dict(diagnoses[0].tables)
+    for kind, draw in _OVERLAID.items():
+        by_run = {name: each.tables[kind] for name, each in zip(names, diagnoses, strict=True) if kind in each.tables}
+        if by_run:
+            figures[kind] = plots.rendered(draw, by_run)
+            tables[kind] = pd.concat(by_run, names=["run"]).reset_index(level="run")
+    figures |= {kind: plots.rendered(draw, tables[kind]) for kind, draw in _SINGLE.items() if kind in tables}
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    html = environment.get_template("report.html.jinja").render(
+        runs=dict(zip(names, diagnoses, strict=True)),
+        first=diagnoses[0],
+        figures={kind: base64.b64encode(svg).decode() for kind, svg in figures.items()},
+        tables=tables,
+        epsilon=EPSILON,
+        files=page.stem,
+    )
+    write_text(page, html)  # first, as it vouches for the folder
+    folder = page.with_suffix("")
+    for kind, svg in figures.items():
+        with writing(folder / f"{kind}.svg") as path:
+            path.write_bytes(svg)
+    for kind, table in tables.items():
+        write_frame(table, folder / f"{kind}.csv")
+    write_text(folder / "verdicts.json", json.dumps([each.summary() for each in diagnoses], indent=2) + "\n")

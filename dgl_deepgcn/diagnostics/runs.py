@@ -1,0 +1,74 @@
+"""A finished run, read back from its folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.auto import Predictor
+from dgl_deepgcn.config import DataOptions
+from dgl_deepgcn.data import Dataset, load_splits
+from dgl_deepgcn.data.source import reading
+from dgl_deepgcn.data.tables.snapshot import load_snapshot
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.models import GraphModel, build_model
+from dgl_deepgcn.recipes import load_recipe, run_folder
+from dgl_deepgcn.training.inputs import Inputs
+from dgl_deepgcn.training.task import task_of
+
+
+@dataclass(frozen=True, eq=False)
+class SavedRun:
+    folder: Path
+    title: str
+    model: GraphModel
+    dataset: Dataset
+    x: ops.Features  # what the model reads
+    ids: list[Any]
+    classes: list[str]
+    history: pd.DataFrame | None
+    notes: list[str]
+
+
+def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
+    for name in (run_folder.MODEL, run_folder.SCORES, run_folder.CONFIG):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} is not a finished run: it has no {name}. `train --out {folder}` makes one.")
+    with reading(folder / run_folder.SCORES) as path:
+        split = json.loads(path.read_bytes())["runs"][0]["split"]
+    with reading(folder / run_folder.MODEL) as path, safe_open(path, "pt") as file:
+        facts = file.metadata()
+        from_tables = int(facts["format"]) > run_folder.FORMAT
+    notes = []
+    if from_tables:
+        predictor, (dataset, ids) = Predictor.load(folder), load_snapshot(folder / run_folder.DATA)
+        member, model, classes = predictor.card.members[0], predictor.models[0], predictor.classes
+        title, reads_labels = f"{member.name} on {Path(dataset.name).name}", member.reads_labels
+        if len(predictor.models) > 1:
+            notes.append(f"The predictions average {len(predictor.models)} networks. This is the best of them.")
+    else:
+        config = load_recipe(str(folder / run_folder.CONFIG)).config
+        (dataset,) = load_splits(DataOptions(**{**config.section(DataOptions), "split": split}), data_dir)
+        with reading(folder / run_folder.MODEL) as path:
+            model = build_model(config, int(facts["in_feats"]), int(facts["out_feats"]))
+            model.load_state_dict(load_file(path))
+        ids, classes = list(range(dataset.num_nodes)), list(map(str, range(model.out_feats)))
+        title, reads_labels = (
+            f"{config.model}{f'-{config.layers}' * bool(config.layers)} on {config.dataset}",
+            config.label_input > 0,
+        )
+    assert isinstance(model, GraphModel)
+    history = None
+    if (folder / run_folder.HISTORY).is_file():
+        with reading(folder / run_folder.HISTORY) as path:
+            history = pd.read_csv(path, dtype=float)[["number", "train_loss", "valid_loss", "valid_score"]]
+    if history is None or not len(history):
+        history = None
+        notes.append("This run has no learning curves on record.")
+    x = Inputs(model, dataset, task_of(dataset), float(reads_labels)).batch()
+    return SavedRun(folder, title, model.eval(), dataset, x, ids, classes, history, notes)
