@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test lint benchmark gpu install
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -18,7 +18,14 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 benchmark: $(READY)
-	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/run.py
+
+# In the current environment, which must hold a CUDA build of torch and this package with its dev extra.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	$(PYTHON) -m pytest tests/test_gpu.py
+	$(PYTHON) benchmarks/run.py headline
+	$(PYTHON) benchmarks/run.py models 'cora/*' 'hubs/*'
 
 install: $(READY)
 

@@ -20,8 +20,8 @@ def linear(ours):
 class Dgl:
     """Layers are called as layer(graph, ...)."""
 
-    def __init__(self, graph):
-        self.raw = dgl.remove_self_loop(graph)
+    def __init__(self, graph, device="cpu"):
+        self.raw = dgl.remove_self_loop(graph).to(device)
         self.looped = dgl.add_self_loop(self.raw)
         self.raw.create_formats_()
         self.looped.create_formats_()
@@ -61,11 +61,11 @@ class Dgl:
 class Pyg:
     """Layers are called as layer(..., matrix), with a CSR matrix that is normalised ahead of time."""
 
-    def __init__(self, graph):
+    def __init__(self, graph, device="cpu"):
         import torch_geometric
 
         self.pyg, self.nodes = torch_geometric, graph.num_nodes()
-        self.edges = torch.stack(dgl.remove_self_loop(graph).edges())
+        self.edges = torch.stack(dgl.remove_self_loop(graph).edges()).to(device)
         self.raw, self.looped = self.csr(self.edges, None), self.normalized(self.edges)
 
     def csr(self, edges, weight):

@@ -1,126 +1,134 @@
-"""A sampled epoch and layer-wise inference on arxiv's graph, beside DGL's loader with DGL's or PyG's layers.
+"""Batched epochs and layer-wise inference on arxiv's graph, beside DGL's loaders with DGL's or PyG's layers.
 
-    python benchmarks/sampled.py
-
-The model is a 3 x 256 GraphSAGE, the one model that DGL's own blocks are right for. PyG's own loader needs pyg-lib or
-torch-sparse, for which PyPI has no wheels, so its layers run on DGL's loader.
+Neighbour sampling takes a 3 x 256 GraphSAGE, the one model that DGL's own blocks are right for, and partitions a GCNII
+8 x 128. PyG's own loaders need pyg-lib or torch-sparse, for which PyPI has no wheels.
 """
 
-import multiprocessing
-import os
-import statistics
+import tempfile
 import time
-import warnings
+from dataclasses import replace
 
-from measuring import peak_bytes
+import torch
+import torch.nn.functional as F
+from contenders import PEERS, check_agreement, milliseconds, ratio, started, take_turns
+from peer_models import Dgl, Peer, Pyg
 from tqdm import tqdm
 
+import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
+from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.stack import dgl
 
-FANOUT, BATCH, CHUNK, LAYERS, ROUNDS = 10, 1024, 4096, 3, 2
-CONTENDERS = ("Ours, fit and whole hops", "Ours, DataLoader and chunks", "DGL", "PyG")
-
-
-def contend(name, pipe):
-    warnings.simplefilter("ignore")
-    import torch
-    import torch.nn.functional as F
-    from peer_models import Dgl, Pyg
-
-    import dgl_deepgcn as dg
-    from dgl_deepgcn.stack import dgl
-
-    data = dg.load("ogbn-arxiv", features="random")
-    graph, everyone = data.graph, torch.arange(data.num_nodes)
-    dg.seed_everything(0)
-    model = ours = dg.models.GraphSAGE(128, 256, 40, LAYERS)
-    if name.startswith("Ours"):
-        sampler, forward = dg.sampling.NeighborSampler([FANOUT] * LAYERS), ours
-
-        def inference():
-            return ours.inference(graph, data.feat, CHUNK if "chunks" in name else None)
-    else:
-        library = {"DGL": Dgl, "PyG": Pyg}[name](graph)
-        model = torch.nn.ModuleList(map(library.sage, [*ours.convs, ours.output]))
-        sampler = dgl.dataloading.NeighborSampler([FANOUT] * LAYERS)
-
-        def layer(number, block, h):
-            if name == "PyG":
-                indptr, columns, _ = block.adj_tensors("csc")
-                shape = block.num_dst_nodes(), block.num_src_nodes()
-                h = model[number](
-                    (h, h[: shape[0]]), torch.sparse_csr_tensor(indptr, columns, torch.ones(len(columns)), shape)
-                )
-            else:
-                h = model[number](block, h)
-            return h if number == LAYERS - 1 else F.dropout(h.relu_(), 0.5, model.training)
-
-        def forward(blocks, h):
-            for number, block in enumerate(blocks):
-                h = layer(number, block, h)
-            return h
-
-        @torch.no_grad()
-        def inference():
-            model.eval()
-            h, whole = data.feat, dgl.dataloading.MultiLayerFullNeighborSampler(1)
-            chunks = list(dgl.dataloading.DataLoader(graph, everyone, whole, batch_size=CHUNK))  # reused by all layers
-            for number in range(LAYERS):
-                h = torch.cat([layer(number, blocks[0], h.index_select(0, inputs)) for inputs, _, blocks in chunks])
-            return h
-
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    loader = dgl.dataloading.DataLoader(graph, data.train, sampler, batch_size=BATCH, shuffle=True)
-
-    def epoch():
-        if "fit" in name:
-            only_train = dg.Dataset(graph, data.feat, data.labels, train=data.train)
-            options = {"regime": "neighbors", "fanout": FANOUT, "batch_size": BATCH}
-            return dg.fit(model, only_train, epochs=1, progress=False, **options).seconds_per_epoch
-        model.train()
-        started = time.perf_counter()
-        for inputs, outputs, blocks in loader:
-            optimizer.zero_grad()
-            F.cross_entropy(forward(blocks, data.feat.index_select(0, inputs)), data.labels[outputs]).backward()
-            optimizer.step()
-        return time.perf_counter() - started
-
-    pipe.send(inference()[::50].numpy().copy())
-    while task := pipe.recv():
-        started = time.perf_counter()
-        seconds = epoch() if task == "epoch" else (inference(), time.perf_counter() - started)[1]
-        time.sleep(0.02)  # until this process's threads stop spinning
-        pipe.send(seconds)
-    pipe.send(peak_bytes())
+FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP, ROUNDS = 10, 1024, 4096, 3, 40, 4, 2
+DEEP = RunConfig(model="gcnii", layers=8, hidden=128, lambda_=0.5, dropout=0.1)
+LIBRARIES = {"DGL": Dgl, "PyG": Pyg}
 
 
-if __name__ == "__main__":
-    import numpy as np
+class PeerSage(torch.nn.ModuleList):
+    def __init__(self, name, graph, ours):
+        super().__init__(map(LIBRARIES[name](graph).sage, [*ours.convs, ours.output]))
+        self.name = name
 
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for name in CONTENDERS:
-        os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(not name.startswith("Ours")))  # huge pages, for the peers only
-        pipes[name], far_end = context.Pipe()
-        context.Process(target=contend, args=(name, far_end), daemon=True).start()
-        far_end.close()
-    first = [pipe.recv() for pipe in pipes.values()]
-    for logits in first[1:]:
-        np.testing.assert_allclose(logits, first[0], atol=1e-4)
-    turns = [(task, name) for task in ("inference", "epoch") for _ in range(ROUNDS) for name in pipes]
-    times = {turn: [] for turn in turns}
-    for task, name in tqdm(turns):
-        pipes[name].send(task)
-        times[task, name].append(pipes[name].recv())
+    def layer(self, number, block, h):
+        if self.name == "PyG":
+            indptr, columns, _ = block.adj_tensors("csc")
+            shape = block.num_dst_nodes(), block.num_src_nodes()
+            h = self[number](
+                (h, h[: shape[0]]), torch.sparse_csr_tensor(indptr, columns, torch.ones(len(columns)), shape)
+            )
+        else:
+            h = self[number](block, h)
+        return h if number == LAYERS - 1 else F.dropout(h.relu_(), 0.5, self.training)
 
-    def cells(task, name):
-        median, fastest = (
-            statistics.median(times[task, name]),
-            min(statistics.median(times[task, p]) for p in ("DGL", "PyG")),
+    def forward(self, blocks, h):
+        for number, block in enumerate(blocks):
+            h = self.layer(number, block, h)
+        return h
+
+    @torch.no_grad()
+    def inference(self, graph, h, size):
+        self.eval()
+        whole = dgl.dataloading.MultiLayerFullNeighborSampler(1)
+        chunks = list(dgl.dataloading.DataLoader(graph, graph.nodes(), whole, batch_size=size))  # reused by all layers
+        for number in range(LAYERS):
+            h = torch.cat([self.layer(number, blocks[0], h.index_select(0, inputs)) for inputs, _, blocks in chunks])
+        return h
+
+
+class Batched:
+    """`name` is "fit", which infers a whole hop at a time, "own loop" with DGL's DataLoader and chunks, or a peer."""
+
+    def __init__(self, name):
+        self.name, self.data = name, replace(dg.load("ogbn-arxiv", features="random"), valid=None, test=None)
+        graph = self.data.graph
+        dg.seed_everything(0)
+        self.sage, self.deep = dg.models.GraphSAGE(128, 256, 40, LAYERS), dg.models.build_model(DEEP, 128, 40)
+        if name in PEERS:
+            self.sage, self.deep = PeerSage(name, graph, self.sage), Peer(LIBRARIES[name](graph), self.deep, DEEP)
+            with tempfile.TemporaryDirectory() as folder:
+                self.parts = dgl.dataloading.ClusterGCNSampler(graph, PARTS, cache_path=f"{folder}/parts.pkl")
+        elif name == "own loop":
+            self.parts = dg.sampling.PartitionSampler(graph, PARTS)
+
+    def logits(self):
+        return (
+            self.sage.inference(self.data.graph, self.data.feat, None if self.name == "fit" else CHUNK)[::50]
+            .numpy()
+            .copy()
         )
-        return f"{median:.2f} ± {np.ptp(times[task, name]) / 2:.2f}", f"{fastest / median:.1f}×"
 
-    rows = []
-    for name, pipe in pipes.items():
-        pipe.send(None)
-        rows.append([name, *cells("epoch", name), *cells("inference", name), f"{pipe.recv() / 1e9:.1f}"])
-    print(markdown(("Contender", "Epoch s", "Ratio", "Inference s", "Ratio", "Peak GB"), rows))
+    def inference(self):
+        started = time.perf_counter()
+        self.logits()
+        return [time.perf_counter() - started]
+
+    def neighbors(self):
+        if self.name == "fit":
+            return self._fit(self.sage, 1, regime="neighbors", fanout=FANOUT, batch_size=BATCH)
+        data, kind = self.data, (dgl.dataloading if self.name in PEERS else dg.sampling).NeighborSampler
+        loader = dgl.dataloading.DataLoader(
+            data.graph, data.train, kind([FANOUT] * LAYERS), batch_size=BATCH, shuffle=True
+        )
+        steps = ((self.sage(blocks, data.feat.index_select(0, inputs)), outputs) for inputs, outputs, blocks in loader)
+        return self._epoch(self.sage, steps)
+
+    def partitions(self):
+        if self.name == "fit":
+            return self._fit(self.deep, 2, regime="partitions", parts=PARTS, parts_per_batch=GROUP)
+        data = self.data
+        is_train = torch.zeros(data.num_nodes, dtype=torch.bool).index_fill_(0, data.train, True)
+
+        def steps():
+            for part in dgl.dataloading.DataLoader(
+                data.graph, torch.arange(PARTS), self.parts, batch_size=GROUP, shuffle=True
+            ):
+                ids = part.ndata[dgl.NID]
+                if self.name in PEERS:
+                    self.deep.library = LIBRARIES[self.name](part)
+                logits = self.deep(*[part] * (self.name not in PEERS), data.feat.index_select(0, ids))
+                yield logits[is_train[ids]], ids[is_train[ids]]
+
+        return self._epoch(self.deep, steps())
+
+    def _fit(self, model, epochs, **options):
+        return [dg.fit(model, self.data, epochs=epochs, progress=False, **options).seconds_per_epoch]
+
+    def _epoch(self, model, steps):
+        optimizer, started = torch.optim.Adam(model.train().parameters(), fused=True), time.perf_counter()
+        for logits, ids in steps:
+            F.cross_entropy(logits, self.data.labels[ids]).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return [time.perf_counter() - started]
+
+
+def tables(_):
+    names, rows = ("fit", "own loop", *PEERS), []
+    with started(Batched, names) as ask:
+        check_agreement({name: ask(name, "logits") for name in names})
+        for work in tqdm(("inference", "neighbors", "partitions"), unit="regime"):
+            times = take_turns(ask, names, ROUNDS + (work != "neighbors"), work)
+            rows.append(
+                [work, *map(milliseconds, times.values()), *(f"{ratio(times, name):.1f}×" for name in names[:2])]
+            )
+    yield markdown(("Work", "`fit` ms", "Own loop ms", "DGL ms", "PyG ms", "`fit`", "Own loop"), rows)

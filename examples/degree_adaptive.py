@@ -25,7 +25,10 @@ BUCKETS = {"degree 0–2": (0, 2), "3–5": (3, 5), "6+": (6, np.inf)}
 
 
 class AdaptiveGCNII(GCNII):
-    """GCNII with an α for each node of one whole graph: S = (1 − αᵢ)(PH)ᵢ + αᵢH₀ᵢ."""
+    """GCNII with an α for each node of one whole graph: S = (1 − αᵢ)(PH)ᵢ + αᵢH₀ᵢ.
+
+    `fit` first sizes a model on a small graph, which takes the first of the `alphas`.
+    """
 
     def __init__(self, alphas, *sizes, **options):
         super().__init__(*sizes, **options)
@@ -33,10 +36,10 @@ class AdaptiveGCNII(GCNII):
 
     def encode(self, x):
         h, (h0,) = super().encode(x)
-        return State(h, (self.alphas[:, None].to(h0) * h0,))
+        return State(h, (self.alphas[: len(h0), None].to(h0) * h0,))
 
     def operator(self, matrix):
-        plain, rest = super().operator(matrix), 1 - self.alphas
+        plain, rest = super().operator(matrix), 1 - self.alphas[: matrix.num_dst]
         return replace(plain, dst_scale=plain.dst_scale * rest, diagonal=plain.diagonal * rest)
 
     def step(self, hop, adjacency, state):

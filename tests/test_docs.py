@@ -7,10 +7,14 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from dgl_deepgcn.cli import main
+from dgl_deepgcn.models import GCNII
 from dgl_deepgcn.recipes.runner import Runner
+from tests.graphs import communities
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -77,3 +81,20 @@ def test_the_demo_prints_its_table_and_draws_its_plot(tmp_path, monkeypatch, cap
 def test_every_baseline_beats_guessing(monkeypatch, capsys):
     rows = run_example(monkeypatch, capsys, "baselines.py", "digits", "--epochs", 10).splitlines()[1:]
     assert len(rows) == 8 and all(float(row.split()[-1]) > 20 for row in rows)
+
+
+def test_the_spectral_view(tmp_path, monkeypatch, capsys):
+    printed = run_example(monkeypatch, capsys, "spectral_view.py", "digits", "--plot", tmp_path / "plot.png")
+    assert float(printed.split()[4].rstrip(".")) < 1e-6 and (tmp_path / "plot.png").exists()
+
+
+def test_the_adaptive_gcnii_with_one_alpha_is_gcnii(monkeypatch, capsys):
+    adaptive = runpy.run_path(str(ROOT / "examples/degree_adaptive.py"))["AdaptiveGCNII"]
+    data, plain = communities(), GCNII(12, 8, 3, 4, alpha=0.3).eval()
+    model = adaptive(np.full(150, 0.3), 12, 8, 3, 4).eval()
+    model.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(model(data.graph, data.feat), plain(data.graph, data.feat))
+    printed = run_example(
+        monkeypatch, capsys, "degree_adaptive.py", "digits", "--seeds", 2, "--layers", 2, "--epochs", 2
+    )
+    assert len(printed.splitlines()) == 10

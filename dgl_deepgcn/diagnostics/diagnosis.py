@@ -15,9 +15,10 @@ from dgl_deepgcn.diagnostics.layers import measure_layers, smoothing_layer
 from dgl_deepgcn.diagnostics.measures import accuracy_by_degree
 from dgl_deepgcn.diagnostics.runs import SavedRun
 from dgl_deepgcn.diagnostics.verdict import Scores, Verdict, judge
+from dgl_deepgcn.models import APPNP, GCNII, GraphModel
 from dgl_deepgcn.training.task import task_of
 
-EPSILON = 0.05  # of d_M / ‖X‖, for the smoothing layer
+EPSILON = 0.1  # of d_M / ‖X‖, for the smoothing layer
 _MAPPED_NODES, _MISTAKES = 1500, 10
 
 
@@ -66,7 +67,7 @@ def diagnose(run: SavedRun, in_detail: bool = True) -> Diagnosis:
     )
     return Diagnosis(
         run,
-        judge(scores, hidden, model.num_hops),
+        judge(scores, hidden, model.num_hops, _keeps_input(model)),
         task.metric,
         scores,
         geometry.num_components,
@@ -74,6 +75,11 @@ def diagnose(run: SavedRun, in_detail: bool = True) -> Diagnosis:
         notes,
         tables,
     )
+
+
+def _keeps_input(model: GraphModel) -> bool:
+    alpha: Any = model.convs[0].alpha if isinstance(model, GCNII) else model.alpha if isinstance(model, APPNP) else 0
+    return alpha >= 0.05
 
 
 def _map(run: SavedRun, labelled: Tensor) -> pd.DataFrame:

@@ -23,22 +23,25 @@ class Scores(NamedTuple):
     loss_rise: float  # the kept weights' validation loss over the lowest that training saw
 
 
-def judge(scores: Scores, hidden: pd.DataFrame, hops: int) -> Verdict:
-    """`hidden` is `measure_layers`' table without the logits. Smooth features alone are no fault: GCNs work by them."""
+def judge(scores: Scores, hidden: pd.DataFrame, hops: int, keeps_input: bool) -> Verdict:
+    """`hidden` is `measure_layers`' table without the logits. Smooth features alone are no fault: GCNs work by them.
+
+    A model that `keeps_input` hands its first layer's output to every layer, so neither signal nor gradient fades.
+    """
     first, last = hidden.iloc[0], hidden.iloc[-1]
     standing = f"It scores {scores.train:.0%} on the training nodes and {scores.valid:.0%} on the validation nodes"
     gap = scores.train - scores.valid
     overfitted = gap >= _WIDE_GAP or (gap >= _GAP and scores.loss_rise >= _RISEN_LOSS)
-    fits = scores.train - scores.guess >= _FITS * (1 - scores.guess)
+    may_fade = not keeps_input and scores.train - scores.guess < _FITS * (1 - scores.guess)
     collapsed = last["rank"] < _COLLAPSED_RANK <= first["rank"] or last["energy"] <= _LOST_ENERGY * first["energy"]
-    if hops > 4 and collapsed and not fits:
+    if hops > 4 and collapsed and may_fade:
         return Verdict(
             "over-smoothed",
             f"{standing}. From the first hidden layer to the last, the energy goes from {first['energy']:.2g} to "
             f"{last['energy']:.2g} and the rank from {first['rank']:.1f} to {last['rank']:.1f}: the nodes look alike.",
             "Use --model gcnii or jknet, which keep each node's own signal; or fewer --layers; or --drop-edge 0.5.",
         )
-    if not fits and len(hidden) > 1 and first["gradient"] <= _VANISHED * hidden["gradient"].max():
+    if may_fade and len(hidden) > 1 and first["gradient"] <= _VANISHED * hidden["gradient"].max():
         return Verdict(
             "vanishing gradients",
             f"{standing}. The gradient is {hidden['gradient'].max():.2g} at its largest and {first['gradient']:.2g} at "

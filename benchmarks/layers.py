@@ -1,17 +1,11 @@
-"""Time single drop-in layers beside DGL's, and a DropEdge draw beside the epoch that it belongs to.
+"""Single drop-in layers beside DGL's, and a DropEdge draw beside the epoch that it belongs to."""
 
-python benchmarks/parts.py
-"""
-
-import os
 import statistics
-import warnings
 from functools import partial
-
-os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages for torch's allocations, which helps DGL's layers
 
 import numpy as np
 import torch
+from contenders import started
 from measuring import in_turns
 from tqdm import tqdm
 
@@ -55,15 +49,27 @@ def drop_edge_row(data, p):
     def epochs(model):
         return 1000 * dg.fit(model, data, epochs=10, progress=False).seconds_per_epoch
 
-    without, with_it = map(statistics.median, zip(*[(epochs(plain), epochs(dropping)) for _ in range(7)], strict=True))
+    without, with_it = map(statistics.median, zip(*[(epochs(plain), epochs(dropping)) for _ in range(3)], strict=True))
     (alone,) = in_turns(draw)
     return data.name, p, f"{without:.1f}", f"{with_it:.1f}", f"{with_it / without - 1:+.1%}", f"{1000 * alone:.2f}"
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    datasets = [dg.load(name) for name in ("cora", "coauthor_physics")]
-    rows = [layer_row(name, data) for data in datasets for name in tqdm(LAYERS, desc=data.name, leave=False)]
-    print(markdown(("Layer", "Graph", "Ours ms", "DGL ms", "Ratio"), rows), end="\n\n")
-    rows = [drop_edge_row(data, p) for data in tqdm(datasets, desc="DropEdge", leave=False) for p in (0.1, 0.5)]
-    print(markdown(("Graph", "p", "Epoch ms", "With DropEdge ms", "Change", "The draw alone ms"), rows))
+class Timer:
+    """Both libraries' layers take turns in one process, which gets the peers' huge pages."""
+
+    def __init__(self, _):
+        self.datasets = [dg.load(name) for name in ("texas", "cora", "coauthor_physics")]
+
+    def layers(self):
+        return [layer_row(name, data) for data in self.datasets for name in tqdm(LAYERS, desc=data.name, leave=False)]
+
+    def draws(self):
+        return [drop_edge_row(data, p) for data in tqdm(self.datasets[1:], desc="DropEdge") for p in (0.1, 0.5)]
+
+
+def tables(_):
+    with started(Timer, ["DGL"]) as ask:
+        yield markdown(("Layer", "Graph", "Ours ms", "DGL ms", "Ratio"), ask("DGL", "layers"))
+        yield markdown(
+            ("Graph", "p", "Epoch ms", "With DropEdge ms", "Change", "The draw alone ms"), ask("DGL", "draws")
+        )
