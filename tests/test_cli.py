@@ -125,7 +125,8 @@ def test_reproduce_estimates_chooses_and_resumes(run, tmp_path, trainings):
     (cell,) = json.loads(run(*command, "--cells", "small/2", "--json"))["cells"]
     assert (cell["published"], cell["chosen"], len(cell["runs"]), cell["settings"]) == (12.5, {"lr": 0.02}, 2, "ours")
     trainings.clear()
-    text = run(*command)
+    text = run(*command, "--plot")
+    assert (tmp_path / "depth.png").read_bytes().startswith(b"\x89PNG")
     assert [options["epochs"] for options in trainings].count(12) == 3
     assert text == (tmp_path / "depth.md").read_text(encoding="utf-8") and "12.5" in text
     assert json.loads((tmp_path / "depth.json").read_text())["cells"][1] == cell

@@ -4,6 +4,7 @@ import contextlib
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -29,24 +30,31 @@ def pages_with(language):
     return pytest.mark.parametrize("page", [p for p in PAGES if samples(p, language)], ids=lambda page: page.name)
 
 
-@pages_with("python")
-def test_python_samples_run(page, tmp_path, monkeypatch):
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples" / "tables", tmp_path / "examples" / "tables")
     monkeypatch.chdir(tmp_path)
+
+
+@pages_with("python")
+def test_python_samples_run(page, in_a_clone):
     exec(compile("\n".join(samples(page, "python")), page.name, "exec"), {"__name__": "sample"})
 
 
 @pages_with("sh")
-def test_commands_are_accepted_up_to_loading_their_data(page, tmp_path, monkeypatch, capsys):
+def test_commands_run_unless_they_need_a_download(page, in_a_clone, monkeypatch, capsys):
     class Reached(Exception):
         pass
 
-    def stop(*_):
-        raise Reached
+    def offline(runner, config, split, load=Runner.dataset):
+        if config.dataset != "digits":
+            raise Reached
+        return load(runner, config, split)
 
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Runner, "dataset", stop)
+    monkeypatch.setattr(Runner, "dataset", offline)
     for line in re.findall(r"^dgl-deepgcn (.*)", "".join(samples(page, "sh")), flags=re.M):
         command, _, target = line.split("#")[0].partition(" > ")
+        command += " --epochs 5" * command.startswith("train")
         capsys.readouterr()
         with contextlib.suppress(Reached):
             assert main(shlex.split(command)) == 0, line

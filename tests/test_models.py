@@ -98,7 +98,8 @@ def test_parameter_groups():
     assert sizes(models.GCN(4, 4, 2, 3), 5e-4, 0.0) == [(5e-4, 1), (0.0, 2)]
 
 
-def test_gcnii_keeps_about_one_activation_a_layer():
+@pytest.mark.parametrize("kind", [models.GCNII, models.GCN, models.GraphSAGE])
+def test_backward_keeps_about_one_activation_a_layer(kind):
     saved, nodes = {}, 2000
 
     def note(tensor):
@@ -106,7 +107,7 @@ def test_gcnii_keeps_about_one_activation_a_layer():
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        logits = models.GCNII(8, 64, 2, 64)(ring(nodes), torch.randn(nodes, 8))
+        logits = kind(8, 64, 2, 64)(ring(nodes), torch.randn(nodes, 8))
     assert logits.requires_grad
     assert 1 < sum(saved.values()) / (64 * nodes * 64 * 4) < 1.15
 

@@ -67,7 +67,7 @@ def mixed(members: list[np.ndarray], boosts: list[float] | None, several: bool) 
     shares = np.mean(members, 0)
     if boosts is None:
         return shares
-    boosted = shares * np.float32(boosts)
+    boosted = shares * np.array(boosts, np.float32)
     return boosted / (boosted + 1 - shares if several else boosted.sum(1, keepdims=True))
 
 

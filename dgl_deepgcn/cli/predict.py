@@ -41,7 +41,7 @@ def main(arguments: Sequence[str]) -> None:
     for path in paths:
         check_output(path, given.force)
     answer = Predictor.load(given.run).answer(given.nodes, given.edges, given.reading, len(paths) > 1, note)
-    for path, frame in zip(paths, answer, strict=False):
+    for path, frame in zip(paths, (frame for frame in answer if frame is not None), strict=True):
         if escapes := write_frame(frame, path):
             note(escapes)
         print(f"{path}: {len(frame):,} rows")

@@ -72,7 +72,7 @@ def renormalization_bias(
             {
                 "dropped": share,
                 **{name: norm(error) / norm(whole(operator)) for name, error in errors.items()},
-                "self_weight": mean.diagonal().mean(),  # type: ignore[attr-defined]
+                "self_weight": mean.diagonal().mean(),  # type: ignore[union-attr]
             }
         )
     return pd.DataFrame(rows)

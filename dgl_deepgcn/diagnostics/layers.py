@@ -40,7 +40,7 @@ def measure_layers(
         loss: From the logits to a scalar. The default is their sum with fixed random signs.
     """
     ours = isinstance(model, GraphModel)
-    geometry = Geometry(graph, edge_weight, *((model.normalization, model.self_loops) if ours else ()))  # type: ignore[arg-type]
+    geometry = Geometry(graph, edge_weight, *((model.normalization, model.self_loops) if ours else ()))
     with _undisturbed(model), ExitStack() as stack:
         recorder = _Recorder(geometry, stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False)))
         if isinstance(model, GraphModel) and model.num_hops and layers is None:

@@ -45,6 +45,7 @@ def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
         facts = file.metadata()
         from_tables = int(facts["format"]) > run_folder.FORMAT
     notes = []
+    ids: list[Any]
     if from_tables:
         predictor, (dataset, ids) = Predictor.load(folder), load_snapshot(folder / run_folder.DATA)
         member, model, classes = predictor.card.members[0], predictor.models[0], predictor.classes

@@ -75,12 +75,16 @@ class Conv(nn.Module):
         **parts: Any,
     ) -> Tensor:
         """If `h` is PH already, pass no adjacency, and H's rows at the destinations as `own`."""
+        weight: Tensor | None = self.weight
         if self.self_weight is not None:
             parts["add"] = ops.linear(at_destinations(adjacency, h) if own is None else own, self.self_weight)
+            whole = adjacency is not None and not adjacency.is_block and "residual" not in parts
+            if whole and self.training and self.weight.shape[1] <= self.weight.shape[0]:
+                h, weight = ops.linear(h, self.weight), None  # backward holds H anyway, and P(HW) adds nothing
         norm = self.norm
         if norm is None:
-            return ops.convolve(adjacency, h, self.weight, bias=self.bias, relu=relu, dropout=dropout, **parts)
-        normed = norm(ops.convolve(adjacency, h, self.weight, bias=self.bias, **parts))
+            return ops.convolve(adjacency, h, weight, bias=self.bias, relu=relu, dropout=dropout, **parts)
+        normed = norm(ops.convolve(adjacency, h, weight, bias=self.bias, **parts))
         return ops.convolve(None, normed, relu=relu, dropout=dropout)
 
     def extra_repr(self) -> str:

@@ -73,7 +73,7 @@ def recorded(model: nn.Module, compute: Callable[[], Tensor]) -> Callable[[], Te
 
         def run() -> Tensor:
             step.tape.redraw()  # holding `step` also keeps the recorded inputs alive
-            return replay()  # type: ignore[operator]
+            return replay()  # type: ignore[return-value]
 
         with torch.random.fork_rng([device]):
             expected = compute().detach()

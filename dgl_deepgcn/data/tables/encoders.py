@@ -1,7 +1,7 @@
 """One column as numbers. An encoder is the plain data that rebuilds a scikit-learn transformer, so it saves as JSON."""
 
 import unicodedata
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -18,7 +18,7 @@ _MOSTLY_ZERO = 0.3  # the largest share of other values
 _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese by the character
 _CYCLES = 365.2425, 7.0  # days
 
-Block = np.ndarray | sp.spmatrix  # (rows, width)
+Block: TypeAlias = np.ndarray | sp.spmatrix  # (rows, width)
 
 
 class Number(BaseModel):

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.data.dataset import feature_tensor
-from dgl_deepgcn.data.tables.encoders import Encoder, Number, fit_encoder
+from dgl_deepgcn.data.tables.encoders import Block, Encoder, Number, fit_encoder
 from dgl_deepgcn.data.tables.network import Network
 from dgl_deepgcn.data.tables.table import key, listed
 from dgl_deepgcn.data.tables.values import Cells
@@ -35,7 +35,8 @@ class Features(BaseModel):
             return feature_tensor(np.hstack([number.scaled(values) for number, values in measures]))
         table = network.nodes
         names = [table.require(name, "that the model was trained on") for name in self.columns]
-        flags, others = [], []
+        flags: list[Block] = []
+        others: list[Block] = []
         for name, encoder in zip(_progress(names), self.columns.values(), strict=True):
             block = encoder.encode(Cells(table, name, options))
             (flags if encoder.kind == "flag" else others).append(block)

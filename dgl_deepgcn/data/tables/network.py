@@ -119,7 +119,7 @@ def _edges_have_header(first: list[str], ids: pa.Array, options: ReadOptions) ->
 def _id_column(table: Table, asked: str | None, usual: str | None) -> str:
     if asked is not None:
         return table.require(asked, "for --id")
-    return table.find(*[usual] * (usual is not None), *ID_NAMES) or next(iter(table.columns))  # type: ignore[list-item]
+    return table.find(*filter(None, [usual]), *ID_NAMES) or next(iter(table.columns))
 
 
 def _sorted_ids(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:

@@ -111,7 +111,7 @@ class Cells:
             digits = pc.replace_substring(pc.replace_substring(text, ",."[point == ","], ""), ",", ".")
             return _flags(pc.if_else(fits[point], pc.utf8_ltrim(digits, "+"), None).cast(pa.float64()))
 
-        point = self.options.decimal if self.table.separator else "."
+        point: str | None = self.options.decimal if self.table.separator else "."
         if point is None and fits["."].sum() != fits[","].sum():
             point = max(fits, key=lambda mark: fits[mark].sum())
         numbers = read(point or ".")

@@ -25,7 +25,7 @@ class _Absent(NamedTuple):
 
     @staticmethod
     def of(rows: type, master: type, panels: type) -> "_Absent":
-        graph = tuple(np.empty(0, kind) for kind in (np.int64, np.int32, master, master))
+        graph: tuple[np.ndarray, ...] = tuple(np.empty(0, kind) for kind in (np.int64, np.int32, master, master))
         return _Absent(np.empty((0, 0), rows), np.empty((0, 0), master), np.empty((0, 0), panels), graph)
 
 
