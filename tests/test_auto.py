@@ -176,3 +176,27 @@ def test_unnamed_columns_must_not_move(tmp_path):
     assert_frame_equal(run.predictor.predict(*files(nodes.iloc[:, :-1]), progress=False), run.predictions, atol=1e-5)
     with pytest.raises(InputError, match="only by their places"):
         run.predictor.predict(*files(nodes.iloc[:, :-2]), progress=False)
+
+
+def test_an_inductive_model_without_columns_learns_and_repeats_its_predictions():
+    nodes, edges = example()
+    nodes = nodes[["member", "sport"]]
+    run = dg.fit_tables(nodes, edges, label="sport", inductive=True, **{**QUICK, "epochs": 100})
+    assert run.summary["graph_helps"] and "majority class" in run.summary["findings"][0]
+    assert_frame_equal(run.predictor.predict(nodes, edges, progress=False), run.predictions, atol=1e-5)
+
+
+@pytest.mark.parametrize("values", [[3, -7], [3.0, 7.0], [True, False], ["3", "7"], [0.5, 1.5]], ids=str)
+def test_predictions_have_the_labels_type(values):
+    nodes, edges = chain(values * 20, size=[1, 9] * 20)
+    found = dg.fit_tables(nodes, edges, **{**QUICK, "model": "mlp", "epochs": 60}).predictions["prediction"]
+    assert found.tolist() == (["0.5", "1.5"] if values[0] == 0.5 else values) * 20
+
+
+@pytest.mark.parametrize("change", [{"age": np.nan}, {"age": 1e4}, {"district": "Atlantis"}], ids=str)
+def test_a_column_unlike_the_training_rows_is_pointed_out(default, change, capsys):
+    nodes, edges = example()
+    default.predictor.predict(nodes, edges)
+    assert "Warning" not in capsys.readouterr().err
+    default.predictor.predict(nodes.assign(**change), edges)
+    assert f"400 of 400 values in column {next(iter(change))!r}" in capsys.readouterr().err

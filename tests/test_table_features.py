@@ -108,4 +108,17 @@ def test_inductive_features_owe_nothing_to_hidden_nodes(featureless):
         nodes.loc[hidden, ["spend", "district", "about"]] = [1e9, "Elsewhere", "new words here"]
     second = read(nodes, edges[~edges["source"].isin(nodes["member"][hidden])], inductive=True, label="sport").dataset
     assert first.feat.to_dense()[~hidden].equal(second.feat.to_dense()[~hidden])
-    assert not first.feat.to_dense()[hidden].equal(second.feat.to_dense()[hidden])
+    assert first.feat.to_dense()[hidden].equal(second.feat.to_dense()[hidden]) == featureless
+
+
+def test_failed_formulas_are_missing_numbers_at_any_share():
+    sizes = [f"{number * 7 % 40}.5" for number in range(40)]
+    failed, blank = ([mark if row % 4 == 0 else size for row, size in enumerate(sizes)] for mark in ("#DIV/0!", ""))
+    first, second = (read(*chain(["a", "b"] * 20, size=column)) for column in (failed, blank))
+    assert first.features.columns["size"].kind == "number" and first.dataset.feat.equal(second.dataset.feat)
+
+
+@pytest.mark.parametrize("cells", [["a|b", "b", "c"], [["a", "b"], ["c"], ["c"]]], ids=["bars", "lists"])
+def test_a_bar_always_separates_labels(cells):
+    target = read(*chain(cells * 10)).target
+    assert target.multi_label and target.classes == ["a", "b", "c"]

@@ -163,3 +163,11 @@ def test_a_users_model_gets_dense_features_unless_it_asks(regime):
 
     data = communities()
     assert dg.fit(Mine(), replace(data, feat=torch.eye(400)[data.labels]), epochs=30, regime=regime).test > 0.9
+
+
+def test_options_that_need_weights_or_a_file_say_so(tmp_path):
+    data = communities()
+    with pytest.raises(dg.InputError, match="has no weights"):
+        dg.fit(dg.models.LabelPropagation(3), data, average=0.9)
+    with pytest.raises(dg.InputError, match="not a folder"):
+        dg.fit(dg.models.MLP(12, 8, 3), data, resume=tmp_path)

@@ -115,9 +115,9 @@ class Predictor:
         """The predictions, from each member's probabilities by node."""
         target = self.card.target
         shares = mixed(members, self.card.boosts, target.multi_label)
-        return _by_row(
-            network, prediction_frame(shares, target.classes, (target.separator or "|") if target.multi_label else None)
-        )
+        frame = prediction_frame(shares, target.classes, (target.separator or "|") if target.multi_label else None)
+        frame["prediction"] = target.typed(frame["prediction"].to_numpy())
+        return _by_row(network, frame)
 
     def save(self, path: str | Path, force: bool = False) -> None:
         """Write to a .safetensors file, or into a folder as model.safetensors."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from torch import nn
 
@@ -14,6 +13,7 @@ from dgl_deepgcn.auto.selection import Contest, Trained, class_shares
 from dgl_deepgcn.auto.summary import summarize_contest
 from dgl_deepgcn.config import DataOptions, RunConfig, TableOptions
 from dgl_deepgcn.data.shards import checksum
+from dgl_deepgcn.data.tables.labels import is_labelled
 from dgl_deepgcn.data.tables.output import write_frame
 from dgl_deepgcn.data.tables.problem import Problem, read_problem
 from dgl_deepgcn.data.tables.reading import Source
@@ -64,8 +64,9 @@ def fit_tables(
         RunFolder.check_unfinished(Path(out), force)
 
     def note(text: str) -> None:
-        notes.append(text)
-        say(text)
+        if text not in notes:
+            notes.append(text)
+            say(text)
 
     problem = read_problem(nodes, edges, table_options, base.split, bool(base.inductive), note)
     settings = {**table_options.model_dump(exclude_defaults=True), **given}
@@ -142,7 +143,7 @@ def _hold(
 def _predictor(contest: Contest, team: list[Trained], directed: bool) -> Predictor:
     problem, members = contest.problem, [entry.member for entry in team]
     network, dataset = problem.network, problem.dataset
-    unread = ~np.isnan(problem.labels).reshape(len(network), -1).all(1)
+    unread = is_labelled(problem.labels)
     unread[dataset.test.numpy()], unread[dataset.train.numpy()] = True, False
     card = Card(
         roles=network.roles,

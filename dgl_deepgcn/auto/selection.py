@@ -54,7 +54,7 @@ class Contest:
             warnings.simplefilter("ignore", CollapseWarning)  # the summary shows each class's recall
             result = fit(model, dataset, progress=self.progress and name, resume=file, **config.section(TrainOptions))
         several, logits = dataset.multi_label, result.logits[self.valid]
-        temperature = min(_TEMPERATURES, key=lambda value: self._error(shares_of(logits, value, several)))
+        temperature = min(_TEMPERATURES, key=lambda value: self.error_of(shares_of(logits, value, several)))
         options = ModelOptions(**config.section(ModelOptions))
         member = Member(name=name, options=options, temperature=temperature, reads_labels=config.label_input > 0)
         return Trained(member, config, model.cpu(), result, shares_of(result.logits, temperature, several))
@@ -81,7 +81,7 @@ class Contest:
         return min(teams, key=lambda team: self.error(team) * (1 + _WORTH_A_MEMBER * len(team)))
 
     def error(self, team: list[Trained]) -> float:
-        return self._error(np.mean([entry.shares[self.valid] for entry in team], 0))
+        return self.error_of(np.mean([entry.shares[self.valid] for entry in team], 0))
 
     def boosts(self, team: list[Trained]) -> list[float] | None:
         """For macro-F1: factors on the odds of rare classes, a power of their rarity chosen on validation."""
@@ -98,7 +98,7 @@ class Contest:
 
         return max(((rarity**power).tolist() for power in np.linspace(0, 1, 11)), key=score)
 
-    def _error(self, shares: np.ndarray) -> float:
+    def error_of(self, shares: np.ndarray) -> float:
         return float(squared_errors(shares, self.labels[self.valid]).mean())
 
 

@@ -8,6 +8,7 @@ from dgl_deepgcn.auto.candidates import MLP
 from dgl_deepgcn.auto.predictor import mixed
 from dgl_deepgcn.auto.scoring import correct, scores, squared_errors
 from dgl_deepgcn.auto.selection import Contest, Trained, class_shares
+from dgl_deepgcn.data.tables.labels import is_labelled
 from dgl_deepgcn.data.tables.table import listed
 
 _SURE = 2.0  # standard errors
@@ -19,7 +20,7 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
     problem, metric = contest.problem, contest.metric
     labels, classes = problem.labels, problem.target.classes
     test = problem.dataset.test.numpy()
-    test = test[~np.isnan(labels[test]).reshape(len(test), -1).all(1)] if len(test) else test
+    test = test[is_labelled(labels)[test]]
     judged = test if len(test) else contest.valid
 
     def shares(entries: list[Trained]) -> np.ndarray:
@@ -48,24 +49,20 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         entries = [entry for entry in contest.entries.values() if entry.model.num_hops in hops]
         return sorted(entries, key=lambda entry: contest.error([entry]))[:1]
 
-    def against(first: Trained, second: Trained) -> str:
-        part = "test" if len(test) else "valid"
-        ours, theirs = (rows[entry.member.name] for entry in (first, second))
+    def against(first: Trained, second: str) -> str:
+        part, ours, theirs = "test" if len(test) else "valid", rows[first.member.name], rows[second]
         return f"{ours['model']} scores {100 * ours[part]:.1f} and {theirs['model']} {100 * theirs[part]:.1f}"
 
-    mlp, (linked,), deep, (shallow,) = (
-        contest.entries[MLP],
-        best(range(1, 2**31)),
-        best(range(3, 2**31)),
-        best(range(1, 3)),
-    )
-    graph_helps = contest.error([linked]) < contest.error([mlp]) and beats([linked], mlp.shares)
+    (linked,), deep, (shallow,) = best(range(1, 2**31)), best(range(3, 2**31)), best(range(1, 3))
+    # Without columns the MLP reads degrees, so only the guess does without the graph.
+    blind, unaided = (MLP, contest.entries[MLP].shares) if problem.features.columns else ("majority class", guess)
+    graph_helps = contest.error([linked]) < contest.error_of(unaided[contest.valid]) and beats([linked], unaided)
     depth_helps = graph_helps and bool(deep) and beats(deep, shallow.shares)
     chance = "" if graph_helps else ": any gain is within chance"
-    findings = [f"The graph {'helps' if graph_helps else 'does not help'}{chance} ({against(linked, mlp)})."]
+    findings = [f"The graph {'helps' if graph_helps else 'does not help'}{chance} ({against(linked, blind)})."]
     if graph_helps and deep:
         verdict = "helps" if depth_helps else "does not help: any gain is within chance"
-        findings.append(f"Depth {verdict} ({against(deep[0], shallow)}).")
+        findings.append(f"Depth {verdict} (of the best on validation, {against(deep[0], shallow.member.name)}).")
     warnings = [
         f"The column {listed([name])} all but copies the label. If it is not known before the label is, these scores "
         "are too good: leave it out with --ignore."

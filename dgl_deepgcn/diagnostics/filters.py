@@ -42,6 +42,9 @@ def gcnii_weights(theta: Sequence[float]) -> LinearWeights:
 
 
 def linear_gcnii(graph: Any, x: Any, weights: LinearWeights, relu: bool = False) -> np.ndarray:
+    """The output of the layers that `gcnii_weights` describes."""
+    if not isinstance(weights, LinearWeights):
+        raise InputError("weights must be what gcnii_weights(theta) returns.")
     geometry = Geometry.of(graph)
     x = geometry.signal(x)
     h = np.zeros_like(x)

@@ -119,7 +119,7 @@ def _chosen_modules(model: nn.Module, names: Iterable[str] | None) -> dict[str, 
     if names is not None:
         names = [names] if isinstance(names, str) else list(names)
         for name in names:
-            check_choice("layer", name, modules)
+            check_choice("layer", name, list(filter(None, modules)))
         return {name: modules[name] for name in names}
 
     def takes_graph(module: nn.Module) -> bool:

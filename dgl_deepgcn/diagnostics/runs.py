@@ -38,7 +38,10 @@ class SavedRun:
 def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
     for name in (run_folder.MODEL, run_folder.SCORES, run_folder.CONFIG):
         if not (folder / name).is_file():
-            raise InputError(f"{folder} is not a finished run: it has no {name}. `train --out {folder}` makes one.")
+            raise InputError(
+                f"{folder} is not a finished run: it has no {name}. Name the folder that `train --out` wrote; "
+                "if that was interrupted, the same command finishes it."
+            )
     with reading(folder / run_folder.SCORES) as path:
         split = json.loads(path.read_bytes())["runs"][0]["split"]
     with reading(folder / run_folder.MODEL) as path, safe_open(path, "pt") as file:
@@ -64,6 +67,8 @@ def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
             config.label_input > 0,
         )
     assert isinstance(model, GraphModel)
+    if not list(model.parameters()):
+        raise InputError(f"{folder} holds {title}, which has no weights or layers to diagnose.")
     history = None
     if (folder / run_folder.HISTORY).is_file():
         with reading(folder / run_folder.HISTORY) as path:

@@ -53,7 +53,12 @@ class RunFolder:
             return
         if (path / SCORES).exists():
             raise InputError(f"{path} holds a finished run. Choose another folder, or replace it with --force.")
-        for name in (_UNFINISHED, CONFIG, MODEL, PREDICTIONS, HISTORY, DATA):
+        if (path / _UNFINISHED).exists():
+            raise InputError(
+                f"{path} holds another run, interrupted, with other options or data. Its own command finishes it, "
+                "and --force replaces it."
+            )
+        for name in (CONFIG, MODEL, PREDICTIONS, HISTORY, DATA):
             if (path / name).exists():
                 raise InputError(
                     f"{path} holds another run, or a file {name}. Choose another folder, or replace it with --force."

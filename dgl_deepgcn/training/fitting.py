@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -73,7 +74,7 @@ def fit(
         plan = (resumer and resumer.plan) or world.decide(
             lambda: make_plan(model, dataset, inputs, config, device, world)
         )
-        _check_combination(config, dataset, plan)
+        _check_combination(config, model, dataset, plan)
         if label and str(plan) != "full":
             print(f"regime: {plan}; about {plan.peak_bytes / 1e9:.2g} GB beyond the data", file=sys.stderr)
         with _following(plan, model):
@@ -126,7 +127,9 @@ def _following(plan: Plan, model: nn.Module) -> Iterator[None]:
         ops.release_buffers()
 
 
-def _check_combination(config: TrainOptions, dataset: Dataset, plan: Plan) -> None:
+def _check_combination(config: TrainOptions, model: nn.Module, dataset: Dataset, plan: Plan) -> None:
+    if (config.consistency or config.average or config.muon_lr) and not list(model.parameters()):
+        raise InputError(f"{type(model).__name__} has no weights, so consistency, average and muon_lr do nothing.")
     if config.monitor == "train-mode-loss" and (plan.regime != "full" or dataset.inductive):
         raise InputError(
             "train-mode-loss needs the validation nodes in a full-graph training pass. Monitor loss or score."
@@ -142,7 +145,7 @@ def _usable_device(name: str) -> torch.device:
         probe = torch.zeros(1, device=name)
         probe.item()
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each, by device
-        reason = str(error).splitlines()[0][:200]
+        reason = shorten(str(error).splitlines()[0], 200)
         raise InputError(f"The device {name!r} cannot be used here ({reason}). The device 'cpu' always can.") from None
     return probe.device
 

@@ -125,6 +125,8 @@ class Resumer:
         }
 
     def _read(self) -> _Saved | None:
+        if self.path.is_dir():
+            raise InputError(f"resume needs a file, such as {self.path / 'checkpoint.safetensors'}, not a folder.")
         check_writable(self.path.parent)
         for torn in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.part"):  # left by a kill while saving
             torn.unlink()

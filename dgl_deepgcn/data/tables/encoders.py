@@ -41,7 +41,12 @@ class Number(BaseModel):
         return np.column_stack([normal, np.isnan(values)]) if self.gaps else normal
 
     def encode(self, cells: Cells) -> Block:
-        return self.scaled(cells.numbers(required=True))  # type: ignore[arg-type]
+        values = cells.numbers(required=True)
+        assert values is not None
+        blank = np.isnan(values)
+        familiar = (values >= self.quantiles[0]) & (values <= self.quantiles[-1]) | (blank & self.gaps & ~blank.all())
+        _point_out(cells, ~familiar, "blank, or outside the range of the training rows")
+        return self.scaled(values)
 
 
 class Flag(BaseModel):
@@ -84,7 +89,9 @@ class Category(BaseModel):
 
     def encode(self, cells: Cells) -> Block:
         encoder = OneHotEncoder(categories=[self.categories], handle_unknown="ignore", dtype=np.float32)
-        return encoder.fit_transform(_folded(cells)[:, None])[cells.column.codes]
+        block = encoder.fit_transform(_folded(cells)[:, None])[cells.column.codes]
+        _point_out(cells, block.getnnz(1) == 0, "rare or unseen in training")
+        return block
 
 
 class Text(BaseModel):
@@ -123,6 +130,12 @@ def fit_encoder(cells: Cells, rows: np.ndarray) -> tuple[Encoder | str, np.ndarr
     if len(known) >= 20 and (np.diff(np.sort(values)) == 1).all():
         return "it numbers the rows", values
     return Number.fit(seen), values
+
+
+def _point_out(cells: Cells, strange: np.ndarray, what: str) -> None:
+    """A column that is mostly unlike the training rows may have changed its unit or its spelling."""
+    if strange.mean() > 0.5:
+        cells.table.note(f"Warning: {strange.sum():,} of {len(strange):,} values in column {cells.name!r} are {what}")
 
 
 def _has_codes(cells: Cells) -> bool:

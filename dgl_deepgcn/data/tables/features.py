@@ -23,16 +23,18 @@ _COPY_SAMPLE, _COPY_BINS, _COPY_LABELS = 2000, 100, 10
 
 
 class Features(BaseModel):
-    """The fitted encoders. With no column to read, the features describe each node's place in the graph."""
+    """The fitted encoders. With no column to read, the features describe each node's place in the graph, or are 1."""
 
     columns: dict[str, Encoder]
     structure: list[Number] = []
 
-    def encode(self, network: Network, options: ReadOptions, hidden: np.ndarray | None = None) -> Tensor:
-        """(nodes, width). Edges at the `hidden` nodes count for no other node's structure."""
+    def encode(self, network: Network, options: ReadOptions) -> Tensor:
+        """(nodes, width)."""
         if not self.columns:
-            measures = zip(self.structure, _structure(network, hidden), strict=True)
-            return feature_tensor(np.hstack([number.scaled(values) for number, values in measures]))
+            measures = [
+                number.scaled(values) for number, values in zip(self.structure, _structure(network), strict=False)
+            ]
+            return feature_tensor(np.hstack(measures or [np.ones((len(network), 1))]))
         table = network.nodes
         names = [table.require(name, "that the model was trained on") for name in self.columns]
         flags: list[Block] = []
@@ -72,29 +74,24 @@ def fit_features(
         return Features(columns=encoders), copies
     if not len(network.src):
         raise InputError(f"There is nothing to learn from: {table.name} has no usable column, and there are no edges.")
+    if len(hidden):  # every degree of the training graph is lower than the whole graph's
+        table.note("features: no column to read, so the neighbours' known labels stand in")
+        return Features(columns={}), []
     table.note("features: no column to read, so degrees and the neighbours' known labels stand in")
-    return Features(columns={}, structure=[Number.fit(values[visible]) for values in _structure(network, hidden)]), []
+    return Features(columns={}, structure=list(map(Number.fit, _structure(network)))), []
 
 
 def _progress(names: list[str]) -> tqdm:
     return tqdm(names, desc="features", unit="column", delay=3, leave=False)
 
 
-def _structure(network: Network, hidden: np.ndarray | None) -> list[np.ndarray]:
+def _structure(network: Network) -> np.ndarray:
     """Degrees in and out, and the mean degree one and two hops away."""
-
-    def measures(kept: np.ndarray | slice) -> np.ndarray:
-        src, dst = network.src[kept], network.dst[kept]
-        links = sp.csr_matrix((np.ones(len(src)), (dst, src)), (len(network), len(network)))
-        incoming, outgoing = (np.bincount(end, minlength=len(network)).astype(float) for end in (dst, src))
-        near = links @ np.log1p(incoming + outgoing) / np.maximum(incoming, 1)
-        return np.stack([incoming, outgoing, near, links @ near / np.maximum(incoming, 1)]).round(9)
-
-    whole = measures(slice(None))
-    if hidden is not None and len(hidden):
-        is_hidden = np.isin(np.arange(len(network)), hidden)
-        whole = np.where(is_hidden, whole, measures(~(is_hidden[network.src] | is_hidden[network.dst])))
-    return list(whole)
+    src, dst = network.src, network.dst
+    links = sp.csr_matrix((np.ones(len(src)), (dst, src)), (len(network), len(network)))
+    incoming, outgoing = (np.bincount(end, minlength=len(network)).astype(float) for end in (dst, src))
+    near = links @ np.log1p(incoming + outgoing) / np.maximum(incoming, 1)
+    return np.stack([incoming, outgoing, near, links @ near / np.maximum(incoming, 1)]).round(9)
 
 
 def _copies(values: np.ndarray, target: np.ndarray) -> bool:

@@ -4,8 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 
 from dgl_deepgcn.config import ReadOptions, TableOptions
@@ -25,10 +27,15 @@ class Target(BaseModel):
     classes: list[str]
     separator: str | None = None  # between the labels in one cell
     unlabelled: list[str] = []
+    kind: Literal["text", "integer", "boolean"] = "text"  # of a DataFrame's or a Parquet file's column
 
     @property
     def multi_label(self) -> bool:
         return len(self.columns) > 1 or self.separator is not None
+
+    def typed(self, names: np.ndarray) -> np.ndarray:
+        """Class names as the label column held them."""
+        return names if self.kind == "text" else names == "true" if self.kind == "boolean" else names.astype(np.int64)
 
     def read(self, network: Network, options: ReadOptions) -> np.ndarray:
         """Each node's class, or its row of 0 and 1. NaN is unlabelled, and a class not in `classes` is −1."""
@@ -66,8 +73,10 @@ class _Spellings:
         return list(asked)
 
     def separator(self) -> str | None:
-        """A mark whose parts recur in other cells, as labels do and the words of a class's name do not."""
-        for mark in "|;,":
+        """A bar, or a mark whose parts recur in other cells, as labels do and the words of a class's name do not."""
+        if any("|" in value for value in self.counts):
+            return "|"
+        for mark in ";,":
             parts = Counter(part for value in self.counts for part in _parts(value, mark))
             recurring = sum(count > 1 for count in parts.values())
             has_parts = parts.total() > len(self.counts) and not all(map(_NUMBER.fullmatch, self.counts))
@@ -86,6 +95,11 @@ class _Spellings:
         names = [group.most_common(1)[0][0] for group in groups.values()]
         numeric = all(map(_NUMBER.fullmatch, names))
         return sorted(names, key=lambda name: float(name.replace(",", ".")) if numeric else name.casefold())
+
+
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    """For each node of `Target.read`, whether any of its labels is known."""
+    return ~np.isnan(labels).reshape(len(labels), -1).all(1)
 
 
 def find_target(network: Network, options: TableOptions) -> Target:
@@ -118,7 +132,17 @@ def find_target(network: Network, options: TableOptions) -> Target:
             f"The column {name!r} of {table.name} has {len(classes):,} classes in {labelled:,} labelled rows. "
             f"The limit is {MAX_CLASSES:,} classes, and half the rows. Put a quantity in bins, or see --label."
         )
-    return Target(columns=columns, classes=classes, separator=separator, unlabelled=unlabelled)
+    target, held = (
+        Target(columns=columns, classes=classes, separator=separator, unlabelled=unlabelled),
+        table.columns[name].type,
+    )
+    if separator is None and pa.types.is_boolean(held):
+        target.kind = "boolean"
+    elif (
+        separator is None and pa.types.is_primitive(held) and all(re.fullmatch(r"-?\d{1,18}", each) for each in classes)
+    ):
+        target.kind = "integer"
+    return target
 
 
 def _parts(value: str, separator: str | None) -> list[str]:
@@ -136,8 +160,10 @@ def _same(name: str) -> str:
 
 
 def _yes_or_no(cells: Cells) -> np.ndarray:
-    values = cells.numbers(required=True)
-    assert values is not None
+    if (values := cells.numbers()) is None:
+        raise InputError(
+            f"Several label columns must each hold 0 and 1, but {cells.name!r} of {cells.table.name} has text."
+        )
     for row in np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))[:1]:
         raise cells.error(cells.column.codes[row], "is not 0 or 1, as each of several label columns must be")
     return values.astype(np.float32)

@@ -80,10 +80,10 @@ def read_network(
     last = int(rows.argmax())
     if key(ids[last].as_py()) in ("total", "totals", "sum", "grand_total") and last not in src and last not in dst:
         raise InputError(
-            f"{node_table.where(rows[last])} looks like a row of totals, not a node. Remove it, or move it up."
+            f"{node_table.where(rows[last])} looks like a row of totals. Remove it; if it is a node, move it up."
         )
     count, kind = (len(src), "directed") if directed else (len(src) // 2, "undirected")
-    note(f"graph: {len(ids):,} nodes, {count:,} {kind} edges, {isolated:,} nodes without an edge")
+    note(f"graph: {len(ids):,} nodes, {count:,} {kind} edges; nodes without an edge: {isolated:,}")
     return Network(node_table, rows, ids, src, dst, weight, roles)
 
 

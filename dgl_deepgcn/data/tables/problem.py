@@ -8,7 +8,7 @@ import torch
 from dgl_deepgcn.config import TableOptions
 from dgl_deepgcn.data.dataset import Dataset
 from dgl_deepgcn.data.tables.features import Features, fit_features
-from dgl_deepgcn.data.tables.labels import Target, find_target
+from dgl_deepgcn.data.tables.labels import Target, find_target, is_labelled
 from dgl_deepgcn.data.tables.network import Network, read_network
 from dgl_deepgcn.data.tables.reading import Source
 from dgl_deepgcn.data.tables.splits import split_nodes
@@ -52,7 +52,7 @@ def read_problem(
     shown[train], shown[valid] = labels[train], labels[valid]
     dataset = Dataset(
         network.graph,
-        features.encode(network, options, hidden),
+        features.encode(network, options),
         torch.from_numpy(shown),
         train=torch.from_numpy(train),
         valid=torch.from_numpy(valid),
@@ -62,8 +62,7 @@ def read_problem(
         name=table.name,
         split=split,
     )
-    note(
-        f"split {split}{', inductive' * inductive}: {len(train):,} train, {len(valid):,} validation, {len(test):,} "
-        f"test; {dataset.num_features:,} features"
-    )
+    sizes = (np.count_nonzero(is_labelled(labels)[part]) for part in (train, valid, test))
+    counts = "{:,} train, {:,} validation, {:,} test".format(*sizes)
+    note(f"split {split}{', inductive' * inductive}: {counts}; {dataset.num_features:,} features")
     return Problem(network, target, features, dataset, labels, copies)

@@ -7,6 +7,7 @@ import numpy as np
 from dgl_deepgcn.config import TableOptions
 from dgl_deepgcn.data.source import Split
 from dgl_deepgcn.data.splits import ranks_within
+from dgl_deepgcn.data.tables.labels import is_labelled
 from dgl_deepgcn.data.tables.network import Network
 from dgl_deepgcn.data.tables.values import Cells
 from dgl_deepgcn.errors import InputError
@@ -21,7 +22,7 @@ def split_nodes(
     network: Network, labels: np.ndarray, options: TableOptions, name: str | None
 ) -> tuple[Split, str, str | None]:
     """The three parts, the split's name, and the column that it was read from, if any."""
-    table, labelled = network.nodes, ~np.isnan(labels).reshape(len(labels), -1).all(1)
+    table, labelled = network.nodes, is_labelled(labels)
     if sum(choice is not None for choice in (name, options.split_column, options.split_time)) > 1:
         raise InputError("Choose one of --split, --split-column and --split-time.")
     column = options.split_column and table.require(options.split_column, "for --split-column")
@@ -43,7 +44,7 @@ def split_nodes(
         else:
             name = name or "stratified"
             if not (match := re.fullmatch(r"stratified(?::(\d{1,9}))?", name)):
-                raise InputError(f"A table has no split {name!r}. Choose stratified or stratified:N for another draw.")
+                raise InputError(f"A table has no split {name!r}. Choose stratified:N, --split-column or --split-time.")
             parts[labelled] = _stratified(labels[labelled], _TURNS, int(match[1] or 0))
     train, valid, test = (np.flatnonzero(parts == part) for part in (_TRAIN, _VALID, _TEST))
     for part, nodes in (("training", train), ("validation", valid)):

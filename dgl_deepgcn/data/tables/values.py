@@ -16,6 +16,7 @@ MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "non
 TRUTH = dict.fromkeys(["true", "yes", "y", "t", "wahr", "vrai"], 1.0)
 TRUTH |= dict.fromkeys(["false", "no", "n", "f", "falsch", "faux"], 0.0)
 _MOST_STRAYS = 0.05  # the share of a column's cells that may be something else, and then count as missing
+_FAILED_FORMULA = r"^#[A-Z/0]+[!?]$"  # such as #DIV/0!; any share of these is missing
 _ORNAMENTS = r"[\s\x{a0}\x{202f}\x{2009}'’$€£¥%]"
 _NUMBER = {
     point: rf"^[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{point}\d*)?|\{point}\d+)([eE][+-]?\d+)?$"
@@ -139,9 +140,10 @@ class Cells:
             stray = np.isnan(distinct) & ~_flags(pc.is_in(pc.utf8_lower(values), missing))
             counts = np.bincount(codes, minlength=len(values))
             if strays := counts[stray].sum():
-                if strays > _MOST_STRAYS * counts[stray | ~np.isnan(distinct)].sum():
+                foreign = stray & ~_matches(values, _FAILED_FORMULA)
+                if counts[foreign].sum() > _MOST_STRAYS * counts[foreign | ~np.isnan(distinct)].sum():
                     if required:
-                        raise self.error(stray.argmax(), f"is not {kind}")
+                        raise self.error(foreign.argmax(), f"is not {kind}")
                     return None
                 if not quiet:
                     problem = self.error(stray.argmax(), f"is not {kind}")
