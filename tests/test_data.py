@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.config import DataOptions
-from dgl_deepgcn.data import catalog, geom_gcn, load_splits
+from dgl_deepgcn.data import geom_gcn, load_splits
 from dgl_deepgcn.models import GCN
 from tests import oracles
 
@@ -110,7 +110,7 @@ def test_nell_gives_relation_nodes_a_feature_and_stays_sparse(tmp_path, monkeypa
     with pytest.raises(InputError, match=r"ind\.nell\.0\.001\.graph"):
         dg.load("nell", data_dir=tmp_path)
     write_planetoid(tmp_path / "nell", "nell.0.001")
-    monkeypatch.setattr(catalog, "_MAX_DENSE", 100)
+    monkeypatch.setattr("dgl_deepgcn.data.dataset._MAX_DENSE", 100)
     data = dg.load("nell", data_dir=tmp_path)
     relations = sorted(set(range(STORED, NODES)) - set(TEST))
     assert data.feat.is_sparse
