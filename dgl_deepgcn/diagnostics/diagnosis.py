@@ -53,7 +53,8 @@ def diagnose(run: SavedRun, in_detail: bool = True) -> Diagnosis:
     ends_in_logits = len(layers) > 1 and layers["width"].iloc[-1] == model.out_feats != layers["width"].iloc[0]
     hidden = layers[:-1] if ends_in_logits else layers
 
-    shares = (logits[valid].sigmoid() if dataset.multi_label else logits[valid].softmax(1)).numpy()
+    exact = logits[valid].double()  # a collapsed model's logits differ by less than float32's probabilities can
+    shares = (exact.sigmoid() if dataset.multi_label else exact.softmax(1)).numpy()
     labels = dataset.labels[valid].numpy()
     tables = {} if run.history is None else {"history": run.history}
     tables |= {"layers": layers, "degrees": accuracy_by_degree(geometry, valid, correct(shares, labels))}
