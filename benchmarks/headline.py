@@ -31,7 +31,7 @@ def limit(graph, config):
     tall, matrix = torch.randn(4608, 512), torch.randn(data.num_nodes, config.hidden)
     copy = matrix.clone()
     ours, torchs, copying = in_turns(
-        lambda: ops.linear(tall, square), lambda: tall @ square, lambda: copy.copy_(matrix)
+        lambda: ops.linear(tall, square), lambda: tall @ square, lambda: copy.copy_(matrix), summary=min
     )
     product = min(ours, torchs) / len(tall) * (config.hidden / 512) ** 2 * (1 + (config.variant == "star"))
     seconds = 0

@@ -6,8 +6,8 @@ import sys
 import time
 
 
-def in_turns(*calls, rounds=7, repeats=5):
-    """The median seconds of each call. They take turns, after one warm-up each."""
+def in_turns(*calls, rounds=7, repeats=5, summary=statistics.median):
+    """The seconds of each call. They take turns, after one warm-up each."""
     times = [[] for _ in calls]
     for call in calls:
         call()
@@ -17,7 +17,7 @@ def in_turns(*calls, rounds=7, repeats=5):
                 started = time.perf_counter()
                 call()
                 record.append(time.perf_counter() - started)
-    return [statistics.median(record) for record in times]
+    return list(map(summary, times))
 
 
 def peak_bytes():

@@ -19,7 +19,8 @@ from dgl_deepgcn.cli.text import markdown
 from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.stack import dgl
 
-FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP, ROUNDS = 10, 1024, 4096, 3, 40, 4, 2
+FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP = 10, 1024, 4096, 3, 40, 4
+ROUNDS = {"inference": 9, "neighbors": 2, "partitions": 3}
 DEEP = RunConfig(model="gcnii", layers=8, hidden=128, lambda_=0.5, dropout=0.1)
 LIBRARIES = {"DGL": Dgl, "PyG": Pyg}
 
@@ -122,12 +123,12 @@ class Batched:
         return [time.perf_counter() - started]
 
 
-def tables(_):
+def tables(patterns):
     names, rows = ("fit", "own loop", *PEERS), []
     with started(Batched, names) as ask:
         check_agreement({name: ask(name, "logits") for name in names})
-        for work in tqdm(("inference", "neighbors", "partitions"), unit="regime"):
-            times = take_turns(ask, names, ROUNDS + (work != "neighbors"), work)
+        for work in tqdm(patterns or ROUNDS, unit="regime"):
+            times = take_turns(ask, names, ROUNDS[work], work)
             rows.append(
                 [work, *map(milliseconds, times.values()), *(f"{ratio(times, name):.1f}×" for name in names[:2])]
             )

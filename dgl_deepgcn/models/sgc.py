@@ -1,5 +1,6 @@
 """The simplified graph convolution (Wu et al., 2019)."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,12 +15,14 @@ from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense
 from dgl_deepgcn.models.state import State
 
+_FEW = 2**22  # entries; sparse features up to this size may be made dense
+
 
 class SGC(GraphModel):
     """logits = Pᴷ X W + b, with K = `num_layers`.
 
-    `forward` takes Pᴷ(XW), which is narrow and keeps sparse features sparse. On dense features `bind`, and so `fit`,
-    takes PᴷX once ahead of training, unless edges or features are dropped.
+    `forward` takes Pᴷ(XW), which is narrow and keeps sparse features sparse. On dense or few features `bind`, and so
+    `fit`, takes PᴷX once ahead of training, unless edges or features are dropped.
     """
 
     takes_sparse = True
@@ -46,8 +49,8 @@ class SGC(GraphModel):
         return State(ops.propagate(adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None))
 
     def _bound(self, matrix: Adjacency, x: ops.Features, rows: np.ndarray | None) -> Callable[[], Tensor]:
-        fixed = isinstance(x, Tensor) and not (x.requires_grad or matrix.requires_grad)
-        if not fixed or self.input_dropout or self.drop_edge is not None:
+        too_large = not isinstance(x, Tensor) and math.prod(x.shape) > _FEW
+        if too_large or x.requires_grad or matrix.requires_grad or self.input_dropout or self.drop_edge is not None:
             return super()._bound(matrix, x, rows)
         for _ in range(self.num_hops):
             x = ops.propagate(self.operator(matrix), x)
