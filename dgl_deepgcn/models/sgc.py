@@ -15,7 +15,7 @@ from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense
 from dgl_deepgcn.models.state import State
 
-_FEW = 2**22  # entries; sparse features up to this size may be made dense
+_FEW = 2**20  # entries; sparse features up to this size may be made dense
 
 
 class SGC(GraphModel):
