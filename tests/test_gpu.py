@@ -107,7 +107,7 @@ def test_what_is_missing_is_named(monkeypatch):
         with pytest.raises(InputError, match="needs a CUDA GPU"):
             train(backend="triton")
     monkeypatch.setattr(backends, "_gpu", lambda: None)
-    with pytest.raises(InputError, match=r"dgl-deepgcn\[gpu\]"):
+    with pytest.raises(InputError, match="pip install triton"):
         train(backend="triton")
 
 

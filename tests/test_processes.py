@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -95,3 +96,15 @@ def test_a_killed_command_goes_on_to_the_same_files(tmp_path, capsys, threads):
     assert " 0/60 " not in capsys.readouterr().err.split("run 1 of 1")[0]
     cut, whole = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in ("cut", "whole"))
     assert cut.keys() == whole.keys() and cut["predictions.csv"] == whole["predictions.csv"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="numba's cache folder differs")
+def test_kernels_of_a_read_only_install_are_cached_for_the_user(tmp_path):
+    package = tmp_path / "dgl_deepgcn"
+    shutil.copytree(Path(__file__).parent.parent / package.name, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for module in list(package.rglob("__init__.py")):
+        (module.parent / "__pycache__").touch()  # a file in the folder's place stops root too
+    code = "import torch; from dgl_deepgcn import ops; print(int(ops.linear(torch.ones(2, 3), torch.ones(3, 4)).sum()))"
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
+    assert int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)) == 24
+    assert list((tmp_path / "cache").rglob("kernels.forward*.nbi"))

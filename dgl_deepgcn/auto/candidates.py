@@ -60,7 +60,7 @@ def name_of(config: RunConfig, taken: Any) -> str:
 
 def check_tuning(trials: int) -> None:
     if trials and find_spec("optuna") is None:
-        raise InputError("--tune needs optuna: pip install 'dgl-deepgcn[tune]'")
+        raise InputError("--tune needs optuna: pip install optuna")
 
 
 def search(start: RunConfig, given: dict[str, Any], trials: int, badness: Callable[[RunConfig], float]) -> None:

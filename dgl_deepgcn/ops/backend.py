@@ -91,6 +91,6 @@ def _interpreted() -> bool:
 
 def _check_triton() -> None:
     if _gpu() is None:
-        raise InputError("The GPU kernels need Triton: pip install 'dgl-deepgcn[gpu]', or choose the back end auto.")
+        raise InputError("The GPU kernels need Triton: pip install triton, or choose the back end auto.")
     if not (torch.cuda.is_available() or _interpreted()):
         raise InputError("The back end triton needs a CUDA GPU, and torch sees none. Choose the back end auto.")
