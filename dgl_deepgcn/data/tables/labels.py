@@ -16,6 +16,7 @@ from dgl_deepgcn.data.tables.table import Table, listed
 from dgl_deepgcn.data.tables.values import MISSING, TRUTH, Cells
 from dgl_deepgcn.errors import InputError
 
+Kind = Literal["text", "integer", "boolean"]
 MAX_CLASSES = 1000
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
@@ -27,7 +28,7 @@ class Target(BaseModel):
     classes: list[str]
     separator: str | None = None  # between the labels in one cell
     unlabelled: list[str] = []
-    kind: Literal["text", "integer", "boolean"] = "text"  # of a DataFrame's or a Parquet file's column
+    kind: Kind = "text"  # of a DataFrame's or a Parquet file's column
 
     @property
     def multi_label(self) -> bool:
@@ -132,17 +133,13 @@ def find_target(network: Network, options: TableOptions) -> Target:
             f"The column {name!r} of {table.name} has {len(classes):,} classes in {labelled:,} labelled rows. "
             f"The limit is {MAX_CLASSES:,} classes, and half the rows. Put a quantity in bins, or see --label."
         )
-    target, held = (
-        Target(columns=columns, classes=classes, separator=separator, unlabelled=unlabelled),
-        table.columns[name].type,
-    )
-    if separator is None and pa.types.is_boolean(held):
-        target.kind = "boolean"
-    elif (
-        separator is None and pa.types.is_primitive(held) and all(re.fullmatch(r"-?\d{1,18}", each) for each in classes)
-    ):
-        target.kind = "integer"
-    return target
+    kind: Kind = "text" if separator else _kind(table.columns[name].type, classes)
+    return Target(columns=columns, classes=classes, separator=separator, unlabelled=unlabelled, kind=kind)
+
+
+def _kind(held: pa.DataType, classes: list[str]) -> Kind:
+    whole = pa.types.is_primitive(held) and all(re.fullmatch(r"-?\d{1,18}", name) for name in classes)
+    return "boolean" if pa.types.is_boolean(held) else "integer" if whole else "text"
 
 
 def _parts(value: str, separator: str | None) -> list[str]:
