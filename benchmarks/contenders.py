@@ -6,10 +6,12 @@ import statistics
 import time
 import warnings
 from contextlib import contextmanager
+from fnmatch import fnmatch
 
 import numpy as np
 
-PEERS = ("DGL", "PyG")
+OURS, PEERS = ("fit", "own loop"), ("DGL", "PyG")
+COMPARED = ("`fit` ms", "Own loop ms", "DGL ms", "PyG ms", "`fit`", "Own loop")
 
 
 def _serve(kind, arguments, pipe):
@@ -67,6 +69,12 @@ def milliseconds(times):
     return f"{median:.{digits}f} ± {(high - low) / 2:.{digits}f}"
 
 
-def ratio(times, name):
-    """The faster peer's time over that of `name`."""
-    return min(statistics.median(times[peer]) for peer in PEERS if peer in times) / statistics.median(times[name])
+def compared(times):
+    """The cells under `COMPARED`: each contender's time, then the faster peer's over each of ours."""
+    fastest = min(statistics.median(times[peer]) for peer in PEERS if peer in times)
+    ratios = (f"{fastest / statistics.median(times[name]):.1f}×" for name in OURS)
+    return [*(milliseconds(times.get(name)) for name in OURS + PEERS), *ratios]
+
+
+def is_chosen(case, patterns):
+    return not patterns or any(fnmatch(case, pattern) for pattern in patterns)

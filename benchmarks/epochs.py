@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from measuring import peak_bytes
-from peer_models import Dgl, Peer, Pyg
+from peer_models import LIBRARIES, Peer
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.stack import dgl
@@ -53,8 +53,8 @@ class Epochs:
         dg.seed_everything(0)
         self.model = dg.models.build_model(config, data.num_features, data.num_classes)
         self.forward = partial(self.model, data.graph, self.feat)
-        if self.name in ("DGL", "PyG"):
-            self.model = Peer({"DGL": Dgl, "PyG": Pyg}[self.name](data.graph, DEVICE), self.model, config)
+        if self.name in LIBRARIES:
+            self.model = Peer(LIBRARIES[self.name](data.graph, DEVICE), self.model, config)
             self.forward = partial(self.model, self.feat)
         self.optimizer = torch.optim.Adam(self.model.to(DEVICE).eval().parameters(), lr=1e-3, fused=True)
         with torch.no_grad():

@@ -1,10 +1,9 @@
 """GCNII at its paper's sizes: beside the peers, in bf16, and beside its limit. Patterns choose graphs."""
 
 import statistics
-from fnmatch import fnmatch
 
 import torch
-from contenders import check_agreement, milliseconds, ratio, started, take_turns
+from contenders import COMPARED, check_agreement, compared, is_chosen, milliseconds, started, take_turns
 from epochs import DEVICE, Epochs, dataset, peers
 from measuring import in_turns
 from tqdm import tqdm
@@ -52,9 +51,8 @@ def rows_of(graph):
         times = take_turns(ask, names, rounds, "turn")
         peak = {name: ask(name, "peak") for name in names}
     case, fit = f"{graph} {layers} × {hidden}", statistics.median(times["fit"])
-    timings = (milliseconds(times.get(name)) for name in ("fit", "own loop", "DGL", "PyG"))
     least = limit(graph, config) if DEVICE == "cpu" else None
-    return [case, *timings, *(f"{ratio(times, name):.1f}×" for name in ("fit", "own loop"))], [
+    return [case, *compared(times)], [
         case,
         f"{1000 * least:.0f}" if least else "",
         f"{fit / least:.2f}" if least else "",
@@ -66,8 +64,8 @@ def rows_of(graph):
 
 
 def tables(patterns):
-    graphs = [graph for graph in CASES if any(fnmatch(graph, pattern) for pattern in patterns or "*")]
+    graphs = [graph for graph in CASES if is_chosen(graph, patterns)]
     rows = [rows_of(graph) for graph in tqdm(graphs, unit="graph")]
-    yield markdown(["GCNII", "`fit` ms", "Own loop ms", "DGL ms", "PyG ms", "`fit`", "Own loop"], (r[0] for r in rows))
+    yield markdown(["GCNII", *COMPARED], (row[0] for row in rows))
     header = ["GCNII", "Limit ms", "`fit` / limit", "bf16 ms", "bf16 against fp32", "Held", "Peak GB, ours / peer"]
     yield markdown(header, (row[1] for row in rows))

@@ -1,8 +1,6 @@
 """An epoch of every model on five graphs, beside DGL's and PyG's layers. Patterns choose cases, such as 'cora/*'."""
 
-from fnmatch import fnmatch
-
-from contenders import check_agreement, milliseconds, ratio, started, take_turns
+from contenders import COMPARED, OURS, check_agreement, compared, is_chosen, started, take_turns
 from epochs import Epochs, peers
 from tqdm import tqdm
 
@@ -31,20 +29,18 @@ SKIPPED = {("coauthor_physics", "chebnet-2", "PyG")}
 def row(ask, graph, model):
     config = RunConfig(**MODELS[model], hidden=None if model.startswith("sgc") else GRAPHS[graph])
     others = [name for name in peers() if (graph, model, name) not in SKIPPED]
-    names = ["fit", "own loop", *others]
+    names = [*OURS, *others]
     check_agreement({name: ask(name, "prepare", config) for name in names})
     held = {name: ask(name, "held") for name in names}
     times = take_turns(ask, names, 2 if graph == "coauthor_physics" else 4, "turn")
-    ratios = [f"{ratio(times, name):.1f}×" for name in names[:2]]
     share = held["own loop"] / min(held[name] for name in others)
-    timings = (milliseconds(times.get(name)) for name in ("fit", "own loop", "DGL", "PyG"))
-    return f"{graph}/{model}", *timings, *ratios, f"{share:.2f}"
+    return f"{graph}/{model}", *compared(times), f"{share:.2f}"
 
 
 def tables(patterns):
     rows = []
     for graph in GRAPHS:
-        if models := [model for model in MODELS if any(fnmatch(f"{graph}/{model}", each) for each in patterns or "*")]:
-            with started(Epochs, ["fit", "own loop", *peers()], graph) as ask:
+        if models := [model for model in MODELS if is_chosen(f"{graph}/{model}", patterns)]:
+            with started(Epochs, [*OURS, *peers()], graph) as ask:
                 rows += [row(ask, graph, model) for model in tqdm(models, desc=graph, unit="model")]
-    yield markdown(["Case", "`fit` ms", "Own loop ms", "DGL ms", "PyG ms", "`fit`", "Own loop", "Held"], rows)
+    yield markdown(["Case", *COMPARED, "Held"], rows)

@@ -109,6 +109,9 @@ class Pyg:
         return self.pyg.nn.APPNP(hops, alpha, normalize=False)
 
 
+LIBRARIES = {"DGL": Dgl, "PyG": Pyg}
+
+
 class Peer(nn.Module):
     """The model `ours`, which `config` describes, from the layers of `library`."""
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from contenders import PEERS, check_agreement, milliseconds, ratio, started, take_turns
-from peer_models import Dgl, Peer, Pyg
+from contenders import COMPARED, OURS, PEERS, check_agreement, compared, started, take_turns
+from peer_models import LIBRARIES, Peer
 from tqdm import tqdm
 
 import dgl_deepgcn as dg
@@ -22,7 +22,6 @@ from dgl_deepgcn.stack import dgl
 FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP = 10, 1024, 4096, 3, 40, 4
 ROUNDS = {"inference": 9, "neighbors": 2, "partitions": 3}
 DEEP = RunConfig(model="gcnii", layers=8, hidden=128, lambda_=0.5, dropout=0.1)
-LIBRARIES = {"DGL": Dgl, "PyG": Pyg}
 
 
 class PeerSage(torch.nn.ModuleList):
@@ -124,12 +123,9 @@ class Batched:
 
 
 def tables(patterns):
-    names, rows = ("fit", "own loop", *PEERS), []
+    names, rows = OURS + PEERS, []
     with started(Batched, names) as ask:
         check_agreement({name: ask(name, "logits") for name in names})
         for work in tqdm(patterns or ROUNDS, unit="regime"):
-            times = take_turns(ask, names, ROUNDS[work], work)
-            rows.append(
-                [work, *map(milliseconds, times.values()), *(f"{ratio(times, name):.1f}×" for name in names[:2])]
-            )
-    yield markdown(("Work", "`fit` ms", "Own loop ms", "DGL ms", "PyG ms", "`fit`", "Own loop"), rows)
+            rows.append([work, *compared(take_turns(ask, names, ROUNDS[work], work))])
+    yield markdown(("Work", *COMPARED), rows)

@@ -58,7 +58,7 @@ class Answer(NamedTuple):
 
 
 def shares_of(logits: Tensor, temperature: float, several: bool) -> np.ndarray:
-    scaled = logits.float() / temperature
+    scaled = logits / temperature
     return (scaled.sigmoid() if several else scaled.softmax(1)).numpy()
 
 

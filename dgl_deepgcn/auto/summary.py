@@ -13,6 +13,7 @@ from dgl_deepgcn.data.tables.table import listed
 
 _SURE = 2.0  # standard errors
 _FEW_NODES = 100
+_MAJORITY = "majority class"
 
 
 def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         return {"model": name, "valid": valid, "test": details and details[metric], "test_scores": details}
 
     guess = np.broadcast_to(class_shares(problem), team[0].shares.shape)
-    rows = {"majority class": row("majority class", guess)}
+    rows = {_MAJORITY: row(_MAJORITY, guess)}
     for name, entry in contest.entries.items():
         rows[name] = row(name, shares([entry])) | {"options": entry.config.model_dump(exclude_defaults=True)}
     final = row(" + ".join(entry.member.name for entry in team), shares(team))
@@ -55,7 +56,7 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
 
     (linked,), deep, (shallow,) = best(range(1, 2**31)), best(range(3, 2**31)), best(range(1, 3))
     # Without columns the MLP reads degrees, so only the guess does without the graph.
-    blind, unaided = (MLP, contest.entries[MLP].shares) if problem.features.columns else ("majority class", guess)
+    blind, unaided = (MLP, contest.entries[MLP].shares) if problem.features.columns else (_MAJORITY, guess)
     graph_helps = contest.error([linked]) < contest.error_of(unaided[contest.valid]) and beats([linked], unaided)
     depth_helps = graph_helps and bool(deep) and beats(deep, shallow.shares)
     chance = "" if graph_helps else ": any gain is within chance"

@@ -9,6 +9,7 @@ import torch
 from sklearn.manifold import TSNE
 from torch import Tensor
 
+from dgl_deepgcn.auto.predictor import shares_of
 from dgl_deepgcn.auto.scoring import correct
 from dgl_deepgcn.diagnostics.geometry import Geometry
 from dgl_deepgcn.diagnostics.layers import measure_layers, smoothing_layer
@@ -53,8 +54,8 @@ def diagnose(run: SavedRun, in_detail: bool = True) -> Diagnosis:
     ends_in_logits = len(layers) > 1 and layers["width"].iloc[-1] == model.out_feats != layers["width"].iloc[0]
     hidden = layers[:-1] if ends_in_logits else layers
 
-    exact = logits[valid].double()  # a collapsed model's logits differ by less than float32's probabilities can
-    shares = (exact.sigmoid() if dataset.multi_label else exact.softmax(1)).numpy()
+    # A collapsed model's logits differ by less than float32's probabilities can.
+    shares = shares_of(logits[valid].double(), 1.0, dataset.multi_label)
     labels = dataset.labels[valid].numpy()
     tables = {} if run.history is None else {"history": run.history}
     tables |= {"layers": layers, "degrees": accuracy_by_degree(geometry, valid, correct(shares, labels))}

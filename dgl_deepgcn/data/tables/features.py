@@ -30,11 +30,11 @@ class Features(BaseModel):
 
     def encode(self, network: Network, options: ReadOptions) -> Tensor:
         """(nodes, width)."""
+        if self.structure:
+            measures = zip(self.structure, _structure(network), strict=True)
+            return feature_tensor(np.hstack([number.scaled(values) for number, values in measures]))
         if not self.columns:
-            measures = [
-                number.scaled(values) for number, values in zip(self.structure, _structure(network), strict=False)
-            ]
-            return feature_tensor(np.hstack(measures or [np.ones((len(network), 1))]))
+            return feature_tensor(np.ones((len(network), 1)))
         table = network.nodes
         names = [table.require(name, "that the model was trained on") for name in self.columns]
         flags: list[Block] = []

@@ -62,7 +62,8 @@ def read_problem(
         name=table.name,
         split=split,
     )
-    sizes = (np.count_nonzero(is_labelled(labels)[part]) for part in (train, valid, test))
+    labelled = is_labelled(labels)
+    sizes = (np.count_nonzero(labelled[part]) for part in (train, valid, test))
     counts = "{:,} train, {:,} validation, {:,} test".format(*sizes)
     note(f"split {split}{', inductive' * inductive}: {counts}; {dataset.num_features:,} features")
     return Problem(network, target, features, dataset, labels, copies)
