@@ -90,6 +90,26 @@ def test_inductive_training_never_sees_hidden_nodes(regime):
 
 
 @every_regime
+def test_with_times_no_part_sees_what_came_after_it(regime):
+    """The parts end at the times 49, 99 and 139. Edges and nodes from after a part's end change nothing in it."""
+    data = communities()
+    data = replace(data, test=data.test[:40], node_time=torch.arange(150), edge_time=torch.zeros(1200))
+
+    def with_news(time):
+        graph = dgl.add_edges(data.graph, torch.randint(150, (300,)), torch.randint(150, (300,)))
+        feat = torch.where(data.node_time[:, None] >= time, 9 * torch.randn(150, 12), data.feat)
+        later = replace(data, graph=graph, feat=feat, edge_time=torch.cat([data.edge_time, torch.full((300,), time)]))
+        result = train(later, **regime)
+        return [e.train_loss for e in result.history], result.logits[50:100].tolist(), result.logits[100:140].tolist()
+
+    plain = with_news(1000)
+    for time, unchanged in ((140, 3), (100, 2), (50, 1)):
+        assert [found == expected for found, expected in zip(with_news(time), plain, strict=True)] == [
+            part < unchanged for part in range(3)
+        ]
+
+
+@every_regime
 def test_no_label_but_a_training_nodes_reaches_the_model(regime):
     data = communities()
     labels = torch.cat([data.labels[:50], (data.labels[50:] + 1) % 3])

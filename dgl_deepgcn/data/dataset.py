@@ -1,5 +1,6 @@
 """A graph with features, labels and one split."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from itertools import combinations
 from typing import Any
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn import ops
+from dgl_deepgcn.data.view import View
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import Adjacency, adjacency_of
-from dgl_deepgcn.graph.convert import check_graph
+from dgl_deepgcn.graph.convert import check_graph, with_edge_list
 from dgl_deepgcn.ops.features import MAX_DENSITY
 from dgl_deepgcn.stack import dgl
 
@@ -32,6 +34,9 @@ class Dataset:
         train, valid, test: Node ids or boolean masks, kept as ids. Only `train` is required.
         edge_weight: (edges,).
         inductive: Train without the validation and test nodes and their edges.
+        node_time: (nodes,) when each node appeared. Each part of the split then sees the graph as it stood when its
+            own last node appeared. A node whose time is NaN is in none of those graphs.
+        edge_time: (edges,) when each edge appeared, in the same unit. Without it an edge is as old as its later end.
         metric: `"accuracy"`, or for several labels a node `"micro-f1"` (the default) or `"rocauc"`.
         evaluator: The name of an OGB dataset, whose `Evaluator` then gives the scores.
         parts: (nodes,) a partition to use in place of METIS's, numbered from 0.
@@ -47,6 +52,8 @@ class Dataset:
     test: Tensor = None  # type: ignore[assignment]
     edge_weight: Tensor | None = None
     inductive: bool = False
+    node_time: Tensor | None = None
+    edge_time: Tensor | None = None
     metric: str | None = None
     evaluator: str | None = None
     parts: Tensor | None = None
@@ -68,6 +75,7 @@ class Dataset:
             )
         if self.parts is not None and self.parts.shape != (nodes,):
             raise InputError(f"`parts` must hold a part for each of the {nodes} nodes.")
+        self._check_times()
         labels = labels.squeeze(1) if labels.dim() == 2 else labels
         parts = {part: _node_ids(part, getattr(self, part), nodes) for part in PARTS}
         for part, ids in parts.items():
@@ -84,6 +92,19 @@ class Dataset:
             )
         if not len(self.labelled("train")):
             raise InputError("There are no training labels: `train` selects no labelled node.")
+
+    def _check_times(self) -> None:
+        if self.edge_time is not None and (self.node_time is None or isinstance(self.graph, Adjacency)):
+            raise InputError(
+                "`edge_time` needs `node_time`, which says when each part of the split ends, and a DGL graph."
+            )
+        for name in ("node_time", "edge_time"):
+            if (given := getattr(self, name)) is not None:
+                times = torch.as_tensor(given, dtype=torch.float64, device="cpu")
+                count = self.num_nodes if name == "node_time" else self.graph.num_edges()  # type: ignore[union-attr]
+                if times.shape != (count,):
+                    raise InputError(f"`{name}` must have the shape ({count},), not {tuple(times.shape)}.")
+                object.__setattr__(self, name, times)
 
     @property
     def num_nodes(self) -> int:
@@ -112,9 +133,34 @@ class Dataset:
 
     def visible(self) -> np.ndarray | None:
         """The nodes that training may see, ascending, or None for all."""
-        if not self.inductive:
-            return None
-        return np.setdiff1d(np.arange(self.num_nodes), torch.cat([self.valid, self.test]).numpy(), assume_unique=True)
+        nodes = self._nodes_seen("train")
+        return None if nodes is None else nodes.numpy()
+
+    def view(self, part: str) -> View:
+        """The graph on which `"train"` is trained, or `"valid"` or `"test"` is scored."""
+        end = self._end_of(part)
+        if self.edge_time is None or (self.edge_time <= end).all():
+            return View(self.matrix(), self._nodes_seen(part))
+        edge_ids = (self.edge_time <= end).nonzero().flatten()
+        graph = with_edge_list(self.graph)
+        earlier = dgl.edge_subgraph(graph, edge_ids.to(graph.device, graph.idtype), relabel_nodes=False)
+        weight = None if self.edge_weight is None else self.edge_weight[edge_ids]
+        return View(adjacency_of(earlier, weight), self._nodes_seen(part), edge_ids)
+
+    def _end_of(self, part: str) -> float:
+        ids = getattr(self, part)
+        if self.node_time is None or not len(ids):
+            return math.inf
+        return float(self.node_time[ids].nan_to_num(-math.inf).max())
+
+    def _nodes_seen(self, part: str) -> Tensor | None:
+        seen = torch.ones(self.num_nodes, dtype=torch.bool)
+        if self.node_time is not None:
+            seen = self.node_time <= self._end_of(part)
+            seen[getattr(self, part)] = True
+        if self.inductive and part == "train":
+            seen[self.valid] = seen[self.test] = False
+        return None if seen.all() else seen.nonzero().flatten()
 
     def matrix(self) -> Adjacency:
         return self.graph if isinstance(self.graph, Adjacency) else adjacency_of(self.graph, self.edge_weight)

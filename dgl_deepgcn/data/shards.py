@@ -39,8 +39,7 @@ def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
     given = given_parts(dataset, num_parts)
     parts = np.full(dataset.num_nodes, -1)
     if given is None:
-        matrix = dataset.matrix() if visible is None else dataset.matrix().induced(visible)
-        parts[nodes] = partition(matrix.edges, num_parts or usual_parts(len(nodes)))
+        parts[nodes] = partition(dataset.view("train").matrix.edges, num_parts or usual_parts(len(nodes)))
     else:
         parts[nodes] = np.unique(given[nodes], return_inverse=True)[1]
     return parts

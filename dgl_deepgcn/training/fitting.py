@@ -130,12 +130,16 @@ def _following(plan: Plan, model: nn.Module) -> Iterator[None]:
 def _check_combination(config: TrainOptions, model: nn.Module, dataset: Dataset, plan: Plan) -> None:
     if (config.consistency or config.average or config.muon_lr) and not list(model.parameters()):
         raise InputError(f"{type(model).__name__} has no weights, so consistency, average and muon_lr do nothing.")
-    if config.monitor == "train-mode-loss" and (plan.regime != "full" or dataset.inductive):
+    if config.monitor == "train-mode-loss" and (plan.regime != "full" or dataset.visible() is not None):
         raise InputError(
             "train-mode-loss needs the validation nodes in a full-graph training pass. Monitor loss or score."
         )
     if config.consistency and plan.regime == "neighbors":
         raise InputError("consistency needs unlabelled nodes, and the neighbors regime has none in a batch.")
+    if config.correct_and_smooth and dataset.node_time is not None:
+        raise InputError(
+            "correct_and_smooth spreads labels over the whole graph, so later edges would reach the scores."
+        )
     if config.correct_and_smooth and dataset.multi_label:
         raise InputError("correct_and_smooth needs one class a node, and this dataset has several labels a node.")
 

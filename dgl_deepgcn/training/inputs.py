@@ -50,8 +50,9 @@ class Inputs:
         shuffled, count = self.train[torch.randperm(len(self.train))], int(self.share * len(self.train))
         return shuffled[:count], shuffled[count:]
 
-    def table(self, shown: Tensor | None = None, nodes: np.ndarray | None = None) -> ops.Features:
+    def table(self, shown: Tensor | None = None, nodes: Any = None) -> ops.Features:
         """The rows `nodes` (None for all), with the labels of `shown` (None for all training nodes)."""
+        nodes = None if nodes is None else np.asarray(nodes)
         x = self.feat if nodes is None else ops.take_rows(self.feat, nodes)
         if not self.has_labels:
             return x
@@ -63,7 +64,7 @@ class Inputs:
         labels = torch.zeros(len(x), self.task.num_classes).index_copy_(0, rows, self.task.targets(shown))
         return with_labels(x, labels.to(self._like.dtype))
 
-    def batch(self, shown: Tensor | None = None, nodes: np.ndarray | None = None) -> ops.Features:
+    def batch(self, shown: Tensor | None = None, nodes: Any = None) -> ops.Features:
         """`table`, checked and on the model's device."""
         x = self.table(shown, nodes)
         if self._like.is_cpu:

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +10,7 @@ from torch import Tensor
 
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.view import View
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.plan import Plan
@@ -33,34 +32,17 @@ class Setting(NamedTuple):
     world: World
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """The subgraph on `nodes`, which ascend; None is the whole graph."""
-
-    whole: Adjacency
-    nodes: np.ndarray | None = None
-
-    @cached_property
-    def matrix(self) -> Adjacency:
-        return self.whole if self.nodes is None else self.whole.induced(self.nodes)
-
-    def inside(self, ids: Any) -> np.ndarray:
-        """The subgraph's numbers for nodes of the whole."""
-        return np.asarray(ids) if self.nodes is None else np.searchsorted(self.nodes, np.asarray(ids))
-
-    def outside(self, ids: np.ndarray) -> np.ndarray:
-        return ids if self.nodes is None else self.nodes[ids]
-
-
 class Regime(ABC):
     def __init__(self, setting: Setting) -> None:
         self.model, self.dataset, self.inputs, self.config, self.plan, self.world = setting
         self.whole = View(self.dataset.matrix())
-        visible, graphs = self.dataset.visible(), self.dataset.graph_ids()
-        self.training = self.whole if visible is None else View(self.whole.matrix, visible)
-        self.validation = self.whole
-        if graphs is not None and not (needed := np.isin(graphs, graphs[self.dataset.valid.numpy()])).all():
-            self.validation = View(self.whole.matrix, np.flatnonzero(needed))  # the other graphs cannot reach it
+        views = [self.dataset.view(part) for part in ("train", "valid", "test")]
+        self.training, self.validation, self.test = (self.whole if view.hides_nothing else view for view in views)
+        graphs = self.dataset.graph_ids()
+        if graphs is not None and self.validation is self.whole:  # the other graphs cannot reach the validation nodes
+            needed = np.isin(graphs, graphs[self.dataset.valid.numpy()])
+            if not needed.all():
+                self.validation = View(self.whole.matrix, torch.from_numpy(np.flatnonzero(needed)))
         self._shared: dict[View, SharedInference] = {}
 
     @abstractmethod
@@ -70,9 +52,13 @@ class Regime(ABC):
     @torch.no_grad()
     def predict(self, ids: Tensor | None = None) -> Tensor:
         """Exact logits on the host, of the validation nodes `ids` or of all, with the model in evaluation mode."""
-        if ids is None:
-            return self.evaluate(self.whole).cpu()
-        return self.evaluate(self.validation)[torch.from_numpy(self.validation.inside(ids))].cpu()
+        if ids is not None:
+            return self.evaluate(self.validation)[self.validation.inside(ids)].cpu()
+        logits = self.evaluate(self.whole).cpu()
+        if self.dataset.node_time is not None:
+            for view, ids in ((self.validation, self.dataset.valid), (self.test, self.dataset.test)):
+                logits[ids] = self.evaluate(view)[view.inside(ids)].cpu()
+        return logits
 
     def evaluate(self, view: View) -> Tensor:
         if self.world.size == 1:
@@ -80,7 +66,7 @@ class Regime(ABC):
         if view not in self._shared:
             self._shared[view] = SharedInference(self.world, self.model.operator(view.matrix))
         shared = self._shared[view]
-        return shared.logits(self.model, self.inputs.batch(None, view.outside(shared.own)))
+        return shared.logits(self.model, self.inputs.batch(None, view.outside(torch.from_numpy(shared.own))))
 
     def epoch_operators(self) -> Callable[[int], Adjacency]:
         """Each hop's operator on the training graph. Edges are dropped once an epoch, before any restriction."""

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_deepgcn.data.view import View
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.models.binding import Bound, is_ours, rows_of
 from dgl_deepgcn.ops import Features, backend_for
 from dgl_deepgcn.ops.replay import recorded
 from dgl_deepgcn.stack import dgl
-from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting, View
+from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
 _LAUNCH_BOUND = 50_000  # nodes
 
@@ -33,7 +34,7 @@ class FullGraph(Regime):
         shown, ids = self.inputs.draw()
         if self._step is None or self.inputs.has_labels:
             self._step = None  # frees the last epoch's copies first
-            self._rows = self._rows_read(self.training.inside(ids))
+            self._rows = self._rows_read(self.training.inside(ids).numpy())
             self._step = self._bind(self.training, shown, self._rows)
         yield Batch(ids, partial(self._noting, self._step))
 
@@ -46,10 +47,13 @@ class FullGraph(Regime):
     def predict(self, ids: Tensor | None = None) -> Tensor:
         if ids is None:
             self._step = self._validate = None
-            return self._bind(self.whole, None, None)().cpu()
+            return super().predict()
         if self._validate is None:
-            self._validate = self._bind(self.validation, None, self.validation.inside(ids))
+            self._validate = self._bind(self.validation, None, self.validation.inside(ids).numpy())
         return self._validate().cpu()
+
+    def evaluate(self, view: View) -> Tensor:
+        return self._bind(view, None, None)()
 
     def _noting(self, step: Bound) -> Tensor:
         logits = step()
@@ -84,8 +88,11 @@ class FullGraph(Regime):
         x = self.inputs.batch(shown, view.nodes).to_dense()
         graph: dgl.DGLGraph = self.dataset.graph
         weight = self.dataset.edge_weight
+        if view.edge_ids is not None:
+            graph = dgl.edge_subgraph(graph, view.edge_ids.to(graph.device, graph.idtype), relabel_nodes=False)
+            weight = None if weight is None else weight[view.edge_ids]
         if view.nodes is not None:
-            graph = dgl.node_subgraph(graph, torch.from_numpy(view.nodes).to(graph.device, graph.idtype))
+            graph = dgl.node_subgraph(graph, view.nodes.to(graph.device, graph.idtype))
             weight = None if weight is None else weight[graph.edata[dgl.EID]]
         if weight is not None and not {"edge_weight", "kwargs"} & signature(self.model.forward).parameters.keys():
             raise InputError(

@@ -20,9 +20,12 @@ class Neighbors(Regime):
             yield Batch(torch.from_numpy(seeds), partial(self._forward, operators, shown, seeds))
 
     def _forward(self, operators: Callable[[int], Adjacency], shown: Tensor, seeds: np.ndarray) -> Tensor:
-        nodes = self.training.inside(seeds) if len(seeds) else np.zeros(1, np.int64)  # an idle process keeps in step
+        nodes = np.zeros(1, np.int64)  # an idle process keeps in step
+        if len(seeds):
+            nodes = self.training.inside(torch.from_numpy(seeds)).numpy()
         blocks: list[Adjacency] = []
         for hop in reversed(range(self.model.num_hops)):
             block, nodes = operators(hop).restrict(nodes, self.config.fanout)
             blocks.insert(0, block)
-        return self.model.run(blocks.__getitem__, self.inputs.batch(shown, self.training.outside(nodes)))[: len(seeds)]
+        x = self.inputs.batch(shown, self.training.outside(torch.from_numpy(nodes)))
+        return self.model.run(blocks.__getitem__, x)[: len(seeds)]

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.data.shards import assign_parts
+from dgl_deepgcn.data.view import View
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.partition import members_of
-from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting, View
+from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
 
 class Partitions(Regime):
@@ -40,7 +41,7 @@ class Partitions(Regime):
 
         def logits_of(nodes: np.ndarray) -> Tensor:
             return self.model.run(
-                self.model.operators(self.whole.matrix.induced(nodes)), self.inputs.batch(shown, nodes)
+                self.model.operators(self.training.whole.induced(nodes)), self.inputs.batch(shown, nodes)
             )
 
         return logits_of
@@ -70,7 +71,9 @@ class History(Partitions):
         operators = self.epoch_operators()
 
         def logits_of(nodes: np.ndarray) -> Tensor:
-            restricted = cache(lambda operator: operator.restrict(self.training.inside(nodes)))
+            restricted = cache(
+                lambda operator: operator.restrict(self.training.inside(torch.from_numpy(nodes)).numpy())
+            )
 
             def block(hop: int) -> Adjacency:
                 return restricted(operators(hop))[0]
@@ -81,7 +84,9 @@ class History(Partitions):
                 border = restricted(operators(hop))[1][len(nodes) :]
                 return torch.cat([h, ops.take_rows(self._tables[hop], border).to(h)])  # type: ignore[arg-type,list-item,union-attr]
 
-            sources = self.training.outside(restricted(operators(0))[1]) if self.model.num_hops else nodes
+            sources = torch.from_numpy(nodes)
+            if self.model.num_hops:
+                sources = self.training.outside(torch.from_numpy(restricted(operators(0))[1]))
             return self.model.run(block, self.inputs.batch(shown, sources), with_border)
 
         return logits_of
