@@ -35,8 +35,12 @@ def started(kind, names, *arguments):
     del os.environ["THP_MEM_ALLOC_ENABLE"]
 
     def ask(name, *call):
-        pipes[name].send(call)
-        return pipes[name].recv()
+        """A list of names is asked at once, which is for work that is not timed."""
+        names = name if isinstance(name, list) else [name]
+        for each in names:
+            pipes[each].send(call)
+        answers = {each: pipes[each].recv() for each in names}
+        return answers if isinstance(name, list) else answers[name]
 
     yield ask
     for pipe in pipes.values():

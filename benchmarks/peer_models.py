@@ -17,6 +17,27 @@ def linear(ours):
     return loaded(nn.Linear(*ours.weight.shape), weight=ours.weight.T, bias=ours.bias)
 
 
+class SparseInput(nn.Module):
+    """A first layer on a bag of words: the product with the weights first, and then the library's hop."""
+
+    def __init__(self, library, ours):
+        super().__init__()
+        self.library, self.bias = library, ours.bias
+        self.weight, self.self_weight = ours.weight, getattr(ours, "self_weight", None)
+
+    def forward(self, x, graph=None):
+        h = torch.sparse.mm(x, self.weight)
+        h = h if graph is None else self.library.hop(graph, h, mean=self.self_weight is not None)
+        h = h if self.self_weight is None else h + torch.sparse.mm(x, self.self_weight)
+        return h if self.bias is None else h + self.bias
+
+
+def dropout(x, p, training):
+    if x.layout == torch.strided:
+        return F.dropout(x, p, training)
+    return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), F.dropout(x.values(), p, training), x.shape)
+
+
 class Dgl:
     """Layers are called as layer(graph, ...)."""
 
@@ -25,9 +46,13 @@ class Dgl:
         self.looped = dgl.add_self_loop(self.raw)
         self.raw.create_formats_()
         self.looped.create_formats_()
+        self._normalizing = dgl.nn.GraphConv(1, 1, weight=False, bias=False, allow_zero_in_degree=True)
 
     def dropped(self, p):
         return dgl.add_self_loop(dgl.DropEdge(p)(self.raw))
+
+    def hop(self, graph, h, mean):
+        return dgl.ops.copy_u_mean(graph, h) if mean else self._normalizing(graph, h)
 
     def call(self, layer, graph, *inputs):
         if isinstance(layer, dgl.nn.ChebConv):
@@ -77,6 +102,9 @@ class Pyg:
     def dropped(self, p):
         return self.normalized(self.pyg.utils.dropout_edge(self.edges, p)[0])
 
+    def hop(self, graph, h, mean):
+        return self.pyg.utils.spmm(graph, h, "mean" if mean else "sum")
+
     def call(self, layer, graph, *inputs):
         return layer(*inputs, self.edges if isinstance(layer, self.pyg.nn.ChebConv) else graph)
 
@@ -109,13 +137,24 @@ class Pyg:
         return self.pyg.nn.APPNP(hops, alpha, normalize=False)
 
 
+class PygEdgeList(Pyg):
+    """Gather and scatter in place of CSR, which suits a small graph on a GPU."""
+
+    def normalized(self, edges):
+        return self.pyg.nn.conv.gcn_conv.gcn_norm(edges, num_nodes=self.nodes)
+
+    def call(self, layer, graph, *inputs):
+        return layer(*inputs, *graph)
+
+
 LIBRARIES = {"DGL": Dgl, "PyG": Pyg}
+TAKES_SPARSE = {"gcn", "gcnii", "resgcn", "jknet", "incepgcn", "graphsage", "appnp", "mlp"}
 
 
 class Peer(nn.Module):
     """The model `ours`, which `config` describes, from the layers of `library`."""
 
-    def __init__(self, library, ours, config):
+    def __init__(self, library, ours, config, sparse=False):
         super().__init__()
         self.library, self.config, self.p = library, config, ours.dropout
         self.input_dropout = ours.input_dropout > 0
@@ -135,6 +174,9 @@ class Peer(nn.Module):
             case _:
                 convs = map(library.sage if config.model == "graphsage" else library.conv, [*ours.convs, ours.output])
         self.dense, self.convs = nn.ModuleList(map(linear, dense)), nn.ModuleList(convs)
+        if sparse:
+            layers, first = (self.dense, dense[0]) if dense else (self.convs, ours.convs[0])
+            layers[0] = SparseInput(library, first)
 
     def forward(self, x):
         library, name = self.library, self.config.model
@@ -143,10 +185,11 @@ class Peer(nn.Module):
             graph = library.dropped(self.config.drop_edge)
 
         def drop(h):
-            return F.dropout(h, self.p, self.training)
+            return dropout(h, self.p, self.training)
 
         def hidden(conv, h):
-            return drop(library.call(conv, graph, h).relu_())
+            h = conv(h, graph) if isinstance(conv, SparseInput) else library.call(conv, graph, h)
+            return drop(h.relu_())
 
         h = drop(x) if self.input_dropout else x
         if name == "gcnii":

@@ -6,10 +6,10 @@ python benchmarks/run.py [SECTION [PATTERN ...]]
 import sys
 from importlib import import_module
 
-SECTIONS = ("headline", "models", "layers", "sampled", "waiting")
+SECTIONS = ("headline", "models", "layers", "sampled", "waiting", "gpu")
 
 if __name__ == "__main__":
-    chosen, patterns = sys.argv[1:2] or SECTIONS, sys.argv[2:]
+    chosen, patterns = sys.argv[1:2] or SECTIONS[:-1], sys.argv[2:]
     if not set(chosen) <= set(SECTIONS):
         sys.exit(f"{__doc__}\nSections: {', '.join(SECTIONS)}")
     for section in chosen:

@@ -1,8 +1,10 @@
 import os
 import threading
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pooch
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import settings
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli import main
 from dgl_deepgcn.data import geom_gcn, npz, ogb, planetoid, ppi, reddit
+from dgl_deepgcn.runtime import draws
 from tests.graphs import GRAPHS
 
 if not torch.cuda.is_available():
@@ -44,6 +47,21 @@ def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def seeds(monkeypatch):
+    """Notes the seeds that a model's pass draws. In `repeated()`, single draws get the same again."""
+    drawn, next_seed = [], draws.Draws.next_seed
+    monkeypatch.setattr(draws.Draws, "next_seed", lambda self: drawn.append(next_seed(self)) or drawn[-1])
+
+    @contextmanager
+    def repeated():
+        with monkeypatch.context() as patch:
+            patch.setattr(draws, "new_key", iter(drawn.copy()).__next__)
+            yield drawn.copy()
+
+    return SimpleNamespace(repeated=repeated)
 
 
 @pytest.fixture

@@ -164,9 +164,9 @@ def test_checkpointing_holds_few_activations():
     from dgl_deepgcn.ops.cpu import buffers
 
     dg.ops.release_buffers()
-    before = sum(len(block) for _, block in buffers._lent.values())
+    before = buffers._pool.in_use
     GCNII(8, 64, 2, 64, checkpoint=True)(ring(4096), torch.randn(4096, 8)).sum().backward()
-    assert (buffers._peak - before) / (4096 * 64 * 4) < 20
+    assert (buffers._pool.peak - before) / (4096 * 64 * 4) < 20  # and one state for each of 10 segments
 
 
 @each(BY_HOPS)

@@ -1,6 +1,5 @@
 """Binding to some rows renumbers the graph and skips work, and changes no logit or gradient."""
 
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -21,7 +20,7 @@ def check(model, graph, weight, rows):
 @each(CASES)
 @pytest.mark.parametrize("checkpoint", [False, True])
 def test_every_model(options, checkpoint, monkeypatch):
-    monkeypatch.setattr(reach, "_FAR_APART", 0)
+    monkeypatch.setattr(reach, "_LARGE", 0)
     graph = random_graph(200, 330)
     check(build(options, dropout=0.0, checkpoint=checkpoint).train(), graph, weights(graph), [150, 3, 77, 3])
 
@@ -35,7 +34,7 @@ def test_dropped_edges_are_drawn_on_the_whole_graph(layerwise, monkeypatch):
     monkeypatch.setattr(base, "_LARGE", 0)
     model = build({"model": "gcn", "layers": 3}, dropout=0.0, drop_edge=0.4, drop_edge_layerwise=layerwise).train()
     graph, x = random_graph(60, 150), torch.randn(60, 5, dtype=torch.float64)
-    near = reach.Reach.of(adjacency_of(graph), np.array([4, 9]), 3)
+    near = reach.Reach.of(adjacency_of(graph), torch.tensor([4, 9]), 3)
     padded = torch.cat([x[near.nodes], x.new_zeros(60 - len(near.nodes), 5)])
     results = []
     for compute in (model.bind(graph, x, rows=[4, 9]), lambda: model(near.matrix, padded)[near.targets]):
@@ -45,7 +44,7 @@ def test_dropped_edges_are_drawn_on_the_whole_graph(layerwise, monkeypatch):
 
 
 def test_each_hop_computes_only_what_is_read():
-    assert reach.Reach.of(adjacency_of(ring(100)), np.array([50]), 3).sizes == [7, 5, 3, 1]
+    assert reach.Reach.of(adjacency_of(ring(100)), torch.tensor([50]), 3).sizes == [7, 5, 3, 1]
 
 
 def test_a_hook_still_sees_every_row():

@@ -65,15 +65,16 @@ def test_the_subgraph_keeps_data_ids_and_batch_and_leaves_its_parent_alone(awkwa
 
 @pytest.mark.parametrize("layerwise", [False, True])
 @pytest.mark.parametrize("symmetric", [False, True])
-def test_a_model_renormalises_each_draw(backend, awkward, layerwise, symmetric):
+def test_a_model_renormalises_each_draw(backend, awkward, layerwise, symmetric, seeds):
     (graph, weight), sampler = awkward, DropEdge(0.4, symmetric, layerwise)
     model = SGC(3, 2, 2, bias=False, drop_edge=sampler).double()
     x = torch.randn(graph.num_nodes(), 3, dtype=torch.float64)
-    torch.manual_seed(5)
-    draws = [sampler(graph), sampler(graph)]
-    first, second = (oracles.operator(g, None if weight is None else weight[g.edata[dgl.EID]]) for g in draws)
-    torch.manual_seed(5)
-    assert_close(model(graph, x, weight), (second if layerwise else first) @ first @ x @ model.output.weight)
+    logits = model(graph, x, weight)
+    with seeds.repeated() as drawn:
+        assert len(set(drawn)) == 1 + layerwise
+        draws = [sampler(graph) for _ in drawn]
+    operators = [oracles.operator(g, None if weight is None else weight[g.edata[dgl.EID]]) for g in draws]
+    assert_close(logits, operators[-1] @ operators[0] @ x @ model.output.weight)
     whole = oracles.operator(graph, weight)
     assert_close(model.eval()(graph, x, weight), whole @ whole @ x @ model.output.weight)
     assert sampler(graph).num_edges() == graph.num_edges()

@@ -68,18 +68,18 @@ def test_the_authors_star_formula_has_its_known_values(backend):
 
 
 @pytest.mark.parametrize("residual", ["none", "ppi", "arxiv"])
-def test_gcnii_drops_where_the_paper_does(residual):
+def test_gcnii_drops_where_the_paper_does(residual, seeds):
     graph, model = random_graph(), build({"model": "gcnii", "layers": 2, "residual": residual}).train()
     x, p, eye = features(graph), oracles.operator(graph), torch.eye(6, dtype=torch.float64)
-    torch.manual_seed(0)
-    h = h0 = (dg.ops.dropout(x, 0.6) @ model.input.weight + model.input.bias).relu()
-    for layer in model.convs:
-        d = dg.ops.dropout(h, 0.6)
-        out = (0.9 * p @ d + 0.1 * h0) @ ((1 - layer.beta) * eye + layer.beta * layer.weight1)
-        h = (out + d * (residual == "ppi")).relu() + h * (residual == "arxiv")
-    expected = dg.ops.dropout(h, 0.6) @ model.output.weight + model.output.bias
-    torch.manual_seed(0)
-    assert_close(model(graph, x), expected)
+    logits = model(graph, x)
+    with seeds.repeated() as drawn:
+        assert len(set(drawn)) == 4
+        h = h0 = (dg.ops.dropout(x, 0.6) @ model.input.weight + model.input.bias).relu()
+        for layer in model.convs:
+            d = dg.ops.dropout(h, 0.6)
+            out = (0.9 * p @ d + 0.1 * h0) @ ((1 - layer.beta) * eye + layer.beta * layer.weight1)
+            h = (out + d * (residual == "ppi")).relu() + h * (residual == "arxiv")
+        assert_close(logits, dg.ops.dropout(h, 0.6) @ model.output.weight + model.output.bias)
 
 
 def test_published_parameter_counts():

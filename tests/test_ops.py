@@ -1,8 +1,10 @@
+import copy
 import multiprocessing
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +91,80 @@ def test_bfloat16_is_float64_but_for_rounding(nodes, depth, width, parts):
         )
     for rounded, exact in zip(*results, strict=True):
         assert (rounded - exact).abs().max() <= 0.02 * (1 + exact.abs().max())
+
+
+def new_norm(kind, width):
+    """In float64, with no weight or statistic left at a neutral value."""
+    norm = torch.nn.LayerNorm(width) if kind == "layer" else torch.nn.BatchNorm1d(width)
+    for tensor in norm.double().state_dict().values():
+        if tensor.is_floating_point():
+            tensor.add_(torch.rand_like(tensor))
+    return norm.train(kind != "running")
+
+
+@pytest.mark.parametrize("kind", ["layer", "batch", "running"])
+@given(nodes=st.sampled_from([6, 97, 700]), depth=WIDTHS, width=WIDTHS, parts=PARTS)
+def test_norms_in_the_kernels_are_torchs(kind, nodes, depth, width, parts):
+    adjacency, tensors = operands(nodes, depth, width, parts)
+    first = new_norm(kind, width if "weight" in parts else depth)
+    constants = CONSTANTS | {"relu": "relu" in parts, "dropout": 0.3 * ("dropout" in parts)}
+    results = []
+    for name, norm in (("fused", first), ("update_all", copy.deepcopy(first))):
+        compute = partial(ops.convolve, adjacency, **tensors, **constants, norm=norm)
+        found = on_backend(name, compute, [*tensors.values(), *norm.parameters()])
+        results.append((found, norm.state_dict()))
+    assert_close(*results, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["layer", "batch", "running"])
+@pytest.mark.parametrize("adds", [False, True])
+def test_second_gradients_through_a_run_with_norms(kind, adds):
+    adjacency, norm = normalize(adjacency_of(random_graph())), new_norm(kind, 3)
+
+    def compute(x, w, b, *_):
+        torch.manual_seed(0)
+        with ops.one_run():
+            h = ops.linear(x, w, bias=b, relu=True)
+            add = h if adds else None
+            h = ops.convolve(adjacency, h, w, residual=h, add=add, bias=b, norm=norm, dropout=0.2)
+            return ops.evaluated(ops.linear(h, w))
+
+    inputs = leaf(12, 3), leaf(3, 3), leaf(3), *norm.parameters()
+    assert gradcheck(compute, inputs) and gradgradcheck(compute, inputs, fast_mode=True)
+
+
+@given(data=st.data())
+def test_any_run_of_layers_is_those_layers_one_by_one(data):
+    """Each layer reads any earlier results, and any of the results leave the run."""
+    adjacency = normalize(adjacency_of(random_graph(150, 600)))
+    inputs, weights = [leaf(150, 70), leaf(150, 70).detach()], [leaf(70, 70), leaf(70, 70)]
+    plans = []
+    for count in range(2, 2 + data.draw(st.integers(1, 6))):
+        earlier = st.integers(0, count - 1)
+        plans.append((data.draw(PARTS), *(data.draw(earlier) for _ in range(3))))
+    wanted = data.draw(st.sets(st.integers(2, len(plans) + 1)))
+
+    def compute():
+        values = list(inputs)
+        with ops.one_run():
+            for parts, x, residual, add in plans:
+                values.append(
+                    ops.convolve(
+                        adjacency if parts & {"graph", "residual"} else None,
+                        values[x],
+                        weights[x % 2] / 8 if "weight" in parts else None,
+                        residual=values[residual] if "residual" in parts else None,
+                        add=values[add] if "add" in parts else None,
+                        relu="relu" in parts,
+                        dropout=0.3 * ("dropout" in parts),
+                        **CONSTANTS,
+                    )
+                )
+            values = [values[index] for index in wanted]
+            unused = sum(0 * weight.sum() for weight in weights)
+            return torch.cat([inputs[0] + unused, *map(ops.evaluated, values)])
+
+    assert_close(*(on_backend(name, compute, [inputs[0], *weights]) for name in ("fused", "update_all")))
 
 
 def test_bfloat16_sums_in_float32():
@@ -197,19 +273,20 @@ def test_operands_that_do_not_fit_never_reach_a_kernel(parts):
 
 
 def test_a_buffer_is_reused_only_when_nothing_holds_it():
-    x = torch.randn(300, 64)
-    view, array = ops.convolve(None, x, relu=True)[5:], ops.convolve(None, x, relu=True).numpy()
-    address = ops.convolve(None, -x).data_ptr()
-    assert ops.convolve(None, -x).data_ptr() == address
-    assert_close(view, x.relu()[5:])
-    assert_close(torch.from_numpy(array), x.relu())
+    def new():
+        return buffers.new_matrix((300, 64), torch.ones(1))
+
+    view, array = new().fill_(1)[5:], new().fill_(2).numpy()
+    address = new().fill_(3).data_ptr()
+    assert new().fill_(4).data_ptr() == address
+    assert (view == 1).all() and (array == 2).all()
 
 
 def test_the_pool_stays_bounded_as_sizes_change():
     ops.release_buffers()
     for megabytes in range(8, 60):
-        buffers.empty((megabytes, 2**20), np.dtype(np.uint8))
-    assert sum(size * len(blocks) for size, blocks in buffers._idle.items()) < 160 * 2**20
+        buffers.new_matrix((megabytes, 2**18), torch.ones(1))
+    assert sum(size * len(blocks) for size, blocks in buffers._pool.idle.items()) < 160 * 2**20
     ops.release_buffers()
 
 

@@ -32,7 +32,7 @@ def test_bf16_is_refused_where_it_would_be_slow(monkeypatch):
 def test_models_under_autocast(options, backend):
     graph, model, x = random_graph(), build(options).float(), torch.randn(12, 5, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16):
-        logits, chunked = model(graph, x), model.inference(graph, x, None if model.endless else 5)
+        logits, chunked = model(graph, x), model.inference(graph, x, None if model.needs_whole_graph else 5)
     expected = model(graph, x)
     for found in (logits, chunked):
         assert_close(found.float(), expected, atol=0.04 * expected.abs().max().item(), rtol=0)

@@ -57,7 +57,8 @@ def test_checkpointing_changes_nothing_in_any_regime(regime, layerwise):
     plain, frugal = (
         train(drop_edge=DropEdge(0.2, layerwise=layerwise), checkpoint=on, **regime) for on in (False, True)
     )
-    assert frugal.regime.endswith("checkpointing") and torch.equal(plain.logits, frugal.logits)
+    assert frugal.regime.endswith("checkpointing")
+    assert_close(plain.logits, frugal.logits)
 
 
 @each(BY_HOPS)

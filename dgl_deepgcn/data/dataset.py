@@ -16,6 +16,7 @@ from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph, with_edge_list
 from dgl_deepgcn.ops.features import MAX_DENSITY
+from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.stack import dgl
 
 PARTS = ("train", "valid", "test")
@@ -162,8 +163,10 @@ class Dataset:
             seen[self.valid] = seen[self.test] = False
         return None if seen.all() else seen.nonzero().flatten()
 
-    def matrix(self) -> Adjacency:
-        return self.graph if isinstance(self.graph, Adjacency) else adjacency_of(self.graph, self.edge_weight)
+    def matrix(self, device: torch.device = HOST) -> Adjacency:
+        if isinstance(self.graph, Adjacency):
+            return self.graph.to(device)
+        return adjacency_of(self.graph, self.edge_weight, device=device)
 
     def graph_ids(self) -> np.ndarray | None:
         """Each node's graph, if this is a batch of several."""

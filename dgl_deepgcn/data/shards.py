@@ -61,10 +61,10 @@ def checksum(dataset: Dataset) -> str:
             matrix.diagonal,
         ]
         arrays = [t.detach().contiguous().view(torch.uint8).numpy() for t in tensors if t is not None and t.numel()]
-        arrays += [matrix.edges.indptr, matrix.edges.src]
+        arrays += [matrix.edges.indptr.numpy(), matrix.edges.src.numpy()]
         return digest([dataset.inductive, dataset.metric, *((array.shape, zlib.crc32(array.data)) for array in arrays)])
 
-    return matrix.derived("checksum", compute) if isinstance(dataset.graph, Adjacency) else compute()
+    return compute()
 
 
 class Shards:
@@ -119,7 +119,6 @@ class Shards:
             matrix = Adjacency(
                 edges, tensors.get("weight"), diagonal=tensors["diagonal"], loop_count=tensors["loop_count"]
             )
-        matrix.derived("checksum", lambda: manifest["checksum"])
         fields = {name: tensors[name] for name in ("feat", "labels", "parts", *PARTS)}
         return Dataset(matrix, **fields, **manifest["facts"]), arrays["new_ids"]
 

@@ -23,7 +23,7 @@ class View:
 
     @cached_property
     def matrix(self) -> Adjacency:
-        return self.whole if self.nodes is None else self.whole.induced(self.nodes.numpy())
+        return self.whole if self.nodes is None else self.whole.induced(self.nodes)
 
     def inside(self, ids: Tensor) -> Tensor:
         """The subgraph's numbers for nodes of the dataset."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-import scipy.sparse as sp
 from scipy.sparse.linalg import norm
 from tqdm.auto import tqdm
 
-from dgl_deepgcn.diagnostics.geometry import Geometry, as_array, as_matrix
+from dgl_deepgcn.diagnostics.geometry import Geometry
 from dgl_deepgcn.errors import InputError, check_count
-from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
+from dgl_deepgcn.graph import adjacency_of, normalize
+from dgl_deepgcn.graph.convert import to_scipy
 from dgl_deepgcn.sampling import DropEdge
 
 
@@ -58,20 +58,17 @@ def renormalization_bias(
     share kept, which is unbiased, so it shows the noise of the draws. `self_weight` is the mean renormalised diagonal.
     """
 
-    def whole(operator: Adjacency) -> sp.csr_matrix:
-        return as_matrix(operator) + sp.diags(as_array(operator.diagonal))
-
     raw, rows = adjacency_of(graph), []
     operator, seeds = normalize(raw), range(check_count("draws", draws))
     for share in tqdm(shares, desc="drawing", delay=3, leave=False):
         sampler = DropEdge(share, symmetric)
-        mean = sum(whole(normalize(sampler.draw(raw, seed))) for seed in seeds) / draws
-        kept = sum(as_matrix(sampler.draw(operator, seed)) for seed in seeds) / draws / (1 - share or 1)
-        errors = {"renormalized": mean - whole(operator), "rescaled": kept - as_matrix(operator)}
+        mean = sum(to_scipy(normalize(sampler.draw(raw, seed))) for seed in seeds) / draws
+        kept = sum(to_scipy(sampler.draw(operator, seed), False) for seed in seeds) / draws / (1 - share or 1)
+        errors = {"renormalized": mean - to_scipy(operator), "rescaled": kept - to_scipy(operator, with_diagonal=False)}
         rows.append(
             {
                 "dropped": share,
-                **{name: norm(error) / norm(whole(operator)) for name, error in errors.items()},
+                **{name: norm(error) / norm(to_scipy(operator)) for name, error in errors.items()},
                 "self_weight": mean.diagonal().mean(),  # type: ignore[union-attr]
             }
         )

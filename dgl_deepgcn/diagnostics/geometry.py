@@ -13,6 +13,7 @@ from torch import Tensor
 from dgl_deepgcn.config import Normalization, SelfLoops
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
+from dgl_deepgcn.graph.convert import to_scipy
 from dgl_deepgcn.graph.normalization import is_symmetric, loop_weights
 
 _DENSE_SOLVER = 300  # nodes
@@ -22,14 +23,6 @@ _COLUMNS = 32  # at a time, which bounds the float64 copies
 def as_array(x: Any) -> np.ndarray:
     """A tensor or an array as a float64 array."""
     return x.detach().to_dense().cpu().double().numpy() if isinstance(x, Tensor) else np.asarray(x, np.float64)
-
-
-def as_matrix(operator: Adjacency) -> sp.csr_matrix:
-    """An operator's edges, without its diagonal."""
-    indptr, columns, values, _ = operator.csr(np.dtype(np.float64))
-    matrix = sp.csr_matrix((values, columns, indptr), (operator.num_dst, operator.num_src), copy=True)
-    matrix.sum_duplicates()
-    return matrix
 
 
 class Geometry:
@@ -50,7 +43,7 @@ class Geometry:
         raw = graph if isinstance(graph, Adjacency) else adjacency_of(graph, edge_weight)
         if raw.is_block or not raw.num_dst:
             raise InputError("These measures need a whole graph with at least one node, not a block.")
-        directed = as_matrix(raw)
+        directed = to_scipy(raw, with_diagonal=False)
         self.links = directed.maximum(directed.T).tocsr()
         self.links.eliminate_zeros()
         self.symmetrized = bool((self.links != directed).nnz)

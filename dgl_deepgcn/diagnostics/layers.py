@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from dgl_deepgcn.diagnostics.geometry import Geometry
 from dgl_deepgcn.diagnostics.measures import effective_rank
 from dgl_deepgcn.errors import InputError, check_choice
+from dgl_deepgcn.execution import visiting
 from dgl_deepgcn.models import GraphModel, State
 from dgl_deepgcn.ops import Features
 
@@ -44,11 +45,11 @@ def measure_layers(
     with _undisturbed(model), ExitStack() as stack:
         recorder = _Recorder(geometry, stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False)))
         if isinstance(model, GraphModel) and model.num_hops and layers is None:
-            logits = _by_hops(model, graph, feat, edge_weight, recorder)
+            stack.enter_context(visiting(partial(_after_hop, recorder)))
         else:
             for name, module in _chosen_modules(model, layers).items():
                 stack.enter_context(module.register_forward_hook(partial(recorder.hook, name)))
-            logits = model(graph, feat, **({} if edge_weight is None else {"edge_weight": edge_weight}))
+        logits = model(graph, feat, **({} if edge_weight is None else {"edge_weight": edge_weight}))
         if not recorder.rows:
             raise InputError("No layer gave a tensor with a row for each node. Name some with layers=[...].")
         if logits.requires_grad:
@@ -104,14 +105,11 @@ def _length(x: Tensor) -> float:
     return float(torch.linalg.vector_norm(x, dtype=torch.float64))
 
 
-def _by_hops(model: GraphModel, graph: Any, feat: Features, edge_weight: Tensor | None, recorder: _Recorder) -> Tensor:
-    operator = model.operator(model.whole_graph(graph, edge_weight))
-    state = model.encode(model.prepare(feat, operator.num_src))
-    for hop in range(model.num_hops):
-        h, kept = model.step(hop, operator, state)
-        seen = recorder.see(f"hop {hop + 1}", h)
-        state = State(seen, tuple(seen if part is h else part for part in kept))
-    return model.decode(state)
+def _after_hop(recorder: _Recorder, hops: int, state: State) -> State | None:
+    if not hops:
+        return None
+    seen = recorder.see(f"hop {hops}", state.h)
+    return State(seen, tuple(seen if part is state.h else part for part in state.kept))
 
 
 def _chosen_modules(model: nn.Module, names: Iterable[str] | None) -> dict[str, nn.Module]:

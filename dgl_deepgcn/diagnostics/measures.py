@@ -8,7 +8,7 @@ import torch
 
 from dgl_deepgcn.diagnostics.geometry import Geometry, as_array
 from dgl_deepgcn.errors import check_count
-from dgl_deepgcn.graph.kernels import distances
+from dgl_deepgcn.graph.cpu.ordering import distances
 
 _ROWS = 16_384  # at a time, which bounds the float64 copies
 _LAST_BUCKET = 5  # degrees of 2⁵ and more

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.graph import kernels
-from dgl_deepgcn.graph.edges import Cut, Edges
+from dgl_deepgcn.graph.edges import Cut, Edges, kernels_on, on_gpu
+from dgl_deepgcn.runtime.transfer import upload
 
-T = TypeVar("T")
+K, V = TypeVar("K"), TypeVar("V")
 
 
 class Degrees(NamedTuple):
@@ -27,26 +27,46 @@ class Degrees(NamedTuple):
     loop_count: Tensor
 
 
-def take(values: Tensor | None, positions: np.ndarray) -> Tensor | None:
+class Entries(NamedTuple):
+    """An operator's numbers as the kernels read them."""
+
+    values: Tensor  # (E,) with both scales folded in
+    diagonal: Tensor | None
+
+
+@dataclass
+class _Cache:
+    forms: dict[Hashable, Adjacency] = field(default_factory=dict)
+    degrees: dict[bool, Degrees] = field(default_factory=dict)
+    entries: dict[torch.dtype, Entries] = field(default_factory=dict)
+    rebuild: Callable[[], Adjacency] | None = None
+
+
+def take(values: Tensor | None, positions: Tensor) -> Tensor | None:
     """`values[positions]`, where None stands for a constant and stays None."""
-    return None if values is None else values.index_select(0, torch.from_numpy(positions))
+    return None if values is None else values.index_select(0, positions)
 
 
-def sum_by(index: np.ndarray, weight: Tensor | None, size: int) -> Tensor:
-    """Add up `weight` (ones if None) by `index`, in float64."""
-    if weight is None:
-        return torch.from_numpy(np.bincount(index, minlength=size).astype(np.float64))
-    return weight.new_zeros(size).index_add(0, torch.from_numpy(index), weight)
+def _first(values: Tensor | None, count: int) -> Tensor | None:
+    return None if values is None else values[:count]
 
 
 @dataclass(frozen=True, eq=False)
 class Adjacency:
-    """An immutable (num_dst, num_src) operator.
+    """An immutable (num_dst, num_src) operator, on the host or on a GPU.
 
         P = diag(dst_scale) · A · diag(src_scale) + diag(diagonal)
 
-    A[i, j] sums the weights of the edges j → i. Self-loops live in `diagonal`, where no sampler can drop them. In a
-    block the destinations are the first sources. All tensors are on the host; None means ones, or no diagonal.
+    A[i, j] sums the weights of the edges j → i. Self-loops live in `diagonal`, where no sampler can
+    drop them. In a block the destinations are the first sources. None means ones, or no diagonal.
+
+    Example:
+        >>> import dgl
+        >>> from dgl_deepgcn.graph import adjacency_of, normalize
+        >>> operator = normalize(adjacency_of(dgl.graph(([0, 1], [1, 2]))))
+        >>> block, sources = operator.restrict([2])
+        >>> block.num_dst, sources.tolist()
+        (1, [2, 1])
     """
 
     edges: Edges
@@ -54,127 +74,192 @@ class Adjacency:
     src_scale: Tensor | None = None  # (num_src,)
     dst_scale: Tensor | None = None  # (num_dst,)
     diagonal: Tensor | None = None  # (min(num_src, num_dst),)
-    loop_count: Tensor | None = None  # how many self-loops each entry of `diagonal` sums; only before normalising
+    loop_count: Tensor | None = None  # self-loops in each entry of `diagonal`, before normalising
     is_block: bool = False
-    parent_degrees: Degrees | None = None  # of a block's sources, in the graph that it was sampled from
-    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+    parent_degrees: Degrees | None = None  # of a block's sources, in the graph that it came from
+    _cache: _Cache = field(default_factory=_Cache, init=False, repr=False)
 
-    @property
+    def __post_init__(self) -> None:
+        sizes = {
+            "weight": len(self.edges),
+            "src_scale": self.num_src,
+            "dst_scale": self.num_dst,
+            "diagonal": min(self.num_src, self.num_dst),
+        }
+        for name, size in sizes.items():  # the kernels rely on these
+            values = getattr(self, name)
+            if values is not None and (values.shape != (size,) or values.device != self.device):
+                raise InputError(
+                    f"An Adjacency's {name} must have the shape ({size},) on {self.device}, "
+                    f"not {tuple(values.shape)} on {values.device}."
+                )
+
+    @cached_property
     def num_src(self) -> int:
         return self.edges.num_src
 
-    @property
+    @cached_property
     def num_dst(self) -> int:
         return self.edges.num_dst
 
-    def __post_init__(self) -> None:
-        edges = self.edges
-        loops = min(edges.num_src, edges.num_dst)
-        sizes = {"weight": len(edges), "src_scale": edges.num_src, "dst_scale": edges.num_dst, "diagonal": loops}
-        for name, size in sizes.items():  # the kernels rely on these
-            if (values := getattr(self, name)) is not None and values.shape != (size,):
-                raise InputError(f"An Adjacency's {name} must have the shape ({size},), not {tuple(values.shape)}.")
+    @cached_property
+    def device(self) -> torch.device:
+        return self.edges.device
 
     @cached_property
     def requires_grad(self) -> bool:
+        """Whether a derivative passes through its numbers, backwards or forwards."""
         parts = self.weight, self.src_scale, self.dst_scale, self.diagonal
-        return any(part is not None and part.requires_grad for part in parts)
+        return any(
+            part.requires_grad or forward_ad.unpack_dual(part).tangent is not None
+            for part in parts
+            if part is not None
+        )
 
-    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """`build()`, computed once for each `key`, unless it belongs to one pass of autograd."""
-        if self.requires_grad:
+    def form(self, key: Hashable, build: Callable[[], Adjacency]) -> Adjacency:
+        """Another form of this operator, built once for each `key`. For use inside `graph`."""
+        return self._cached(self._cache.forms, key, build)
+
+    def _cached(self, cache: dict[K, V], key: K, build: Callable[[], V]) -> V:
+        if key in cache:
+            return cache[key]
+        if self.requires_grad:  # the result belongs to one pass of autograd
             return build()
-        if key not in self._derived:
-            self._derived[key] = build()
-        return self._derived[key]
+        with torch.inference_mode(False):
+            cache[key] = build()
+        return cache[key]
 
     @staticmethod
     def forgettable(build: Callable[[], Adjacency]) -> Adjacency:
-        """`build()`, which backward will call again rather than hold its result. It must always give the same."""
+        """`build()`, which backward calls again rather than hold. It must always give the same."""
         adjacency = build()
-        adjacency._derived["build"] = build
+        adjacency._cache.rebuild = build
         return adjacency
+
+    @property
+    def is_forgettable(self) -> bool:
+        return self._cache.rebuild is not None
 
     def recall(self) -> Callable[[], Adjacency]:
         """What to keep in order to get this operator later."""
-        return self._derived.get("build", lambda: self)
+        return self._cache.rebuild or (lambda: self)
+
+    def to(self, device: torch.device) -> Adjacency:
+        """The same operator on `device`, copied once."""
+        if device == self.device:
+            return self
+
+        def moved(values: Tensor | None) -> Any:
+            return None if values is None else upload(values, device)
+
+        def build() -> Adjacency:
+            numbers = self.weight, self.src_scale, self.dst_scale, self.diagonal, self.loop_count
+            weight, src_scale, dst_scale, diagonal, loop_count = map(moved, numbers)
+            return Adjacency(
+                self.edges.to(device),
+                *(weight, src_scale, dst_scale, diagonal, loop_count),
+                self.is_block,
+                self.parent_degrees and Degrees(*map(moved, self.parent_degrees)),
+            )
+
+        copy = self.form(device, build)
+        if (rebuild := self._cache.rebuild) is not None:
+            copy._cache.rebuild = lambda: rebuild().to(device)
+        return copy
 
     def degrees(self, outgoing: bool = True) -> Degrees:
-        """The whole graph's degrees, which a block knows only if it was told. `outgoing` reads every edge."""
+        """The whole graph's degrees, which a block knows only if it was told."""
         if self.parent_degrees is not None:
             return self.parent_degrees
         if self.is_block:
             raise InputError(
-                "This normalisation needs the whole graph's degrees, and a block holds only its own. Sample with "
-                "dgl_deepgcn.sampling.NeighborSampler, or add for each batch: blocks = "
-                "dgl_deepgcn.sampling.attach_degrees(graph, blocks). Give either one the graph's edge weights, if any."
+                "This normalisation needs the whole graph's degrees, and a block holds only its "
+                "own. Sample with dgl_deepgcn.sampling.NeighborSampler, or add for each batch: "
+                "blocks = dgl_deepgcn.sampling.attach_degrees(graph, blocks). Give either one the "
+                "graph's edge weights, if any, of which none may be negative."
             )
-        return self.derived(("degrees", outgoing), lambda: self.own_degrees(outgoing))
+        return self.own_degrees(outgoing)
 
     def own_degrees(self, outgoing: bool = True) -> Degrees:
-        """The degrees that count only the edges held here."""
-        edges, size = self.edges, max(self.num_src, self.num_dst)
+        """The degrees that count only the edges held here. `outgoing` reads every edge."""
+        size = max(self.num_src, self.num_dst)
 
         def padded(values: Tensor | None) -> Tensor:
-            values = torch.zeros(0, dtype=torch.float64) if values is None else values
-            return values if len(values) == size else torch.cat([values, values.new_zeros(size - len(values))])
+            if values is None:
+                return torch.zeros(size, dtype=torch.float64, device=self.device)
+            missing = size - len(values)
+            return torch.nn.functional.pad(values, (0, missing)) if missing else values
 
-        counts = torch.from_numpy(np.diff(edges.indptr).astype(np.float64))
-        return Degrees(
-            padded(counts) if self.weight is None else sum_by(edges.dst, self.weight, size),
-            sum_by(edges.src, self.weight, size) if outgoing else torch.empty(0),
-            padded(self.diagonal),
-            padded(self.loop_count),
-        )
+        def build() -> Degrees:
+            incoming = padded(self.edges.sum_rows(self.weight))
+            sent = padded(self._sum_columns()) if outgoing else incoming[:0]
+            return Degrees(incoming, sent, padded(self.diagonal), padded(self.loop_count))
+
+        return self._cached(self._cache.degrees, outgoing, build)
+
+    def _sum_columns(self) -> Tensor:
+        if self.weight is None:
+            return torch.bincount(self.edges.src, minlength=self.num_src).double()
+        edges, positions = self.edges.reversed
+        return edges.sum_rows(take(self.weight, positions))
+
+    @cached_property
+    def degree_table(self) -> Tensor:
+        """`degrees()`, one a column."""
+        return torch.stack(self.degrees(), dim=1)
+
+    @cached_property
+    def has_zero_in_degree(self) -> bool:
+        incoming, _, loops, _ = self.own_degrees(outgoing=False)
+        return bool(((incoming + loops)[: self.num_dst] == 0).any())
 
     def scaled(self, src: Tensor | None, dst: Tensor | None, diagonal: Tensor | None) -> Adjacency:
-        """diag(dst) · A · diag(src) + diag(diagonal), for an operator that is not normalised yet."""
+        """diag(dst) · A · diag(src) + diag(diagonal), for an operator not normalised yet."""
         if self.dst_scale is not None:  # a sampled block's correction
             dst = self.dst_scale if dst is None else dst * self.dst_scale
         return Adjacency(self.edges, self.weight, src, dst, diagonal, is_block=self.is_block)
 
-    def select(self, keep: np.ndarray) -> Adjacency:
-        """The operator with only the edges where the mask `keep` is true. Normalise afterwards."""
+    def select(self, keep: Any) -> Adjacency:
+        """The operator with only the edges where the mask `keep` is true. Normalise afterwards.
+
+        On a GPU the others stay, with the weight 0, so that nothing is sorted or counted again.
+        """
+        keep = upload(torch.as_tensor(keep), self.device)
+        if on_gpu(self.device):
+            self.edges.check_mask(keep)
+            return replace(self, weight=keep.double() if self.weight is None else self.weight * keep)
         edges, kept = self.edges.select(keep)
         return replace(self, edges=edges, weight=take(self.weight, kept))
 
-    def restrict(self, dst_ids: np.ndarray, fanout: int = -1) -> tuple[Adjacency, np.ndarray]:
-        """The rows `dst_ids` of a normalised operator as a block, and the ids of the block's sources.
+    def pruned(self) -> Adjacency:
+        """The same operator, without its edges of weight 0."""
+        if self.weight is None:
+            return self
+        edges, kept = self.edges.select(self.weight != 0)
+        return replace(self, edges=edges, weight=take(self.weight, kept))
 
-        With a `fanout`, each row keeps that many edges at random, scaled by degree / kept, which is unbiased.
+    def restrict(self, dst_ids: Any, fanout: int = -1) -> tuple[Adjacency, Tensor]:
+        """The rows `dst_ids` of a normalised operator as a block, and the ids of its sources.
+
+        With a `fanout`, each row keeps that many edges at random.
         """
         cut = self.edges.cut(dst_ids, fanout)
-        block = self._part(cut, is_block=True)
-        if fanout >= 0:
-            degree = self.edges.indptr[dst_ids + 1] - self.edges.indptr[dst_ids]
-            scale = torch.from_numpy(np.maximum(degree / max(fanout, 1), 1))
-            block = replace(block, dst_scale=scale if block.dst_scale is None else scale * block.dst_scale)
-        return block, cut.src_ids
+        return self.block(cut, fanout), cut.src_ids
 
-    def induced(self, ids: np.ndarray) -> Adjacency:
+    def block(self, cut: Cut, fanout: int = -1) -> Adjacency:
+        """A cut of this operator's edges. A sampled row is scaled by degree / kept: unbiased."""
+        src_ids = cut.src_ids.clamp(min=0) if cut.edges.has_slack else cut.src_ids
+        block = self._part(cut._replace(src_ids=src_ids), is_block=True)
+        if fanout < 0:
+            return block
+        dst_ids, indptr = src_ids[: block.num_dst], self.edges.indptr
+        degrees = indptr[1:].index_select(0, dst_ids) - indptr.index_select(0, dst_ids)
+        scale = (degrees.double() / max(fanout, 1)).clamp_(min=1)
+        return replace(block, dst_scale=scale if block.dst_scale is None else scale * block.dst_scale)
+
+    def induced(self, ids: Any, is_batch: bool = False) -> Adjacency:
         """The subgraph on the distinct nodes `ids`, in their order."""
-        return self._part(self.edges.cut(ids, induced=True), is_block=False)
-
-    def corner(self, rows: int, columns: int) -> Adjacency:
-        """The first rows and columns of a normalised operator; a block, unless they are as many."""
-        if rows == self.num_dst:
-            return self
-        corner = self.derived((rows, columns), lambda: self._corner(rows, columns))
-        if (build := self._derived.get("build")) is not None:
-            corner._derived["build"] = lambda: build()._corner(rows, columns)
-        return corner
-
-    def _corner(self, rows: int, columns: int) -> Adjacency:
-        def first(values: Tensor | None, count: int) -> Tensor | None:
-            return None if values is None else values[:count]
-
-        indptr = self.edges.indptr[: rows + 1]
-        edges, weight = Edges(indptr, self.edges.src[: indptr[-1]], columns), first(self.weight, indptr[-1])
-        if not (inside := edges.src < columns).all():
-            edges, kept = edges.select(inside)
-            weight = take(weight, kept)
-        scales = first(self.src_scale, columns), first(self.dst_scale, rows)
-        return Adjacency(edges, weight, *scales, first(self.diagonal, rows), is_block=rows < columns)
+        return self._part(self.edges.induced(ids, is_batch), is_block=False)
 
     def _part(self, cut: Cut, is_block: bool) -> Adjacency:
         dst_ids = cut.src_ids[: cut.edges.num_dst]
@@ -188,30 +273,47 @@ class Adjacency:
             is_block,
         )
 
+    def corner(self, rows: int, columns: int) -> Adjacency:
+        """The first rows and columns of a normalised operator; a block, unless they are as many."""
+        if rows == self.num_dst:
+            return self
+        corner = self.form((rows, columns), lambda: self._corner(rows, columns))
+        if (rebuild := self._cache.rebuild) is not None:
+            corner._cache.rebuild = lambda: rebuild()._corner(rows, columns)
+        return corner
+
+    def _corner(self, rows: int, columns: int) -> Adjacency:
+        edges, kept = self.edges.corner(rows, columns)
+        return Adjacency(
+            edges,
+            _first(self.weight, len(edges)) if kept is None else take(self.weight, kept),
+            _first(self.src_scale, columns),
+            _first(self.dst_scale, rows),
+            _first(self.diagonal, rows),
+            is_block=rows < columns,
+        )
+
     def transposed(self) -> Adjacency:
         """Pᵀ. It differs from P on directed graphs, on blocks and under DropEdge."""
+        return self.form("transposed", self._transposed)
 
-        def build() -> Adjacency:
-            edges, order = self.edges.reversed
-            return Adjacency(edges, take(self.weight, order), self.dst_scale, self.src_scale, self.diagonal)
+    def _transposed(self) -> Adjacency:
+        edges, positions = self.edges.reversed
+        weight = take(self.weight, positions)
+        return Adjacency(edges, weight, self.dst_scale, self.src_scale, self.diagonal)
 
-        return self.derived("transposed", build)
+    def entries(self, dtype: torch.dtype) -> Entries:
+        """The value of each edge and of the diagonal, contiguous and without gradients."""
+        found = self._cache.entries.get(dtype)
+        return found or self._cached(self._cache.entries, dtype, lambda: self._entries(dtype))
 
-    def csr(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Row starts, columns, values with both scales folded in, and the diagonal (empty if there is none)."""
+    def _entries(self, dtype: torch.dtype) -> Entries:
+        def plain(values: Tensor) -> Tensor:
+            return values.detach().to(dtype).contiguous()
 
-        def build() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-            def array(values: Tensor | None, kind: Any = np.float64) -> np.ndarray:
-                return np.empty(0, kind) if values is None else np.ascontiguousarray(values.detach().numpy(), kind)
-
-            edges = self.edges
-            if self.weight is not None and self.src_scale is None and self.dst_scale is None:
-                values = array(self.weight, dtype)
-            else:
-                values = np.empty(len(edges), dtype)
-                kernels.fold(
-                    edges.indptr, edges.src, *map(array, (self.weight, self.src_scale, self.dst_scale)), values
-                )
-            return edges.indptr, edges.src, values, array(self.diagonal, dtype)
-
-        return self.derived(dtype, build)
+        edges, factors = self.edges, (self.weight, self.src_scale, self.dst_scale)
+        if self.weight is not None and self.src_scale is None and self.dst_scale is None:
+            values = plain(self.weight)
+        else:
+            values = kernels_on(self.device).fold(edges.indptr, edges.src, *factors, dtype)
+        return Entries(values, None if self.diagonal is None else plain(self.diagonal))

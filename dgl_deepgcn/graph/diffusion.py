@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from dgl_deepgcn.errors import InputError, check_choice, check_count
-from dgl_deepgcn.graph.convert import adjacency_of
+from dgl_deepgcn.graph.convert import adjacency_of, to_scipy
 from dgl_deepgcn.graph.normalization import normalize
 from dgl_deepgcn.stack import dgl
 
@@ -62,8 +62,7 @@ def diffuse(
         raise InputError(f"This diffusion needs over {_MAX_TERMS:,} hops. Raise alpha, or lower the time.")
     tails = tails[: np.argmax(tails <= tolerance) + 1]
 
-    indptr, columns, values, diagonal = normalize(adjacency_of(graph, edge_weight)).csr(np.dtype(np.float64))
-    operator = sp.csr_matrix((values, columns, indptr), shape=(len(diagonal),) * 2) + sp.diags(diagonal)
+    operator = to_scipy(normalize(adjacency_of(graph, edge_weight)))
     parts = [
         _strongest(rows, top_k) if threshold is None else _at_least(rows, threshold)
         for rows in _diffused_rows(operator.tocsr(), tails, tolerance)

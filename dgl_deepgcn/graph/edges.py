@@ -1,122 +1,219 @@
-"""Where a sparse matrix has entries: edges grouped by destination, on the host."""
+"""Where a sparse matrix has entries: edges grouped by destination, on the host or on a GPU."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.graph import kernels
+from dgl_deepgcn.graph.cpu import launch as cpu
+from dgl_deepgcn.graph.pattern import UNNUMBERED, Pattern, Room, Schedule
+from dgl_deepgcn.runtime.backend import runs_triton
+from dgl_deepgcn.runtime.draws import new_seed
+from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.stack import dgl
 
 MAX_SIZE = 2**31 - 3  # nodes, and edges
-_UNUSED = np.random.default_rng(0)
+TILE_ROWS = 16  # of the GPU kernel that takes a small graph's layer in one launch
+
+# What is cached may later be saved for backward, which no tensor of inference mode can be.
+lasting = torch.inference_mode(False)
 
 
-def new_seed() -> int:
-    """A seed from torch's CPU generator, which each loader worker has its own of, and checkpointing replays."""
-    return int(torch.randint(2**62, (), device="cpu"))
+def on_gpu(device: torch.device) -> bool:
+    """Whether edges on `device` take the GPU's kernels."""
+    return device.type == "cuda" or runs_triton(device)
+
+
+def kernels_on(device: torch.device) -> ModuleType:
+    return import_module("dgl_deepgcn.graph.gpu.launch") if on_gpu(device) else cpu
 
 
 class Cut(NamedTuple):
-    edges: Edges  # between renumbered nodes
-    positions: np.ndarray  # of those edges in the whole
-    src_ids: np.ndarray  # of the renumbered nodes in the whole; the destinations come first
+    """Some rows of a pattern, between renumbered nodes."""
+
+    edges: Edges
+    positions: Tensor  # of those edges in the whole
+    src_ids: Tensor  # of the renumbered nodes in the whole; the destinations come first
+
+    def overflows(self) -> Tensor:
+        """Whether a cut with a `Room` has filled it, and so may have lost edges."""
+        return (self.edges.indptr[-1] == len(self.edges)) | (self.src_ids[-1] >= 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Edges:
     """A CSR pattern: node `i` receives from `src[indptr[i]:indptr[i + 1]]`."""
 
-    indptr: np.ndarray  # (num_dst + 1,) int64
-    src: np.ndarray  # (E,) int32
+    indptr: Tensor  # (num_dst + 1,) int64
+    src: Tensor  # (E,) int32
     num_src: int
+    is_batch: bool = False  # made for one step, so not worth a wait for the GPU to inspect
+    has_slack: bool = False  # cut with a `Room`
+    _copies: dict[torch.device, Edges] = field(default_factory=dict, init=False, repr=False)
+    _corners: dict[tuple[int, int], tuple[Edges, Tensor | None]] = field(
+        default_factory=dict, init=False, repr=False
+    )
+
+    def __post_init__(self) -> None:
+        for name, dtype in (("indptr", torch.int64), ("src", torch.int32)):  # as the kernels read them
+            object.__setattr__(self, name, torch.as_tensor(getattr(self, name), dtype=dtype).contiguous())
 
     @staticmethod
     def from_pairs(
-        src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int, skip_loops: bool = False
-    ) -> tuple[Edges, np.ndarray]:
-        """Group pairs of valid node ids. Also returns, for each edge of the result, its position in the input."""
+        src: Tensor, dst: Tensor, num_src: int, num_dst: int, skip_loops: bool = False
+    ) -> tuple[Edges, Tensor]:
+        """Group pairs of valid node ids. Also gives each edge's position in the input."""
         if max(num_src, num_dst, len(src)) > MAX_SIZE:
             raise InputError(f"The limit is {MAX_SIZE:,} nodes and as many edges.")
-        indptr, grouped, order = kernels.group(
-            np.ascontiguousarray(src), np.ascontiguousarray(dst), num_dst, skip_loops
-        )
-        return Edges(indptr, grouped, num_src), order
+        indptr, grouped, positions = kernels_on(src.device).group(src, dst, num_dst, skip_loops)
+        return Edges(indptr, grouped, num_src), positions
 
     def __len__(self) -> int:
-        return len(self.src)
+        return self.src.shape[0]
 
-    @property
+    @cached_property
     def num_dst(self) -> int:
-        return len(self.indptr) - 1
+        return self.indptr.shape[0] - 1
 
     @cached_property
-    def dst(self) -> np.ndarray:
-        return np.repeat(np.arange(self.num_dst, dtype=np.int32), np.diff(self.indptr))
+    def device(self) -> torch.device:
+        return self.src.device
+
+    def to(self, device: torch.device) -> Edges:
+        """The same edges on `device`, copied once."""
+        if device == self.device:
+            return self
+        if device not in self._copies:
+            with torch.inference_mode(False):
+                indptr, src = upload(self.indptr, device), upload(self.src, device)
+            self._copies[device] = Edges(indptr, src, self.num_src, self.is_batch)
+        return self._copies[device]
 
     @cached_property
-    def reversed(self) -> tuple[Edges, np.ndarray]:
+    @lasting
+    def dst(self) -> Tensor:
+        return kernels_on(self.device).destinations(self.indptr, len(self))
+
+    @cached_property
+    @lasting
+    def reversed(self) -> tuple[Edges, Tensor]:
         """The transposed pattern, and the position here of each of its edges."""
-        return Edges.from_pairs(self.dst, self.src, self.num_dst, self.num_src)
+        src = torch.where(self.dst < self.num_dst, self.src, self.num_src) if self.has_slack else self.src
+        indptr, dst, positions = kernels_on(self.device).group(self.dst, src, self.num_src, False)
+        return Edges(indptr, dst, self.num_dst, self.is_batch, self.has_slack), positions
 
     @cached_property
-    def twins(self) -> tuple[np.ndarray, np.ndarray]:
+    def twins(self) -> tuple[Tensor, Tensor]:
         """Edges matched one to one with a reverse, shaped (2, pairs), and those left over."""
-        src, dst = self.src.astype(np.int64), self.dst.astype(np.int64)
-        key = (np.minimum(src, dst) * self.num_src + np.maximum(src, dst)) * 2 + (src > dst)
-        order = np.argsort(key, kind="stable")
-        key = key[order]
-        copy = np.arange(len(key)) - np.searchsorted(key, key)  # the k-th duplicate pairs with the k-th reverse
-        partner = np.searchsorted(key, key ^ 1) + copy
-        matched = partner < np.searchsorted(key, key ^ 1, side="right")
+        src, dst = self.src.long(), self.dst.long()
+        pair = torch.minimum(src, dst) * self.num_src + torch.maximum(src, dst)
+        key, order = (2 * pair + (src > dst)).sort(stable=True)
+        # The k-th duplicate of an edge pairs with the k-th duplicate of its reverse.
+        copy = torch.arange(len(key), device=self.device) - torch.searchsorted(key, key)
+        partner = torch.searchsorted(key, key ^ 1) + copy
+        matched = partner < torch.searchsorted(key, key ^ 1, right=True)
         first = matched & (key % 2 == 0)
-        return np.stack([order[first], order[partner[first]]]), order[~matched]
+        return torch.stack([order[first], order[partner[first]]]), order[~matched]
 
     @cached_property
     def graph(self) -> dgl.DGLGraph:
         """The same edges, in the same order, as a bipartite DGL graph."""
-        pairs = torch.from_numpy(self.src).long(), torch.from_numpy(self.dst).long()
-        return dgl.heterograph({("src", "to", "dst"): pairs}, {"src": self.num_src, "dst": self.num_dst})
-
-    def select(self, keep: np.ndarray) -> tuple[Edges, np.ndarray]:
-        """The edges where the mask `keep` is true, and their positions here. Nothing is sorted again."""
-        if keep.shape != self.src.shape:
-            raise InputError(f"The mask must have one entry for each of the {len(self)} edges.")
-        indptr, src, kept = kernels.select(self.indptr, self.src, keep)
-        return Edges(indptr, src, self.num_src), kept
-
-    def checked_ids(self, ids: Any) -> np.ndarray:
-        """Node ids as a vector that the kernels may index with."""
-        array = np.asarray(ids.cpu() if isinstance(ids, torch.Tensor) else ids)
-        if array.ndim != 1 or (len(array) and array.dtype.kind not in "iu"):
-            raise InputError("Nodes must be given as a vector of ids. For a mask, pass mask.nonzero().flatten().")
-        for node in array[(array < 0) | (array >= self.num_dst)][:1]:
-            raise InputError(f"Node {node} is out of range: the graph's nodes are 0 to {self.num_dst - 1}.")
-        return np.ascontiguousarray(array, np.int64)
-
-    def rows(self, ids: np.ndarray, fanout: int = -1) -> tuple[Edges, np.ndarray]:
-        """The edges into the nodes `ids`, or `fanout` of each one's at random, and their positions here."""
-        ids = self.checked_ids(ids)
-        random = _UNUSED if fanout < 0 else np.random.default_rng(new_seed())
-        indptr, src, positions = kernels.rows(self.indptr, self.src, ids, fanout, random)
-        return Edges(indptr, src, self.num_src), positions
-
-    def cut(self, ids: np.ndarray, fanout: int = -1, induced: bool = False) -> Cut:
-        """`rows`, with the sources renumbered. If `induced`, edges from outside `ids` are left out."""
-        rows, positions = self.rows(ids, fanout)
-        src, src_ids = kernels.renumber(rows.src, np.ascontiguousarray(ids, np.int64), induced, self._numbers)
-        edges = Edges(rows.indptr, src, len(src_ids))
-        if induced:
-            edges, kept = edges.select(src >= 0)
-            positions = positions.take(kept)
-        return Cut(edges, positions, src_ids)
+        pairs, sizes = (self.src.long(), self.dst.long()), {"src": self.num_src, "dst": self.num_dst}
+        return dgl.heterograph({("src", "to", "dst"): pairs}, sizes)
 
     @cached_property
-    def _numbers(self) -> np.ndarray:
-        """Scratch space for `cut`, so that a batch costs its own size and not the graph's."""
-        return np.full(max(self.num_src, self.num_dst), -1, np.int32)
+    def schedule(self) -> Schedule:
+        return import_module("dgl_deepgcn.graph.gpu.schedule").schedule(self.indptr, len(self))
+
+    @cached_property
+    def busiest_tile(self) -> int:
+        """The most edges in one run of `TILE_ROWS` rows; for a batch, all edges."""
+        if self.is_batch:
+            return len(self)
+        return int(torch.diff(self.indptr[::TILE_ROWS], append=self.indptr[-1:]).max())
+
+    def sum_rows(self, weight: Tensor | None) -> Tensor:
+        """The sum of `weight`, or of ones, over each node's incoming edges, in float64."""
+        if weight is None:
+            return self.indptr.diff().double()
+        if weight.is_cuda and len(self) and not weight.requires_grad:  # in a fixed order
+            return torch.segment_reduce(weight.double(), "sum", offsets=self.indptr, unsafe=True)
+        sums = weight.new_zeros(self.num_dst, dtype=torch.float64)
+        return sums.index_add(0, self.dst, weight.double())
+
+    def checked_ids(self, ids: Any) -> Tensor:
+        """Node ids from a caller, as a vector that the kernels may index with."""
+        ids = torch.as_tensor(ids)
+        if ids.dim() != 1 or (len(ids) and (ids.is_floating_point() or ids.dtype == torch.bool)):
+            raise InputError(
+                "Nodes must be given as a vector of ids. For a mask, pass mask.nonzero().flatten()."
+            )
+        ids = ids.long()
+        strays = ids[(ids < 0) | (ids >= self.num_dst)]
+        if len(strays):
+            raise InputError(
+                f"Node {int(strays[0])} is out of range: "
+                f"the graph's nodes are 0 to {self.num_dst - 1}."
+            )
+        return upload(ids, self.device)
+
+    def select(self, keep: Tensor) -> tuple[Edges, Tensor]:
+        """The edges where the mask `keep` is true, and their positions here."""
+        self.check_mask(keep)
+        pattern = kernels_on(self.device).select(self.indptr, self.src, keep)
+        return self._made(pattern, self.is_batch)
+
+    def check_mask(self, keep: Tensor) -> None:
+        if keep.shape != self.src.shape:
+            raise InputError(f"The mask must have one entry for each of the {len(self)} edges.")
+
+    def rows(self, ids: Any, fanout: int = -1, room: Room | None = None) -> tuple[Edges, Tensor]:
+        """The edges into the nodes `ids`, or `fanout` of each one's, and their positions here."""
+        seed = 0 if fanout < 0 else new_seed()
+        kernels = kernels_on(self.device)
+        return self._made(kernels.rows(self.indptr, self.src, self._ids(ids), fanout, seed, room))
+
+    def cut(self, ids: Any, fanout: int = -1, room: Room | None = None) -> Cut:
+        """`rows`, with the sources renumbered."""
+        ids = self._ids(ids)
+        rows, positions = self.rows(ids, fanout, room)
+        src, src_ids = kernels_on(self.device).renumber(rows.src, ids, False, self._numbers, room)
+        edges = Edges(rows.indptr, src, len(src_ids), is_batch=True, has_slack=room is not None)
+        return Cut(edges, positions, src_ids)
+
+    def induced(self, ids: Any, is_batch: bool = True) -> Cut:
+        """The edges among the distinct nodes `ids`, which are numbered in that order."""
+        ids = self._ids(ids)
+        rows, positions = self.rows(ids)
+        src, _ = kernels_on(self.device).renumber(rows.src, ids, True, self._numbers, None)
+        edges, kept = Edges(rows.indptr, src, len(ids), is_batch).select(src != UNNUMBERED)
+        return Cut(edges, positions.index_select(0, kept), ids)
+
+    def corner(self, rows: int, columns: int) -> tuple[Edges, Tensor | None]:
+        """The first rows and columns, and their edges' positions; None if those come first."""
+        if (rows, columns) not in self._corners:
+            indptr = self.indptr[: rows + 1]
+            edges = Edges(indptr, self.src[: int(indptr[-1])], columns)
+            inside = edges.src < columns
+            self._corners[rows, columns] = (edges, None) if inside.all() else edges.select(inside)
+        return self._corners[rows, columns]
+
+    def _ids(self, ids: Any) -> Tensor:
+        """Ids on a GPU are taken on trust, as a check would wait for it. Torch asserts there."""
+        trusted = isinstance(ids, Tensor) and ids.device == self.device and on_gpu(self.device)
+        return ids.long() if trusted else self.checked_ids(ids)
+
+    def _made(self, pattern: Pattern, is_batch: bool = True) -> tuple[Edges, Tensor]:
+        return Edges(pattern.indptr, pattern.src, self.num_src, is_batch), pattern.positions
+
+    @cached_property
+    def _numbers(self) -> Tensor:
+        """Scratch space for renumbering, so that a batch costs its own size and not the graph's."""
+        return self.src.new_full((max(self.num_src, self.num_dst),), UNNUMBERED)

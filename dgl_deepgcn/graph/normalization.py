@@ -1,6 +1,7 @@
 """The operators that the papers build from a graph's matrix A."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +27,17 @@ _RULES: dict[Normalization, _Rule] = {
 }
 
 
+Scaling = Literal["none", "left", "right", "both", "in-both"]
+# The powers of the source's and the destination's degree. "in-both" reads in-degrees on both sides.
+_POWERS = {
+    "none": (0, 0),
+    "left": (1, 0),
+    "right": (0, 1),
+    "both": (0.5, 0.5),
+    "in-both": (0.5, 0.5),
+}
+
+
 def check_normalization(normalization: Normalization, self_loops: SelfLoops) -> None:
     check_choice("normalization", normalization, _RULES)
     check_choice("self_loops", self_loops, ("one", "add"))
@@ -44,8 +56,12 @@ def is_symmetric(normalization: Normalization) -> bool:
 def loop_weights(degrees: Degrees, normalization: Normalization, self_loops: SelfLoops) -> Tensor:
     """The weight of each node's self-loop before scaling."""
     check_normalization(normalization, self_loops)
-    added, weight, count = _RULES[normalization].loops, degrees.loop_weight, degrees.loop_count
-    return weight + added if self_loops == "add" else torch.where(count > 0, weight / count.clamp(min=1), 1.0) * added
+    adds_loops, weight, count = _RULES[normalization].loops, degrees.loop_weight, degrees.loop_count
+    if self_loops == "add":
+        return weight + 1 if adds_loops else weight
+    if not adds_loops:
+        return torch.zeros_like(weight)
+    return torch.where(count > 0, weight / count.clamp(min=1), 1.0)
 
 
 def normalize(
@@ -53,8 +69,19 @@ def normalize(
 ) -> Adjacency:
     """Build a paper's operator; by default the renormalisation trick, P = D̃^-½ (A + I) D̃^-½.
 
-    Degrees are weighted in-degrees, on both sides. With `self_loops="one"` a loop of the graph takes the place of
-    the added one and keeps its weight, and an operator that adds none ignores it. With `"add"` it stays in A.
+    Degrees are weighted in-degrees, on both sides.
+
+    Args:
+        adjacency: A, as `adjacency_of` gives it.
+        normalization: Which operator; the manual's page on models lists them.
+        self_loops: With `"one"`, a loop of the graph takes the place of the added one and keeps
+            its weight, and an operator that adds none ignores it. With `"add"` it stays in A.
+
+    Example:
+        >>> import dgl
+        >>> from dgl_deepgcn.graph import adjacency_of
+        >>> normalize(adjacency_of(dgl.graph(([0], [1]))), "random-walk").diagonal.tolist()
+        [1.0, 0.5]
     """
 
     def build() -> Adjacency:
@@ -62,7 +89,53 @@ def normalize(
         incoming, loops = degrees.incoming, loop_weights(degrees, normalization, self_loops)
         rule, rows = _RULES[normalization], adjacency.num_dst
         scale = inverse_power(incoming + loops, 0.5 if rule.symmetric else 1.0)
-        diagonal = (loops * scale * scale if rule.symmetric else loops * scale) + rule.identity
+        diagonal = loops * scale * scale if rule.symmetric else loops * scale
+        if rule.identity:
+            diagonal = diagonal + 1
         return adjacency.scaled(scale if rule.symmetric else None, scale[:rows], diagonal[:rows])
 
-    return adjacency.derived((normalization, self_loops), build)
+    return adjacency.form((normalization, self_loops), build)
+
+
+def scale_by_degree(
+    adjacency: Adjacency, scaling: Scaling, counted: Adjacency | None = None
+) -> Adjacency:
+    """Scale as DGL does, by the degrees of `counted`, or else its own.
+
+    Self-loops count, and a degree of zero counts as 1.
+    """
+    source = counted or adjacency
+
+    def build() -> Adjacency:
+        src_power, dst_power = _POWERS[scaling]
+        needs_parent = src_power or source.parent_degrees is not None
+        reads_outgoing = scaling in ("left", "both")
+        degrees = source.degrees if needs_parent else source.own_degrees
+        incoming, outgoing, loops, _ = degrees(reads_outgoing)
+
+        def scale(degree: Tensor, power: float) -> Tensor:
+            return inverse_power(degree + loops, power) + (degree + loops == 0)
+
+        src = scale(outgoing if reads_outgoing else incoming, src_power)[: adjacency.num_src]
+        dst = scale(incoming, dst_power)[: adjacency.num_dst]
+        diagonal = adjacency.diagonal
+        if diagonal is not None:
+            diagonal = diagonal * src[: len(diagonal)] * dst[: len(diagonal)]
+        return adjacency.scaled(src if src_power else None, dst if dst_power else None, diagonal)
+
+    return adjacency.form(scaling, build)
+
+
+def rescaled_laplacian(operator: Adjacency, lambda_max: float | Tensor) -> Adjacency:
+    """L̂ = 2(I − P) / λ_max − I, for one λ_max or one for each destination."""
+
+    def build() -> Adjacency:
+        twos = torch.full((operator.num_dst,), 2.0, dtype=torch.float64, device=operator.device)
+        ratio = twos / lambda_max
+        dst_scale = -ratio if operator.dst_scale is None else -ratio * operator.dst_scale
+        loops = 0 if operator.diagonal is None else operator.diagonal
+        return replace(operator, dst_scale=dst_scale, diagonal=ratio * (1 - loops) - 1)
+
+    if isinstance(lambda_max, Tensor):
+        return build()
+    return operator.form(("laplacian", lambda_max), build)

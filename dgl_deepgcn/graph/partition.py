@@ -25,7 +25,7 @@ def partition(edges: Edges, num_parts: int) -> np.ndarray:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             edges = edges.rows(np.arange(nodes), max(3, _MAX_EDGES // nodes))[0]
-    links = sp.csr_matrix((np.ones(len(edges), bool), edges.src, edges.indptr), shape=(nodes, nodes))
+    links = sp.csr_matrix((np.ones(len(edges), bool), np.asarray(edges.src), np.asarray(edges.indptr)), shape=(nodes, nodes))
     links = links + links.T
     pattern = pymetis.CSRAdjacency(*(part.astype(pymetis.zero_copy_dtype()) for part in (links.indptr, links.indices)))
     del edges, links

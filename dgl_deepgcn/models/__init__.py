@@ -1,5 +1,6 @@
 """The papers' models. They take the raw graph, and each is written once on `GraphModel`."""
 
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.models.appnp import APPNP, PPNP
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.chebnet import ChebNet
@@ -12,7 +13,6 @@ from dgl_deepgcn.models.mlp import MLP
 from dgl_deepgcn.models.registry import build_model
 from dgl_deepgcn.models.resgcn import ResGCN
 from dgl_deepgcn.models.sgc import SGC
-from dgl_deepgcn.models.state import State
 
 __all__ = [
     "APPNP",

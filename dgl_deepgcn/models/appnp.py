@@ -8,15 +8,15 @@ from torch import nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Norm
 from dgl_deepgcn.errors import check_count, check_share
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.label_propagation import check_solvable, solve
 from dgl_deepgcn.models.mlp import Perceptron
-from dgl_deepgcn.models.state import State
 
 
-class APPNP(GraphModel):
+class APPNP(GraphModel, stock=True):
     """A two-layer perceptron gives Z₀; then K = `num_layers` steps of Z ← (1 − α)PZ + αZ₀."""
 
     takes_sparse = True
@@ -49,10 +49,10 @@ class APPNP(GraphModel):
         return self.dense.later_parameters()
 
 
-class PPNP(APPNP):
+class PPNP(APPNP, stock=True):
     """APPNP's limit, logits = α(I − (1 − α)P)⁻¹ Z₀, by a sparse solve. It has no depth, and needs the whole graph."""
 
-    endless = True
+    needs_whole_graph = True
 
     def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, *, alpha: float = 0.1, **options: Any) -> None:
         super().__init__(in_feats, hidden_feats, out_feats, 1, alpha, **options)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Init, Norm
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Conv
-from dgl_deepgcn.models.state import State
 
 
 class Backbone(GraphModel):

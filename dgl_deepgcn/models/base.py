@@ -1,9 +1,10 @@
 """The base of every model: a model says what one hop does, and the base runs the hops."""
 
+import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, TypeAlias
@@ -15,28 +16,38 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Normalization, SelfLoops
 from dgl_deepgcn.errors import InputError, check_choice, check_count, check_share
+from dgl_deepgcn.execution import (
+    Binding,
+    Border,
+    Bound,
+    Checkpointed,
+    Chunked,
+    Hops,
+    Operators,
+    State,
+)
+from dgl_deepgcn.execution.binding import rows_of
+from dgl_deepgcn.execution.chunked import fits_on
 from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
 from dgl_deepgcn.graph.convert import check_graph
-from dgl_deepgcn.graph.edges import new_seed
 from dgl_deepgcn.graph.normalization import check_normalization
-from dgl_deepgcn.models.binding import bind_rows, is_ours, rows_of
-from dgl_deepgcn.models.checkpointing import run_checkpointed
-from dgl_deepgcn.models.inference import infer
 from dgl_deepgcn.models.parts import Conv, Dense
-from dgl_deepgcn.models.state import State
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
+from dgl_deepgcn.ops.stock import Stock, is_watched
+from dgl_deepgcn.runtime.backend import HOST, structure_device
+from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.sampling import EDGE_WEIGHT, DropEdge
 from dgl_deepgcn.stack import dgl
 
 Graph: TypeAlias = dgl.DGLGraph | Adjacency
 
-
-Border = Callable[[int, ops.Features], ops.Features]  # extends a hop's `h` by the rows of sources outside the batch
 _LARGE = 1_000_000  # edges; from here on backward draws a hop's edges again rather than keep them
+_CHUNK = 65_536  # nodes, for inference on features that must be moved or converted first
+_EDGE_BYTES = 40  # that grouping an edge on a GPU takes
 
 
-class GraphModel(nn.Module, ABC):
+class GraphModel(Stock, ABC):
     """logits = decode(step(… step(encode(X)))), on a whole graph, a batch of graphs, or one block for each hop.
 
     A subclass writes `step`, which makes one sparse product and is otherwise row-wise, and may write `encode` and
@@ -53,7 +64,7 @@ class GraphModel(nn.Module, ABC):
 
     takes_sparse: ClassVar[bool] = False  # `encode` reads its input only through `ops`, so it may be `SparseFeatures`
     reads_labels: ClassVar[bool] = False  # the input is the one-hot training labels, not the features
-    endless: ClassVar[bool] = False  # its one step reads nodes at any distance
+    needs_whole_graph: ClassVar[bool] = False  # its one step reads nodes at any distance
 
     def __init__(
         self,
@@ -114,36 +125,37 @@ class GraphModel(nn.Module, ABC):
         With a list of blocks, `feat` belongs to the first one's sources and the logits to the last one's destinations.
         Blocks and subgraphs from our samplers carry their weights.
         """
+        device = ops.graph_device(feat)
         if not isinstance(graph, Sequence):
-            matrix = self.whole_graph(graph, edge_weight)
-            return self.run(self.operators(matrix), self.prepare(feat, matrix.num_src))
-        blocks = [self.operator(matrix) for matrix in self._blocks(graph, edge_weight)]
+            matrix = self.whole_graph(graph, edge_weight, device)
+            return self.run_whole(matrix, self.prepare(feat, matrix.num_src))
+        blocks = [self.operator(matrix) for matrix in self._blocks(graph, edge_weight, device)]
         x = self.prepare(feat, blocks[0].num_src if blocks else len(feat))
         return self.run(blocks.__getitem__, x)
+
+    @property
+    def is_its_hops(self) -> bool:
+        """Whether a call computes just `encode`, the steps and `decode`, and so can be batched.
+
+        It does not if a subclass overrides `forward`, or a hook on the model can change its result.
+        """
+        kind = type(self)
+        inherits = kind.forward is GraphModel.forward and kind.__call__ is nn.Module.__call__
+        return inherits and not is_watched(self)
 
     def prepare(self, feat: ops.Features, num_nodes: int, first_node: int = 0) -> ops.Features:
         """Checked features, in the fastest form that this model takes."""
         convert = ops.prepare_features if self.takes_sparse else ops.dense_features
         return convert(feat, num_nodes, self.in_feats, first_node)
 
-    def run(self, operators: Callable[[int], Adjacency], x: ops.Features, border: Border | None = None) -> Tensor:
+    def run(self, operators: Operators, x: ops.Features, border: Border | None = None) -> Tensor:
         """Hop after hop, on checked features and each hop's normalised operator."""
+        strategy = Checkpointed if self.checkpoint and torch.is_grad_enabled() else Hops
+        return strategy(self, operators, border).run(x)
 
-        def hops(span: range, state: State) -> State:
-            for hop in span:
-                adjacency = operators(hop)
-                if adjacency.is_block:
-                    h, rows = state.h, adjacency.num_dst
-                    h = h if border is None else border(hop, h)
-                    state = State(h, tuple(part if len(part) == rows else part[:rows] for part in state.kept))
-                state = self.step(hop, adjacency, state)
-                if not isinstance(state, State):
-                    raise InputError(f"{type(self).__name__}.step must return a State, such as State(h).")
-            return state
-
-        if self.checkpoint and torch.is_grad_enabled():
-            return self.decode(run_checkpointed(self, hops, self.num_hops, self.encode(x)))
-        return self.decode(hops(range(self.num_hops), self.encode(x)))
+    def run_whole(self, matrix: Adjacency, x: ops.Features) -> Tensor:
+        """`run` on a whole graph's matrix."""
+        return self.run(self.operators(matrix), x)
 
     @torch.no_grad()
     def inference(
@@ -152,24 +164,56 @@ class GraphModel(nn.Module, ABC):
         feat: ops.Features | np.ndarray,
         batch_size: int | None = None,
         edge_weight: Tensor | None = None,
-        visit: Callable[[int, ops.Features], None] | None = None,
     ) -> Tensor:
-        """The logits of `forward` in evaluation mode, on the host, hop by hop for `batch_size` nodes at a time.
+        """The logits of `model(graph, feat)` in evaluation mode, hop by hop, on the host.
 
-        `feat` stays where it is, and may be a memory-mapped array. Without a `batch_size` the CPU takes all nodes at
-        once, which is fastest and needs little more than the tables. `visit(hop, h)` sees each hop's input.
+        Args:
+            graph: The whole graph.
+            feat: (nodes, in_feats). It stays where it is, and may be a memory-mapped array.
+            batch_size: Nodes at a time. By default features on the model's device are taken all at
+                once, which is fastest and needs little more memory.
+            edge_weight: (edges,).
+
+        Example:
+            >>> import dgl, torch
+            >>> from dgl_deepgcn.models import GCN
+            >>> GCN(4, 8, 3).inference(dgl.rand_graph(50, 200), torch.ones(50, 4), 16).shape
+            torch.Size([50, 3])
         """
-        matrix, x = self.whole_graph(graph, edge_weight), ops.as_table(feat)
+        x = ops.as_table(feat)
+        size = None if batch_size is None else check_count("batch_size", batch_size)
+        if not self.is_its_hops:
+            if size is not None and size < len(x):
+                raise InputError(
+                    f"{type(self).__name__} has a forward or a hook of its own, which cannot be run "
+                    "in chunks. Leave batch_size out, or move that code into encode, step or decode."
+                )
+            x = ops.moved(x, self._like(x))
+            with _evaluating(self):
+                return _called(self, graph, x, edge_weight).cpu()
+        device = structure_device(self._like(x).device)
+        edges = len(graph.edges) if isinstance(graph, Adjacency) else _checked(graph).num_edges()
+        device = device if fits_on(device, _EDGE_BYTES * edges) else HOST
+        return self.infer(self.whole_graph(graph, edge_weight, device), x, size).cpu()
+
+    @torch.no_grad()
+    def infer(self, matrix: Adjacency, x: ops.Features, size: int | None) -> Tensor:
+        """`inference` with the graph where it is. The logits stay on a GPU that holds them."""
         check_form(x, matrix.num_src, self.in_feats)
         if isinstance(x, Tensor) and x.layout != torch.strided:
             x = ops.prepare_features(x, len(x))
-        size = None if batch_size is None else check_count("batch_size", batch_size)
-        modes = [(module, module.training) for module in self.modules()]
-        try:
-            return infer(self.eval(), self.operator(matrix), x, size, visit)
-        finally:
-            for module, training in modes:
-                module.training = training
+        like = self._like(x)
+        if size is None and (x.device, x.dtype) != (like.device, like.dtype):
+            size = None if self.needs_whole_graph else _CHUNK
+        with _evaluating(self):
+            operator = self.operator(matrix)
+            if size is not None and size < len(x):
+                return Chunked(self, operator, like, size).run(x)
+            return Hops(self, lambda _: operator).run(self.prepare(ops.moved(x, like), len(x)))
+
+    def _like(self, x: ops.Features) -> Tensor:
+        """A tensor with the device and the dtype that this model computes in."""
+        return next(self.parameters(), x.values if isinstance(x, ops.SparseFeatures) else x)
 
     def embed(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Tensor:
         """Each node's hidden vector in evaluation mode: what the last layer reads, or else the logits."""
@@ -187,45 +231,62 @@ class GraphModel(nn.Module, ABC):
 
     def bind(
         self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None, rows: Any = None
-    ) -> Callable[[], Tensor]:
-        """`forward` on inputs that will not change, with all that can be done ahead of training done once.
+    ) -> Bound:
+        """`forward` on inputs that will not change, with all that can be done ahead done once.
 
-        With the node ids `rows`, it gives their logits only, and skips the work that those do not depend on.
+        Args:
+            graph, feat, edge_weight: As for `forward`, on a whole graph.
+            rows: Node ids. Only their logits are given, and work that they do not need is skipped.
+
+        Example:
+            >>> import dgl, torch
+            >>> from dgl_deepgcn.models import GCN
+            >>> forward = GCN(4, 8, 3).bind(dgl.rand_graph(50, 200), torch.ones(50, 4), rows=[7, 2])
+            >>> forward().shape
+            torch.Size([2, 3])
         """
-        matrix = self.whole_graph(graph, edge_weight)
+        matrix = self.whole_graph(graph, edge_weight, ops.graph_device(feat))
         ids = None if rows is None else matrix.edges.checked_ids(rows)
-        return self._bound(matrix, self.prepare(feat, matrix.num_src), ids)
+        if not self.is_its_hops:
+            return rows_of(partial(_called, self, graph, feat, edge_weight), ids)
+        return Binding(self, matrix, ids).to(self.prepare(feat, matrix.num_src))
 
-    def _bound(self, matrix: Adjacency, x: ops.Features, rows: np.ndarray | None) -> Callable[[], Tensor]:
-        if rows is None or not len(rows) or not is_ours(self) or matrix.requires_grad or x.requires_grad:
-            return rows_of(partial(self, matrix, x), rows)
-        return bind_rows(self, matrix, x, rows)
+    def precomputed(self, matrix: Adjacency, x: ops.Features, rows: Tensor | None) -> Bound | None:
+        """A quicker way than hop after hop to the logits of `rows` on fixed inputs, if any."""
+        return None
 
     def operator(self, matrix: Adjacency) -> Adjacency:
         """Drop edges, then normalise."""
-        sampler = self.drop_edge
         normalized = partial(normalize, normalization=self.normalization, self_loops=self.self_loops)
+        sampler = self.drop_edge
         if sampler is None or not sampler.active:
             return normalized(matrix)
         seed = new_seed()
-
-        def draw() -> Adjacency:
+        if not sampler.layerwise or len(matrix.edges) < _LARGE:
             return normalized(sampler.draw(matrix, seed))
+        frozen = copy.copy(sampler)
+        return Adjacency.forgettable(lambda: normalized(frozen.draw(matrix, seed)))
 
-        return Adjacency.forgettable(draw) if sampler.layerwise and len(matrix.edges) >= _LARGE else draw()
-
-    def operators(self, matrix: Adjacency) -> Callable[[int], Adjacency]:
+    def operators(self, matrix: Adjacency) -> Operators:
         """Each hop's operator for one forward pass: one repeated, or a new draw on each call."""
         if self.drop_edge is not None and self.drop_edge.layerwise:
             return lambda _: self.operator(matrix)
-        operator = self.operator(matrix)
-        return lambda _: operator
+        drawn: list[Adjacency] = []
 
-    def whole_graph(self, graph: Graph, edge_weight: Any) -> Adjacency:
+        def one_for_all(_: int) -> Adjacency:
+            if not drawn:
+                drawn.append(self.operator(matrix))
+            return drawn[0]
+
+        return one_for_all
+
+    def whole_graph(self, graph: Graph, edge_weight: Any, device: torch.device = HOST) -> Adjacency:
         """The matrix of a graph that is not a block."""
-        matrix = _matrix(graph, edge_weight)
+        matrix = _matrix(graph, edge_weight, device)
         if matrix.is_block:
-            raise InputError(f"Pass a list of {self.num_hops} blocks, one for each hop, not a single block.")
+            raise InputError(
+                f"Pass a list of {self.num_hops} blocks, one for each hop, not a single block."
+            )
         return matrix
 
     def parameter_groups(self, weight_decay: float, conv_weight_decay: float | None = None) -> list[dict[str, Any]]:
@@ -250,7 +311,7 @@ class GraphModel(nn.Module, ABC):
     def extra_repr(self) -> str:
         return f"hops={self.num_hops}, dropout={self.dropout}, normalization={self.normalization}"
 
-    def _blocks(self, blocks: Sequence[Graph], edge_weight: Any) -> list[Adjacency]:
+    def _blocks(self, blocks: Sequence[Graph], edge_weight: Any, device: torch.device) -> list[Adjacency]:
         if len(blocks) != self.num_hops:
             raise InputError(
                 f"{type(self).__name__} takes {self.num_hops} hops but got {len(blocks)} blocks. "
@@ -260,18 +321,41 @@ class GraphModel(nn.Module, ABC):
         weights = [None] * len(blocks) if edge_weight is None else edge_weight
         if not isinstance(weights, Sequence) or len(weights) != len(blocks):
             raise InputError("With blocks, edge_weight must be a list that holds each block's weights.")
-        matrices = list(map(_matrix, blocks, weights))
+        matrices = [_matrix(*pair, device) for pair in zip(blocks, weights, strict=True)]
         if any(first.num_dst != second.num_src for first, second in pairwise(matrices)):
             raise InputError("The blocks do not chain: each one's destinations must be the next one's sources.")
         return matrices
 
 
-def _matrix(graph: Graph, edge_weight: Tensor | None) -> Adjacency:
-    if not isinstance(graph, Adjacency):
-        check_graph(graph)
-        if edge_weight is None and EDGE_WEIGHT in graph.edata:
-            edge_weight = graph.edata[EDGE_WEIGHT]
-        return adjacency_of(graph, edge_weight)
-    if edge_weight is not None or graph.loop_count is None:
-        raise InputError("A model takes an Adjacency only as adjacency_of(graph, edge_weight) returns it.")
+def _checked(graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    check_graph(graph)
     return graph
+
+
+def _matrix(graph: Graph, edge_weight: Tensor | None, device: torch.device) -> Adjacency:
+    if not isinstance(graph, Adjacency):
+        if edge_weight is None and EDGE_WEIGHT in _checked(graph).edata:
+            edge_weight = graph.edata[EDGE_WEIGHT]
+        return adjacency_of(graph, edge_weight, device=device)
+    if edge_weight is not None or graph.loop_count is None:
+        raise InputError(
+            "A model takes an Adjacency only as adjacency_of(graph, edge_weight) returns it."
+        )
+    return graph.to(device)
+
+
+def _called(model: nn.Module, graph: Graph, feat: Any, edge_weight: Tensor | None) -> Tensor:
+    """A user's `forward` need not take weights."""
+    return model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    try:
+        if training:
+            model.eval()
+        yield
+    finally:
+        for module in training:
+            module.training = True

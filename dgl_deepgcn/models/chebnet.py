@@ -8,15 +8,17 @@ from torch import nn
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError, check_count
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph.normalization import rescaled_laplacian
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
-from dgl_deepgcn.models.parts import new_weight
-from dgl_deepgcn.models.state import State
-from dgl_deepgcn.nn.cheb_conv import clenshaw_step, rescaled_laplacian
+from dgl_deepgcn.models.parts import at_destinations, new_weight
+from dgl_deepgcn.nn.cheb_conv import clenshaw_step
+from dgl_deepgcn.ops.stock import Stock
 
 
-class _Filter(nn.Module):
+class _Filter(Stock, stock=True):
     def __init__(self, in_feats: int, out_feats: int, order: int, bias: bool) -> None:
         super().__init__()
         self.weights = nn.ParameterList([new_weight(in_feats, out_feats, "glorot") for _ in range(order + 1)])
@@ -27,7 +29,7 @@ class _Filter(nn.Module):
         return State(latest, tuple(terms))
 
 
-class ChebNet(GraphModel):
+class ChebNet(GraphModel, stock=True):
     """`num_layers` polynomial filters of degree `order`, so `num_layers` × `order` hops.
 
     H' = relu(Σₖ Tₖ(L̂) H Wₖ + b),    L̂ = 2(I − D^-½ A D^-½) / λ_max − I
@@ -59,11 +61,22 @@ class ChebNet(GraphModel):
         return self.filters[0](self.drop_input(x))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        layer = hop // self.order
-        hidden = layer < len(self.filters) - 1
-        parts = {"bias": self.filters[layer].bias, "relu": hidden, "dropout": self.p * hidden}
-        h, terms = clenshaw_step(rescaled_laplacian(adjacency, self.lambda_max), state.h, state.kept, **parts)
-        return self.filters[layer + 1](h) if hidden and not terms else State(h, terms)
+        """`state.kept` holds the terms that are left and, after a filter's first hop, Bₖ₊₂."""
+        layer, done = divmod(hop, self.order)
+        is_hidden, left = layer < len(self.filters) - 1, self.order - done - 1
+        h = clenshaw_step(
+            rescaled_laplacian(adjacency, self.lambda_max),
+            state.h,
+            state.kept[-1] if done else None,
+            state.kept[left],
+            is_last=not left,
+            bias=self.filters[layer].bias,
+            relu=is_hidden,
+            dropout=self.p if is_hidden else 0.0,
+        )
+        if left:
+            return State(h, (*state.kept[:left], at_destinations(adjacency, state.h)))
+        return self.filters[layer + 1](h) if is_hidden else State(h)
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:
         return self.filters[1:].parameters()

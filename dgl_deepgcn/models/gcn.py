@@ -5,13 +5,13 @@ from typing import Any
 from torch import Tensor
 
 from dgl_deepgcn.errors import check_count
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
 from dgl_deepgcn.models.parts import Conv
-from dgl_deepgcn.models.state import State
 
 
-class GCN(Backbone):
+class GCN(Backbone, stock=True):
     """H' = relu(PHW) in each of `num_layers` layers, without the ReLU in the last.
 
     As in the paper there is no bias, dropout also acts on the input, and weights start from Glorot's. Other options
@@ -46,7 +46,7 @@ class GCN(Backbone):
         return self.output(None, state.h, relu=False) if self.dense_output else state.h
 
 
-class GraphSAGE(GCN):
+class GraphSAGE(GCN, stock=True):
     """H' = relu(mean of the neighbours' H · W + H W_self + b). Like DGL's and PyG's, it does not rescale rows."""
 
     def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any) -> None:

@@ -8,14 +8,16 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Init, Norm, Variant
 from dgl_deepgcn.errors import InputError, check_choice, check_count, check_share
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.base import GraphModel
-from dgl_deepgcn.models.parts import Dense, at_destinations, new_norm, new_weight
-from dgl_deepgcn.models.state import State
+from dgl_deepgcn.models.parts import Dense, at_destinations, new_weight
 from dgl_deepgcn.nn.gcn2_conv import gcn2, identity_strength
+from dgl_deepgcn.ops.norms import new_norm
+from dgl_deepgcn.ops.stock import Stock
 
 
-class _Layer(nn.Module):
+class _Layer(Stock, stock=True):
     def __init__(self, width: int, alpha: float, beta: float, variant: Variant, norm: Norm, init: Init) -> None:
         super().__init__()
         self.alpha, self.beta, self.variant = alpha, beta, variant
@@ -25,15 +27,16 @@ class _Layer(nn.Module):
 
     def forward(self, adjacency: Adjacency, h: Tensor, h0: Tensor, add: Tensor | None, dropout: float) -> Tensor:
         operands = adjacency, h, h0, self.weight1, self.weight2, self.alpha, self.beta, self.variant
-        if self.norm is None:
-            return gcn2(*operands, add=add, relu=True, dropout=dropout)
-        return ops.convolve(None, self.norm(gcn2(*operands)), add=add, relu=True, dropout=dropout)
+        norm = self.norm
+        if norm is None or add is None:
+            return gcn2(*operands, add=add, norm=norm, relu=True, dropout=dropout)
+        return ops.add(gcn2(*operands, norm=norm), add, relu=True, dropout=dropout)
 
     def extra_repr(self) -> str:
         return f"width={len(self.weight1)}, alpha={self.alpha}, beta={self.beta:.4g}, variant={self.variant}"
 
 
-class GCNII(GraphModel):
+class GCNII(GraphModel, stock=True):
     """A dense layer to H₀, `num_layers` convolutions, and a dense classifier.
 
         H' = relu(((1 − α)PH + αH₀)((1 − β)I + βW)),    β = ln(λ / layer + 1)
@@ -91,7 +94,7 @@ class GCNII(GraphModel):
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         conv, h0 = self.convs[hop], state.kept[0]
         if self.residual == "arxiv":
-            h = conv(adjacency, state.h, h0, None, 0.0) + state.kept[1]
+            h = ops.add(conv(adjacency, state.h, h0, None, 0.0), state.kept[1])
             return State(ops.dropout(h, self.p), (h0, h))
         skip = at_destinations(adjacency, state.h) if self.residual == "ppi" else None
         return State(conv(adjacency, state.h, h0, skip, self.p), state.kept)

@@ -4,13 +4,13 @@ from typing import Any
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone
 from dgl_deepgcn.models.parts import at_destinations
-from dgl_deepgcn.models.state import State
 
 
-class IncepGCN(Backbone):
+class IncepGCN(Backbone, stock=True):
     """An input convolution, B = `num_layers` − 2 branches of 1 to B convolutions, and an output convolution.
 
         logits = P [H₁ ‖ branch₁(H₁) ‖ … ‖ branch_B(H₁)] W + b
@@ -33,8 +33,8 @@ class IncepGCN(Backbone):
             return self.logits(adjacency, state.h)
         unfinished = self.branches - hop + 1
         first = len(self.convs) - unfinished * (unfinished + 1) // 2
-        mixed = ops.propagate(adjacency, state.h).split(self.hidden_feats, dim=1)
-        own = at_destinations(adjacency, state.h).split(self.hidden_feats, dim=1)
+        mixed = ops.evaluated(ops.propagate(adjacency, state.h)).split(self.hidden_feats, dim=1)
+        own = ops.evaluated(at_destinations(adjacency, state.h)).split(self.hidden_feats, dim=1)
         if hop == 1:  # every branch starts from H₁
             mixed, own = mixed * unfinished, own * unfinished
         finished, *rest = (self.hidden(first + i, None, mixed[i], own=own[i]) for i in range(unfinished))

@@ -7,12 +7,12 @@ import torch
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_choice, check_count
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
-from dgl_deepgcn.models.state import State
 
 
-class JKNet(Backbone):
+class JKNet(Backbone, stock=True):
     """A chain of `num_layers` − 1 convolutions, whose outputs are all joined for the output convolution.
 
     logits = P · join(H₁, …, H_{L−1}) W + b,    join: concatenation (`"cat"`) or the element-wise `"max"`
@@ -39,5 +39,5 @@ class JKNet(Backbone):
         if hop == self.num_hops - 1:
             return self.logits(adjacency, state.h)
         h = self.hidden(hop, adjacency, state.h)
-        outputs = (*state.kept, h) if self.mode == "cat" else (reduce(torch.maximum, state.kept, h),)
+        outputs = (*state.kept, h) if self.mode == "cat" else (reduce(torch.maximum, state.kept, ops.evaluated(h)),)
         return State(h, outputs) if hop < self.num_hops - 2 else State(ops.concatenate(outputs))

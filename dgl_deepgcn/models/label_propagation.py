@@ -4,19 +4,19 @@ from typing import Any
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.base import GraphModel
-from dgl_deepgcn.models.state import State
 
 
-class LabelPropagation(GraphModel):
+class LabelPropagation(GraphModel, stock=True):
     """scores = α(I − (1 − α)P)⁻¹ Y, by a sparse solve on the whole graph. There is nothing to train.
 
     Its input Y (nodes, out_feats) is one-hot on the training nodes and zero elsewhere; `fit` builds it. The scores
     are not logits: their largest is the prediction.
     """
 
-    reads_labels = endless = True
+    reads_labels = needs_whole_graph = True
 
     def __init__(self, out_feats: int, *, alpha: float = 0.1, **options: Any) -> None:
         super().__init__(out_feats, out_feats, 1, **options)
@@ -43,4 +43,4 @@ def solve(model: GraphModel, adjacency: Adjacency, state: State, alpha: float) -
         raise InputError(
             f"{type(model).__name__} has no fixed number of hops, so it needs the whole graph, not blocks."
         )
-    return State(ops.personalized_pagerank(adjacency, ops.dense_features(state.h, adjacency.num_src), alpha))
+    return State(ops.personalized_pagerank(adjacency, ops.dense_features(ops.evaluated(state.h), adjacency.num_src), alpha))

@@ -8,14 +8,15 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.config import Norm
 from dgl_deepgcn.errors import check_count
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Conv
-from dgl_deepgcn.models.state import State
+from dgl_deepgcn.ops.stock import Stock
 
 
-class Perceptron(nn.Module):
+class Perceptron(Stock, stock=True):
     """Dense layers with ReLU and dropout between them, from (nodes, in_feats) to (nodes, out_feats)."""
 
     def __init__(self, shapes: list[tuple[int, int]], bias: bool, norm: Norm) -> None:
@@ -33,7 +34,7 @@ class Perceptron(nn.Module):
         return self.layers[1:].parameters()
 
 
-class MLP(GraphModel):
+class MLP(GraphModel, stock=True):
     """H' = relu(HW + b) in each of `num_layers` layers, without the ReLU in the last. It takes no hop."""
 
     takes_sparse = True

@@ -9,6 +9,8 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import Init, Norm
 from dgl_deepgcn.errors import check_choice, check_count
 from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.ops.norms import new_norm
+from dgl_deepgcn.ops.stock import Stock
 
 
 def new_weight(in_feats: int, out_feats: int, init: Init) -> nn.Parameter:
@@ -19,23 +21,7 @@ def new_weight(in_feats: int, out_feats: int, init: Init) -> nn.Parameter:
     return nn.Parameter(torch.empty(in_feats, out_feats).uniform_(-bound, bound))
 
 
-class _BatchNorm(nn.BatchNorm1d):
-    """A batch of one row has no variance, so it takes the running statistics."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if len(input) > 1:
-            return super().forward(input)
-        return nn.functional.batch_norm(
-            input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-        )
-
-
-def new_norm(norm: Norm, width: int) -> nn.Module | None:
-    check_choice("norm", norm, get_args(Norm))
-    return None if norm == "none" else _BatchNorm(width) if norm == "batch" else nn.LayerNorm(width)
-
-
-class Dense(nn.Module):
+class Dense(Stock, stock=True):
     """XW + b with `nn.Linear`'s first weights, W shaped (in, out). It takes any other `parts` of `ops.convolve`."""
 
     def __init__(self, in_feats: int, out_feats: int, bias: bool = True) -> None:
@@ -52,7 +38,7 @@ class Dense(nn.Module):
         return f"{self.weight.shape[0]} -> {self.weight.shape[1]}"
 
 
-class Conv(nn.Module):
+class Conv(Stock, stock=True):
     """H' = dropout(relu(norm(PHW + H W_self + b))), from (num_src, in_feats) to (num_dst, out_feats)."""
 
     def __init__(self, in_feats: int, out_feats: int, bias: bool, self_weight: bool, norm: Norm, init: Init) -> None:
@@ -81,11 +67,9 @@ class Conv(nn.Module):
             whole = adjacency is not None and not adjacency.is_block and "residual" not in parts
             if whole and self.training and self.weight.shape[1] <= self.weight.shape[0]:
                 h, weight = ops.linear(h, self.weight), None  # backward holds H anyway, and P(HW) adds nothing
-        norm = self.norm
-        if norm is None:
-            return ops.convolve(adjacency, h, weight, bias=self.bias, relu=relu, dropout=dropout, **parts)
-        normed = norm(ops.convolve(adjacency, h, weight, bias=self.bias, **parts))
-        return ops.convolve(None, normed, relu=relu, dropout=dropout)
+        return ops.convolve(
+            adjacency, h, weight, bias=self.bias, norm=self.norm, relu=relu, dropout=dropout, **parts
+        )
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]} -> {self.weight.shape[1]}, self_weight={self.self_weight is not None}"

@@ -2,14 +2,15 @@
 
 from typing import Any, Literal
 
+from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError, check_choice, check_count
+from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
 from dgl_deepgcn.models.parts import at_destinations
-from dgl_deepgcn.models.state import State
 
 
-class ResGCN(Backbone):
+class ResGCN(Backbone, stock=True):
     """An input convolution, `num_layers` − 2 residual ones, and an output convolution.
 
     add     H' = f(H) + H, where f is `block_size` convolutions relu(PHW + b)
@@ -46,5 +47,5 @@ class ResGCN(Backbone):
         h = self.hidden(hop, adjacency, state.h)
         if hop % self.block_size:
             return State(h, state.kept)
-        h = h + state.kept[0] if hop else h
+        h = ops.add(h, state.kept[0]) if hop else h
         return State(h, (h,))

@@ -29,18 +29,22 @@ class APPNPConv(nn.Module):
     @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
-        operator = symmetric_operator(graph, edge_weight, "both")
+        operator = symmetric_operator(graph, edge_weight, "both", feat)
         h = h0 = as_matrix(feat, operator.num_src)
-        for _ in range(self._k):
-            h = ops.propagate(
-                self._dropped(operator), h, scale=1 - self._alpha, residual=h0, residual_scale=self._alpha
-            )
+        operators = [self._dropped(operator) for _ in range(self._k)]
+        restart = {"scale": 1 - self._alpha, "residual": h0, "residual_scale": self._alpha}
+        with ops.one_run():
+            for dropped in operators:
+                h = ops.propagate(dropped, h, **restart)
+            h = ops.evaluated(h)
         return h.reshape(feat.shape)
 
     def _dropped(self, operator: Adjacency) -> Adjacency:
         if not self.edge_drop.training or self.edge_drop.p == 0:
             return operator
-        weight = torch.ones(len(operator.edges)) if operator.weight is None else operator.weight
+        weight = operator.weight
+        if weight is None:
+            weight = torch.ones(len(operator.edges), device=operator.device)
         return replace(operator, weight=self.edge_drop(weight), diagonal=self.edge_drop(operator.diagonal))
 
     def extra_repr(self) -> str:

@@ -1,7 +1,6 @@
 """The Chebyshev convolution of Defferrard et al. (2016)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,35 +9,23 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph.normalization import rescaled_laplacian
 from dgl_deepgcn.nn.common import Activation, finish, require_whole_graph, symmetric_operator
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
 
-def rescaled_laplacian(operator: Adjacency, lambda_max: float | Tensor) -> Adjacency:
-    """L̂ = 2(I − P) / λ_max − I, for one λ_max or one for each destination."""
-
-    def build() -> Adjacency:
-        ratio = torch.full((operator.num_dst,), 2.0, dtype=torch.float64) / lambda_max
-        dst_scale = -ratio if operator.dst_scale is None else -ratio * operator.dst_scale
-        loops = 0 if operator.diagonal is None else operator.diagonal
-        return replace(operator, dst_scale=dst_scale, diagonal=ratio * (1 - loops) - 1)
-
-    return build() if isinstance(lambda_max, Tensor) else operator.derived(("laplacian", lambda_max), build)
-
-
 def clenshaw_step(
-    laplacian: Adjacency, latest: Tensor, terms: Sequence[Tensor], **last_parts: Any
-) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """One hop of Clenshaw's recurrence for Σₖ Tₖ(L̂) Cₖ, which lets Cₖ = HWₖ be formed before propagating.
+    laplacian: Adjacency, latest: Tensor, before: Tensor | None, term: Tensor, is_last: bool, **last_parts: Any
+) -> Tensor:
+    """One hop of Clenshaw's recurrence for Σₖ Tₖ(L̂) Cₖ, in which Cₖ = HWₖ is formed first.
 
-    Start with `latest` = C_K and `terms` = C₀ … C_{K−1}; when no terms are left, `latest` is the sum, finished with
-    `last_parts` of `ops.convolve`.
+        Bₖ = Cₖ + 2L̂Bₖ₊₁ − Bₖ₊₂,    B_K = C_K,    sum = C₀ + L̂B₁ − B₂
+
+    `latest` is Bₖ₊₁, `before` Bₖ₊₂ and `term` Cₖ. The sum takes `last_parts` of `ops.convolve`.
     """
-    if len(terms) == 1:
-        return ops.propagate(laplacian, latest, add=terms[0], **last_parts), ()
-    following = ops.propagate(laplacian, latest, scale=2.0, add=terms[-1])
-    return following, (*terms[:-2], terms[-2] - latest[: laplacian.num_dst])
+    parts = last_parts if is_last else {"scale": 2.0}
+    return ops.propagate(laplacian, latest, residual=before, residual_scale=-1.0, add=term, **parts)
 
 
 class ChebConv(nn.Module):
@@ -61,7 +48,8 @@ class ChebConv(nn.Module):
     @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, lambda_max: Sequence[float] | Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
-        laplacian = rescaled_laplacian(symmetric_operator(graph, None, "in-both"), _at_nodes(graph, lambda_max))
+        operator = symmetric_operator(graph, None, "in-both", feat)
+        laplacian = rescaled_laplacian(operator, _at_nodes(graph, lambda_max, operator.device))
         x = ops.prepare_features(feat, laplacian.num_src, self._in_feats)
         return finish(self.activation, self._filter, laplacian, x, bias=self.linear.bias)
 
@@ -69,19 +57,22 @@ class ChebConv(nn.Module):
         weights = self.linear.weight.T.split(self._in_feats)
         if self._k == 1:
             return ops.linear(x, weights[0], **parts)
-        latest, terms = ops.linear(x, weights[-1]), tuple(ops.linear(x, weight) for weight in weights[:-1])
-        while terms:
-            latest, terms = clenshaw_step(laplacian, latest, terms, **parts)
+        latest, before = ops.linear(x, weights[-1]), None
+        for k in reversed(range(self._k - 1)):
+            term = ops.linear(x, weights[k])
+            latest, before = clenshaw_step(laplacian, latest, before, term, k == 0, **parts), latest
         return latest
 
     def extra_repr(self) -> str:
         return f"k={self._k}"
 
 
-def _at_nodes(graph: dgl.DGLGraph, lambda_max: Sequence[float] | Tensor | None) -> float | Tensor:
+def _at_nodes(graph: dgl.DGLGraph, lambda_max: Sequence[float] | Tensor | None, device: torch.device) -> float | Tensor:
     if lambda_max is None:
         return 2.0
     values = torch.as_tensor(lambda_max, dtype=torch.float64).cpu().flatten()
     if len(values) != graph.batch_size or not (values > 0).all():
         raise InputError(f"lambda_max must hold one positive number for each of the {graph.batch_size} graphs.")
-    return values.repeat_interleave(graph.batch_num_nodes().cpu())
+    if len(values) == 1 and not values.requires_grad:
+        return float(values)
+    return values.repeat_interleave(graph.batch_num_nodes().cpu()).to(device)

@@ -92,8 +92,8 @@ class GCN2Conv(InDegreeGuard):
 
     @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        self.check_in_degrees(adjacency_of(graph))
-        operator = symmetric_operator(graph, edge_weight, "in-both")
+        self.check_in_degrees(adjacency_of(graph, device=ops.graph_device(feat)))
+        operator = symmetric_operator(graph, edge_weight, "in-both", feat)
         h = ops.dense_features(feat, operator.num_src, self._in_feats)
         h0 = ops.dense_features(
             feat_0[: operator.num_dst] if graph.is_block else feat_0, operator.num_dst, self._in_feats

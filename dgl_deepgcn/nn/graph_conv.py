@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.graph import adjacency_of
-from dgl_deepgcn.nn.common import Activation, InDegreeGuard, Scaling, as_matrix, finish, scale_by_degree
+from dgl_deepgcn.graph.normalization import Scaling, scale_by_degree
+from dgl_deepgcn.nn.common import Activation, InDegreeGuard, as_matrix, finish
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
@@ -52,14 +53,16 @@ class GraphConv(InDegreeGuard):
         weight: Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
-        counted = adjacency_of(graph, bipartite=True)
+        feat = feat[0] if isinstance(feat, tuple) else feat
+        device = ops.graph_device(feat)
+        counted = weighted = adjacency_of(graph, device=device, bipartite=True)
         self.check_in_degrees(counted)
         if weight is not None and self.weight is not None:
             raise dgl.DGLError("A weight was passed to a layer that has its own. Build the layer with weight=False.")
         weight = self.weight if weight is None else weight
-        weighted = counted if edge_weight is None else adjacency_of(graph, edge_weight, bipartite=True)
+        if edge_weight is not None:
+            weighted = adjacency_of(graph, edge_weight, device=device, bipartite=True, signed=True)
         operator = scale_by_degree(weighted, self._norm, counted)
-        feat = feat[0] if isinstance(feat, tuple) else feat
         if isinstance(feat, Tensor) and feat.dim() != 2:
             out = ops.propagate(operator, as_matrix(feat, operator.num_src)).reshape(-1, *feat.shape[1:])
             out = out if weight is None else out @ weight

@@ -9,7 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, require_whole_graph, symmetric_operator
-from dgl_deepgcn.ops.backend import uncompiled
+from dgl_deepgcn.ops.backend import is_transformed, uncompiled
 from dgl_deepgcn.stack import dgl
 
 
@@ -47,10 +47,10 @@ class SGConv(InDegreeGuard):
     @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         require_whole_graph(self, graph)
-        matrix = adjacency_of(graph)
+        matrix = adjacency_of(graph, device=ops.graph_device(feat))
         self.check_in_degrees(matrix)
         tensors = [tensor for tensor in (feat, edge_weight) if isinstance(tensor, Tensor)]
-        changing = torch.is_inference_mode_enabled() or any(t.requires_grad or t.is_inference() for t in tensors)
+        changing = torch.is_inference_mode_enabled() or is_transformed() or any(t.requires_grad or t.is_inference() for t in tensors)
         if not self._cached or changing:
             x, pending = self._prepare(graph, feat, edge_weight, reused=False)
         else:
@@ -59,19 +59,22 @@ class SGConv(InDegreeGuard):
                 self._cache = inputs, versions, self._prepare(graph, feat, edge_weight, reused=True)
             x, pending = self._cache[2]
         if pending is not None:
-            return ops.convolve(None, self._smooth(pending, ops.linear(x, self.fc.weight.T)), bias=self.fc.bias)
+            with ops.one_run():
+                h = self._smooth(pending, ops.linear(x, self.fc.weight.T))
+                return ops.evaluated(ops.convolve(None, h, bias=self.fc.bias))
         return ops.linear(x if self.norm is None else self.norm(x), self.fc.weight.T, bias=self.fc.bias)  # type: ignore[arg-type]
 
     def _prepare(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None, reused: bool
     ) -> tuple[ops.Features, Adjacency | None]:
         """PᵏH; or, where Pᵏ(HWᵀ) is cheaper, H and the operator that is still to be applied."""
-        walk = symmetric_operator(graph, edge_weight, "in-both")
+        walk = symmetric_operator(graph, edge_weight, "in-both", feat)
         x = ops.prepare_features(feat, walk.num_src, self.fc.in_features)
         narrows = self.norm is None and self.fc.out_features < self.fc.in_features
         if narrows and not (reused and isinstance(x, Tensor)):
             return x, walk
-        return self._smooth(walk, x if isinstance(x, Tensor) else x.to_dense()), None
+        with ops.one_run():
+            return ops.evaluated(self._smooth(walk, x.to_dense())), None
 
     def _smooth(self, walk: Adjacency, h: Tensor) -> Tensor:
         for _ in range(self._k):

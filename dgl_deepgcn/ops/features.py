@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, Edges
-from dgl_deepgcn.ops.backend import backend_for
+from dgl_deepgcn.graph.cpu.launch import as_array
+from dgl_deepgcn.ops.backend import is_transformed, kernels_for
 from dgl_deepgcn.ops.cpu import sparse
-from dgl_deepgcn.ops.mask import Mask
+from dgl_deepgcn.ops.mask import Mask, survives
+from dgl_deepgcn.runtime.backend import structure_device
+from dgl_deepgcn.runtime.transfer import upload
 
 MAX_DENSITY = 0.15  # above this the dense product is faster
 _MIN_WIDTH = 300  # narrower inputs are not worth the search
@@ -23,11 +25,32 @@ _MIN_WIDTH = 300  # narrower inputs are not worth the search
 
 @dataclass(frozen=True, eq=False)
 class SparseFeatures:
-    """A (nodes, width) matrix held as an operator from feature columns to nodes, so that XW is a propagation of W."""
+    """A (nodes, width) matrix as an operator from columns to nodes, so that XW propagates W."""
 
     edges: Edges
     values: Tensor
     requires_grad: ClassVar[bool] = False
+
+    @staticmethod
+    def of(matrix: Tensor) -> SparseFeatures:
+        """From a tensor of any layout."""
+        rows, width = matrix.shape
+        if matrix.layout == torch.sparse_csr:
+            indptr, src = matrix.crow_indices(), matrix.col_indices()
+            inside = (indptr.diff() >= 0).all() & (indptr[0] == 0) & (indptr[-1] == len(src))
+            if len(src):
+                least, most = src.aminmax()
+                inside = inside & (least >= 0) & (most < width)
+            edges, values = Edges(indptr, src, width, is_batch=True), matrix.values().contiguous()
+        else:
+            entries = matrix.to_sparse_coo().coalesce()
+            dst, src = entries.indices()
+            inside = ((dst >= 0) & (dst < rows) & (src >= 0) & (src < width)).all()
+            indptr = torch.searchsorted(dst, torch.arange(rows + 1, device=dst.device))
+            edges, values = Edges(indptr, src, width, is_batch=True), entries.values()
+        if not inside:  # torch does not check, by default
+            raise InputError(f"The sparse features have an index outside their shape ({rows}, {width}).")
+        return SparseFeatures(edges, values)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -37,6 +60,14 @@ class SparseFeatures:
     def dtype(self) -> torch.dtype:
         return self.values.dtype
 
+    @property
+    def device(self) -> torch.device:
+        return self.edges.device
+
+    @property
+    def nbytes(self) -> int:
+        return self.edges.indptr.nbytes + self.edges.src.nbytes + self.values.nbytes
+
     @cached_property
     def operator(self) -> Adjacency:
         return Adjacency(self.edges, self.values)
@@ -44,18 +75,39 @@ class SparseFeatures:
     def __len__(self) -> int:
         return self.edges.num_dst
 
-    def __getitem__(self, rows: slice | np.ndarray) -> SparseFeatures:
-        edges, positions = self.edges.rows(np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
-        return SparseFeatures(edges, torch.from_numpy(self.values.numpy().take(positions)))
+    def __getitem__(self, rows: Any) -> SparseFeatures:
+        if isinstance(rows, slice):
+            rows = torch.arange(*rows.indices(len(self)), device=self.device)
+        edges, positions = self.edges.rows(rows)
+        return SparseFeatures(edges, self.values.index_select(0, positions))
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> SparseFeatures:
+        if device == self.device and dtype == self.dtype:
+            return self
+        return SparseFeatures(self.edges.to(device), upload(self.values, device).to(dtype))
+
+    def kept(self) -> SparseFeatures:
+        """The same rows, marked as serving many steps."""
+        return SparseFeatures(replace(self.edges, is_batch=False), self.values)
+
+    def beside(self, other: SparseFeatures) -> SparseFeatures:
+        """This matrix's columns, and then the other's."""
+        (rows, width), edges = self.shape, other.edges
+        src, dst = torch.cat([self.edges.src, edges.src + width]), torch.cat([self.edges.dst, edges.dst])
+        joined, order = Edges.from_pairs(src, dst, width + edges.num_src, rows)
+        return SparseFeatures(joined, torch.cat([self.values, other.values]).index_select(0, order))
 
     def dropped(self, mask: Mask) -> SparseFeatures:
-        values = sparse.drop(self.edges.dst, self.edges.src, self.values.numpy(), *mask)
-        return SparseFeatures(self.edges, torch.from_numpy(values))
+        """With the mask that the dense matrix would get."""
+        rows, columns, kernels = self.edges.dst, self.edges.src, kernels_for(self.dtype, self.device)
+        if kernels is None or not len(columns):
+            return SparseFeatures(self.edges, self.values * survives(mask, rows, columns) * mask.scale)
+        with kernels.launching(self.device):
+            return SparseFeatures(self.edges, kernels.drop_entries(rows, columns, self.values, mask))
 
     def to_dense(self) -> Tensor:
-        dense = self.values.new_zeros(self.shape)
-        dense.numpy()[self.edges.dst, self.edges.src] = self.values.numpy()
-        return dense
+        places = self.edges.dst.long(), self.edges.src.long()
+        return self.values.new_zeros(self.shape).index_put_(places, self.values)
 
 
 Features = Tensor | SparseFeatures
@@ -100,27 +152,31 @@ def check_form(feat: Features, num_nodes: int, width: int | None) -> None:
 
 def _check_finite(values: Tensor, first_node: int, edges: Edges | None = None) -> None:
     """Refuse NaN and infinity in a matrix, or in the `values` of the entries `edges`."""
-    if math.isfinite(values.detach().sum()):
+    if is_transformed() or math.isfinite(values.detach().sum()):
         return
-    for place in (~values.isfinite()).nonzero()[:1].tolist():  # none, if the sum merely overflowed
-        row, column = (place[0], place[-1]) if edges is None else (edges.dst[place[0]], edges.src[place[0]])
-        value = values[tuple(place)].item()
-        raise InputError(f"Features must be finite, but node {first_node + row}, column {column} is {value}.")
+    places = (~values.isfinite()).nonzero()  # none, if the sum merely overflowed
+    if len(places):
+        place = places[0].tolist()
+        row, column = place if edges is None else (edges.dst[place[0]], edges.src[place[0]])
+        raise InputError(
+            f"Features must be finite, but node {first_node + int(row)}, column {int(column)} "
+            f"is {values[tuple(place)].item()}."
+        )
 
 
 def _compress(feat: Tensor) -> SparseFeatures | None:
     rows, width = feat.shape
-    if feat.requires_grad or not feat.is_cpu or feat.dtype not in (torch.float32, torch.float64):
+    if feat.requires_grad or feat.dtype not in (torch.float32, torch.float64) or is_transformed():
         return None
     if feat.layout != torch.strided:
-        entries = feat.to_sparse_coo().coalesce()
-        dst, src = entries.indices().numpy()
-        edges, order = Edges.from_pairs(src, dst, width, rows)
-        return SparseFeatures(edges, entries.values()[order])
-    if width < _MIN_WIDTH or backend_for(feat) != "fused":
+        return SparseFeatures.of(feat) if structure_device(feat.device) == feat.device else None
+    if width < _MIN_WIDTH or not feat.is_cpu or kernels_for(feat.dtype, feat.device) is None:
+        return None  # on a GPU, the search would take longer than one dense product
+    sample = feat[:: max(1, rows // 16)]  # spares dense input the full pass
+    if sample.count_nonzero() > 2 * MAX_DENSITY * sample.numel():
         return None
-    sample = feat[:: max(1, rows // 16)].numpy()  # spares dense input the full pass
-    if np.count_nonzero(sample != 0) > 2 * MAX_DENSITY * sample.size:
+    csr = sparse.compress(as_array(feat), int(MAX_DENSITY * rows * width))
+    if csr is None:
         return None
-    csr = sparse.compress(np.ascontiguousarray(feat.numpy()), int(MAX_DENSITY * rows * width))
-    return None if csr is None else SparseFeatures(Edges(csr[0], csr[1], width), torch.from_numpy(csr[2]))
+    indptr, columns, values = map(torch.from_numpy, csr)
+    return SparseFeatures(Edges(indptr, columns, width), values)

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.ops import definition, fused
+from dgl_deepgcn.ops import definition
 from dgl_deepgcn.ops.backend import autocast_dtype, kernels_for, uncompiled
-from dgl_deepgcn.ops.cpu import launch as cpu
-from dgl_deepgcn.ops.definition import Form
 from dgl_deepgcn.ops.features import Features, SparseFeatures
+from dgl_deepgcn.ops.layer import Form, Operands
 from dgl_deepgcn.ops.mask import draw_mask
+from dgl_deepgcn.ops.norms import is_fusable
+from dgl_deepgcn.ops.run import evaluated, one_run, submit
 
 F = TypeVar("F", bound=Features)
 _HALF = torch.bfloat16, torch.float16
@@ -32,20 +33,41 @@ def convolve(
     gain: float = 1.0,
     add: Tensor | None = None,
     bias: Tensor | None = None,
+    norm: nn.Module | None = None,
     relu: bool = False,
     dropout: float = 0.0,
 ) -> Tensor:
-    """One graph convolution, in one pass over memory.
+    """One graph convolution, fused. Leave out any part but X.
 
-        Y = dropout(relu((scale·PX + residual_scale·R)(identity·I + gain·W) + add + bias))
+        S = scale·PX + residual_scale·R
+        Y = dropout(relu(norm(S(identity·I + gain·W) + add + bias)))
 
-    Shapes: P (num_dst, num_src), X (num_src, a), R (num_dst, a), W (a, b), add (num_dst, b), bias (b,),
-    Y (num_dst, b). Leave out any part but X; `scale` and R go with P. Pass `dropout=0` in evaluation.
     Under `torch.autocast` an op with W works in half precision, and sums in float32.
+
+    Args:
+        adjacency: P, (num_dst, num_src). `scale` and R go with it.
+        x: X, (num_src, a).
+        weight: W, (a, b).
+        residual: R, (num_dst, a).
+        add: (num_dst, b).
+        bias: (b,).
+        norm: Any module. `nn.LayerNorm` and `nn.BatchNorm1d` run inside the kernels.
+        dropout: The share dropped. Pass 0 in evaluation.
+
+    Returns:
+        Y, (num_dst, b).
+
+    Example:
+        >>> import dgl, torch
+        >>> from dgl_deepgcn.graph import adjacency_of
+        >>> sums = adjacency_of(dgl.graph(([0, 1], [2, 2])))
+        >>> convolve(sums, torch.ones(3, 1), bias=-torch.ones(1), relu=True).flatten()
+        tensor([0., 0., 1.])
     """
     low = None if weight is None else autocast_dtype(weight)
-    if weight is not None and residual is None and adjacency is not None and _transform_first(adjacency, x, weight):
-        x, weight = convolve(None, x, weight, identity=identity, gain=gain), None
+    if weight is not None and adjacency is not None and residual is None:
+        if _transform_first(adjacency, x, weight):
+            x, weight = convolve(None, x, weight, identity=identity, gain=gain), None
     if isinstance(x, SparseFeatures):
         if adjacency is None and weight is not None and not identity:
             _check_operand("weight", weight, (x.shape[1], weight.shape[-1]), x.dtype)
@@ -54,16 +76,31 @@ def convolve(
             x = x.to_dense()
     if low is not None:
         x = x.to(low)
-    kernels = kernels_for(x)
-    if not _fits_kernels(adjacency, x, weight, residual, add, bias):
-        kernels = None
+    fuses_norm = norm is not None and is_fusable(norm)
+    operands = Operands(
+        x,
+        weight,
+        residual if residual_scale else None,
+        add,
+        bias,
+        *((norm.weight, norm.bias) if fuses_norm else ()),  # type: ignore[union-attr]
+    )
+    shape = _fused_shape(adjacency, operands)
+    kernels = None if shape is None else kernels_for(x.dtype, x.device)
     if x.dtype in _HALF:  # the kernels read the master weights themselves
-        master = x.dtype if kernels is None else torch.float32
-        weight, bias = (None if part is None else part.to(master) for part in (weight, bias))
-        residual, add = (None if part is None else part.to(x.dtype) for part in (residual, add))
-    form = Form(float(scale), float(residual_scale), float(identity), float(gain), bool(relu), draw_mask(dropout))
-    operands = x, weight, residual if residual_scale else None, add, bias, adjacency, form
-    return definition.convolve(*operands) if kernels is None else fused.convolve(*operands, kernels)
+        operands = _in_half_precision(operands, x.dtype if kernels is None else torch.float32)
+    mask = draw_mask(dropout)
+    form = Form(float(scale), float(residual_scale), float(identity), float(gain), bool(relu), mask)
+    if kernels is None or shape is None:
+        return definition.convolve(adjacency, Operands(*map(evaluated, operands)), form, norm)
+    if adjacency is not None:
+        adjacency = adjacency.to(x.device)
+    if norm is None or fuses_norm:
+        return submit(kernels, adjacency, operands, form, norm, shape)
+    z = evaluated(submit(kernels, adjacency, operands, form.without_gates(), None, shape))
+    with one_run(False):
+        z = norm(z).to(z.dtype)
+    return submit(kernels, None, Operands(z), form, None, z.shape) if form.has_gates else z
 
 
 def propagate(adjacency: Adjacency, x: Features, **parts: Any) -> Tensor:
@@ -76,80 +113,96 @@ def linear(x: Features, weight: Tensor, **parts: Any) -> Tensor:
     return convolve(None, x, weight, **parts)
 
 
+def add(x: Tensor, other: Tensor, **parts: Any) -> Tensor:
+    """The sum of two matrices, with any other `parts` of `convolve`."""
+    return convolve(None, x, add=other, **parts)
+
+
 def dropout(x: F, p: float) -> F:
-    """Zero each entry of a matrix with probability `p` and scale the rest by 1 / (1 − p). Sparse input stays sparse."""
+    """Zero each entry with probability `p`, and scale the rest by 1 / (1 − p). Sparse stays sparse."""
     if p == 0:
         return x
-    return x.dropped(draw_mask(p)) if isinstance(x, SparseFeatures) else convolve(None, x, dropout=p)  # type: ignore[return-value]
+    if isinstance(x, SparseFeatures):
+        return x.dropped(draw_mask(p))  # type: ignore[return-value]
+    return convolve(None, x, dropout=p)  # type: ignore[return-value]
 
 
-class _Concatenate(torch.autograd.Function):
-    """`torch.cat` into reused memory."""
-
-    @staticmethod
-    def forward(ctx: Any, *parts: Tensor) -> Tensor:
-        ctx.widths = [part.shape[1] for part in parts]
-        return torch.cat(parts, dim=1, out=cpu.new_matrix(len(parts[0]), sum(ctx.widths), parts[0].dtype))
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        return tuple(grad.split(ctx.widths, dim=1))
-
-
-@uncompiled
 def concatenate(parts: Sequence[Tensor]) -> Tensor:
     """Matrices side by side."""
-    if len(parts) == 1:
-        return parts[0]
-    pooled = kernels_for(parts[0]) is cpu and all(part.dtype == parts[0].dtype for part in parts)
-    return _Concatenate.apply(*parts) if pooled else torch.cat(tuple(parts), dim=1)
+    return parts[0] if len(parts) == 1 else torch.cat([evaluated(part) for part in parts], dim=1)
 
 
 def _transform_first(adjacency: Adjacency, x: Features, weight: Tensor) -> bool:
-    """Whether P(XW) costs less than (PX)W. An edge costs about as much as four columns of the dense product."""
+    """Whether P(XW) costs less than (PX)W. An edge costs as much as four columns of the product."""
     if isinstance(x, SparseFeatures):
         return True
-    depth, width = weight.shape[0], weight.shape[-1]
-    return (adjacency.num_src - adjacency.num_dst) * depth * width < 4 * len(adjacency.edges) * (depth - width)
+    shape = weight.shape
+    depth, width = shape[0], shape[-1]
+    more_rows = adjacency.num_src - adjacency.num_dst
+    return more_rows * depth * width < 4 * len(adjacency.edges) * (depth - width)
 
 
-def _fits_kernels(
-    adjacency: Adjacency | None,
-    x: Tensor,
-    weight: Tensor | None,
-    residual: Tensor | None,
-    add: Tensor | None,
-    bias: Tensor | None,
-) -> bool:
-    """Refuse shapes that do not fit, before a kernel touches memory. Returns whether the kernels take this case."""
-    if x.dim() != 2:
+def _fused_shape(adjacency: Adjacency | None, operands: Operands) -> tuple[int, int] | None:
+    """The shape of Y, if the kernels take this case. What does not fit is refused before they run."""
+    x, weight, residual, add, bias, norm_weight, norm_bias = operands
+    if len(x.shape) != 2:
         raise InputError(f"Features must have the shape (nodes, width), not {tuple(x.shape)}.")
     sources, depth = x.shape
     if adjacency is None and residual is not None:
-        raise InputError("A residual joins the propagated features, so it needs an adjacency. Use `add` instead.")
+        raise InputError(
+            "A residual joins the propagated features, so it needs an adjacency. Use `add` instead."
+        )
     if adjacency is not None and sources != adjacency.num_src:
-        raise InputError(f"The features have {sources} rows, but the graph has {adjacency.num_src} nodes.")
+        raise InputError(
+            f"The features have {sources} rows, but the graph has {adjacency.num_src} nodes."
+        )
     rows = sources if adjacency is None else adjacency.num_dst
     width = depth if weight is None else weight.shape[-1]
-    fusable = sources * rows * depth * width > 0 and not (adjacency is not None and adjacency.requires_grad)
+    fusable = sources * rows * depth * width > 0
+    if adjacency is not None and adjacency.requires_grad:
+        fusable = False
     dtype, device = x.dtype, x.device
     for name, operand, shape in (
         ("weight", weight, (depth, width)),
         ("residual", residual, (rows, depth)),
         ("added term", add, (rows, width)),
         ("bias", bias, (width,)),
+        ("norm's weight", norm_weight, (width,)),
+        ("norm's bias", norm_bias, (width,)),
     ):
-        if operand is not None and (operand.shape != shape or operand.dtype != dtype or operand.device != device):
+        if operand is None:
+            continue
+        if operand.shape != shape or operand.dtype is not dtype or operand.device != device:
             _check_operand(name, operand, shape, dtype)
             fusable &= dtype in _HALF and operand.device == device
-    return fusable
+    return (rows, width) if fusable else None
 
 
 def _check_operand(name: str, operand: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
     if operand.shape != shape:
-        raise InputError(f"The {name} has the shape {tuple(operand.shape)}, but the features need {shape}.")
-    if {operand.dtype, dtype} == {torch.float32, torch.float64}:  # half precisions may mix, under autocast
+        raise InputError(
+            f"The {name} has the shape {tuple(operand.shape)}, but the features need {shape}."
+        )
+    if {operand.dtype, dtype} == {torch.float32, torch.float64}:  # half precisions may mix
         raise InputError(
             f"The features are {dtype} but the {name} is {operand.dtype}. "
             "Convert one of them: feat.float(), or model.double()."
         )
+
+
+def _in_half_precision(operands: Operands, master: torch.dtype) -> Operands:
+    """Matrices of rows in the dtype of X, and parameters in `master`."""
+
+    def cast(part: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+        return part if part is None or part.dtype is dtype else part.to(dtype)
+
+    x = operands.x
+    return Operands(
+        x,
+        cast(operands.weight, master),
+        cast(operands.residual, x.dtype),
+        cast(operands.add, x.dtype),
+        cast(operands.bias, master),
+        cast(operands.norm_weight, master),
+        cast(operands.norm_bias, master),
+    )

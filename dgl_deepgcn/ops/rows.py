@@ -1,19 +1,21 @@
-"""Tables with one row a node: making them, reading rows, and moving rows to a model's device."""
+"""Matrices with one row a node: reading rows, and moving them to a model's device."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.ops.backend import autocast_dtype, backend_for
-from dgl_deepgcn.ops.cpu import launch as cpu
+from dgl_deepgcn.ops.backend import autocast_dtype
+from dgl_deepgcn.ops.cpu.buffers import new_matrix
 from dgl_deepgcn.ops.features import Features, SparseFeatures
-from dgl_deepgcn.ops.transfer import upload
+from dgl_deepgcn.runtime.backend import HOST, structure_device
+from dgl_deepgcn.runtime.transfer import staging, upload
 
 
 def as_table(feat: Features | np.ndarray) -> Features:
-    """A tensor over the same memory. A memory-mapped array stays on disk, and may be read-only: we never write."""
+    """A tensor over the same memory. A memory-mapped array stays on disk, and may be read-only."""
     if not isinstance(feat, np.ndarray):
         return feat
     with warnings.catch_warnings():
@@ -21,26 +23,31 @@ def as_table(feat: Features | np.ndarray) -> Features:
         return torch.from_numpy(feat)
 
 
-def new_table(rows: int, like: Features) -> Tensor:
-    """An uninitialised matrix on the host, with the width and the dtype of `like`."""
-    if like.dtype in cpu.DTYPES:
-        return cpu.new_matrix(rows, like.shape[1], like.dtype)
-    return torch.empty(rows, like.shape[1], dtype=like.dtype)
+def graph_device(feat: Any) -> torch.device:
+    """Where the graph belongs for these features. What is no tensor is refused elsewhere."""
+    return structure_device(feat.device) if isinstance(feat, Features) else HOST
 
 
-def take_rows(table: Features, rows: slice | np.ndarray) -> Features:
-    """`table[rows]`, gathered into reused memory."""
-    if isinstance(rows, slice) or isinstance(table, SparseFeatures):
-        return table[rows]
-    if table.requires_grad or backend_for(table) != "fused":
-        return table.index_select(0, torch.from_numpy(rows).to(table.device))
-    return torch.index_select(table, 0, torch.from_numpy(rows), out=new_table(len(rows), table))
+def take_rows(x: Features, rows: Any, like: Tensor | None = None) -> Features:
+    """`x[rows]`, for a slice or for ids, and `moved` to `like` if that is given."""
+    if isinstance(rows, slice):
+        taken = x[rows]
+    elif isinstance(x, SparseFeatures):
+        taken = x[upload(torch.as_tensor(rows), x.device)]
+    else:
+        ids = upload(torch.as_tensor(rows), x.device)
+        shape, out = (len(ids), x.shape[1]), None
+        if x.is_cpu and not x.requires_grad:  # into reused memory
+            for_gpu = like is not None and like.is_cuda
+            out = staging(shape, x.dtype) if for_gpu else new_matrix(shape, x)
+        taken = torch.index_select(x, 0, ids, out=out)
+    return taken if like is None else moved(taken, like)
 
 
 def moved(x: Features, like: Tensor) -> Features:
     """`x` on the device and in the dtype of `like`. What is in autocast's dtype stays in it."""
     if isinstance(x, Tensor):
         return upload(x, like.device).to(x.dtype if x.dtype == autocast_dtype(like) else like.dtype)
-    if like.is_cpu and like.dtype in (torch.float32, torch.float64):
-        return x if x.dtype == like.dtype else SparseFeatures(x.edges, x.values.to(like))
+    if like.element_size() >= 4 and structure_device(like.device) == like.device:
+        return x.to(like.device, like.dtype)
     return moved(x.to_dense(), like)

@@ -9,6 +9,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.functional import propagate
+from dgl_deepgcn.ops.run import evaluated, one_run
 
 _CHECK_EVERY = 8  # iterations
 
@@ -24,8 +25,10 @@ class _Solve(torch.autograd.Function):
         rounds = 2 + (2 * math.log(precision) / math.log(damping) / _CHECK_EVERY if damping else 0)
         z = right
         for _ in range(int(rounds)):
-            for _ in range(_CHECK_EVERY):
-                previous, z = z, propagate(adjacency, z, scale=damping, add=right)
+            with one_run():
+                for _ in range(_CHECK_EVERY):
+                    previous, z = z, propagate(adjacency, z, scale=damping, add=right)
+                previous, z = evaluated(previous), evaluated(z)
             if not z.numel() or (z - previous).abs().max() <= precision * z.abs().max():
                 break
         return z
@@ -39,9 +42,9 @@ def personalized_pagerank(adjacency: Adjacency, x: Tensor, alpha: float) -> Tens
     """α (I − (1 − α)P)⁻¹ X to rounding error, for X (nodes, width) and a P whose spectral radius is at most 1."""
     if not 0 < alpha <= 1:
         raise InputError(f"alpha must be above 0 and at most 1, not {alpha!r}.")
-    x = x.to(torch.promote_types(x.dtype, torch.float32))  # half precision would not converge
+    x = evaluated(x).to(torch.promote_types(x.dtype, torch.float32))  # half precision would not converge
     z = _Solve.apply(alpha * x, adjacency, 1 - alpha)
     if adjacency.requires_grad:  # the implicit gradient for the edge weights; adds zero
-        change = propagate(adjacency, z.detach(), scale=1 - alpha)
+        change = evaluated(propagate(adjacency, z.detach(), scale=1 - alpha))
         z = z + _Solve.apply(change - change.detach(), adjacency, 1 - alpha)
     return z

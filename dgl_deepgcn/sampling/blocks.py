@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import adjacency_of
-from dgl_deepgcn.graph.convert import EDGE_WEIGHT, PARENT_COUNTS, PARENT_WEIGHTS
+from dgl_deepgcn.graph.convert import EDGE_WEIGHT, PARENT_COUNTS, PARENT_WEIGHTS, checked_weights
+from dgl_deepgcn.runtime.backend import structure_device
 from dgl_deepgcn.stack import dgl
 
 
@@ -21,24 +21,22 @@ def weights_of(graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> Tensor 
 
 
 class ParentFacts:
-    """A graph's degrees and weights, to be written into its blocks. Whoever consumes a block normalises."""
+    """A graph's degrees and weights, to be written into its blocks. A block's reader normalises."""
 
     def __init__(self, graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> None:
-        self.weight = weights_of(graph, edge_weight)
-        matrices = {PARENT_COUNTS: adjacency_of(graph)}
-        if self.weight is not None:
-            matrices[PARENT_WEIGHTS] = adjacency_of(graph, self.weight)
-        self._tables = {
-            name: matrix.derived("degree table", lambda matrix=matrix: torch.stack(matrix.degrees(), dim=1))  # type: ignore[misc]
-            for name, matrix in matrices.items()
-        }
+        self.weight, self.device = weights_of(graph, edge_weight), structure_device(graph.device)
+        self._degrees = {PARENT_COUNTS: adjacency_of(graph, device=self.device).degree_table}
+        if self.weight is not None and (checked_weights(graph, self.weight, signed=True) >= 0).all():
+            weighted = adjacency_of(graph, self.weight, device=self.device)
+            self._degrees[PARENT_WEIGHTS] = weighted.degree_table
 
     def write(self, block: dgl.DGLGraph) -> dgl.DGLGraph:
-        ids = block.srcdata[dgl.NID].cpu()
-        for name, table in self._tables.items():
-            block.srcdata[name] = table.index_select(0, ids).to(block.device)
+        ids = block.srcdata[dgl.NID].to(self.device)
+        for name, degrees in self._degrees.items():
+            block.srcdata[name] = degrees.index_select(0, ids).to(block.device)
         if self.weight is not None:
-            block.edata[EDGE_WEIGHT] = self.weight[block.edata[dgl.EID].to(self.weight.device)].to(block.device)
+            edge_ids = block.edata[dgl.EID].to(self.weight.device)
+            block.edata[EDGE_WEIGHT] = self.weight[edge_ids].to(block.device)
         return block
 
 

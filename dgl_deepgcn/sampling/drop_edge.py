@@ -1,26 +1,33 @@
 """DropEdge (Rong et al., 2020)."""
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from dgl_deepgcn.errors import InputError, check_share
 from dgl_deepgcn.graph import Adjacency, Edges
 from dgl_deepgcn.graph.convert import check_graph, layout_of, with_edge_list
-from dgl_deepgcn.graph.edges import new_seed
+from dgl_deepgcn.graph.edges import kernels_on
+from dgl_deepgcn.ops.stock import Stock
+from dgl_deepgcn.runtime.backend import structure_device
+from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.stack import dgl
 
 
-class DropEdge(nn.Module):
-    """Drop round(p·E) of the E edges that are not self-loops, uniformly. Nothing is dropped in evaluation mode.
+class DropEdge(Stock, stock=True):
+    """Drop round(p·E) of the E edges that are not self-loops, uniformly, in training mode only.
 
-    Call it on a graph for an edge subgraph, or give it to a model, which renormalises after each draw. Draws follow
-    torch's CPU generator.
+    Call it on a graph for an edge subgraph, or give it to a model, which renormalises after each
+    draw. Draws follow torch's CPU generator, and are the same on every device.
 
     Args:
         p: The share dropped. The paper's code takes the share kept, 1 − p, as `sampling_percent`.
         symmetric: Drop an edge and its reverse together. The paper drops the two directions independently.
         layerwise: In a model, draw for each hop, not once for each forward pass.
+
+    Example:
+        >>> import dgl
+        >>> DropEdge(0.25)(dgl.graph(([0, 1, 2, 3], [1, 2, 3, 0]))).num_edges()
+        3
     """
 
     def __init__(self, p: float = 0.5, symmetric: bool = False, layerwise: bool = False) -> None:
@@ -37,11 +44,12 @@ class DropEdge(nn.Module):
         """All nodes and the kept edges, with their features and batch sizes. `edata[dgl.EID]` has the parent's ids."""
         check_graph(graph)
         _refuse_block(graph.is_block)
-        keep = np.ones(graph.num_edges(), bool)
+        device = structure_device(graph.device)
+        keep = torch.ones(graph.num_edges(), dtype=torch.bool, device=device)
         if self.active:
-            layout = layout_of(graph)
+            layout = layout_of(graph, device)
             keep[layout.edge_ids] = self._keep(layout.adjacency.edges, new_seed())
-        kept = torch.from_numpy(np.flatnonzero(keep)).to(graph.device, graph.idtype)
+        kept = keep.nonzero().flatten().to(graph.device, graph.idtype)
         subgraph = dgl.edge_subgraph(with_edge_list(graph), kept, relabel_nodes=False)
         if graph.batch_size > 1:
             ends = torch.searchsorted(kept, graph.batch_num_edges().cumsum(0).to(kept))
@@ -54,28 +62,26 @@ class DropEdge(nn.Module):
         _refuse_block(adjacency.is_block)
         return adjacency.select(self._keep(adjacency.edges, seed))
 
-    def _keep(self, edges: Edges, seed: int) -> np.ndarray:
-        random = np.random.default_rng(seed)
+    def _keep(self, edges: Edges, seed: int) -> Tensor:
+        device, dropped = edges.device, round(self.p * len(edges))
         if not self.symmetric:
-            return _all_but(round(self.p * len(edges)), len(edges), random)
+            return _all_but(dropped, len(edges), seed, 0, device)
         pairs, singles = edges.twins
         dropped_pairs = round(self.p * pairs.shape[1])
-        dropped_singles = min(max(round(self.p * len(edges)) - 2 * dropped_pairs, 0), len(singles))
-        keep = np.empty(len(edges), bool)
-        keep[pairs] = _all_but(dropped_pairs, pairs.shape[1], random)
-        keep[singles] = _all_but(dropped_singles, len(singles), random)
+        dropped_singles = max(dropped - 2 * dropped_pairs, 0)
+        keep = torch.empty(len(edges), dtype=torch.bool, device=device)
+        keep[pairs] = _all_but(dropped_pairs, pairs.shape[1], seed, 0, device)
+        keep[singles] = _all_but(dropped_singles, len(singles), seed, 1, device)
         return keep
 
     def extra_repr(self) -> str:
         return f"p={self.p}, symmetric={self.symmetric}, layerwise={self.layerwise}"
 
 
-def _all_but(dropped: int, size: int, random: np.random.Generator) -> np.ndarray:
-    """A mask with exactly `dropped` false entries. Only the rarer value is drawn."""
-    mostly_kept = 2 * dropped <= size
-    mask = np.full(size, mostly_kept)
-    mask[random.choice(size, min(dropped, size - dropped), replace=False, shuffle=False)] = not mostly_kept
-    return mask
+def _all_but(dropped: int, size: int, seed: int, stream: int, device: torch.device) -> Tensor:
+    if dropped >= size:
+        return torch.zeros(size, dtype=torch.bool, device=device)
+    return kernels_on(device).all_but(dropped, size, seed, stream, device)
 
 
 def _refuse_block(is_block: bool) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph.convert import Layout, check_graph, layout_of
+from dgl_deepgcn.runtime.backend import structure_device
 from dgl_deepgcn.sampling.blocks import ParentFacts
 from dgl_deepgcn.stack import dgl
 
@@ -39,21 +39,21 @@ class NeighborSampler(dgl.dataloading.BlockSampler):
         check_graph(g)
         if exclude_eids is not None:
             raise InputError("NeighborSampler cannot exclude edges. Sample from dgl.remove_edges(graph, ids) instead.")
-        layout = layout_of(g)
+        layout = layout_of(g, structure_device(g.device))
         if self._known is None or self._known[0] is not layout:
             self._known = layout, ParentFacts(g, self.edge_weight)
 
-        def as_ids(*parts: np.ndarray) -> Tensor:
-            return torch.from_numpy(np.concatenate(parts)).to(g.device, g.idtype)
+        def as_ids(*parts: Tensor) -> Tensor:
+            return torch.cat(parts).to(g.device, g.idtype)
 
-        seeds = dst_ids = torch.as_tensor(seed_nodes).cpu().numpy()
+        seeds = dst_ids = layout.adjacency.edges.checked_ids(seed_nodes)
         blocks: list[dgl.DGLGraph] = []
         for fanout in reversed(self.fanouts):
             edges, positions, src_ids = layout.adjacency.edges.cut(dst_ids, fanout)
             loops, loop_positions = layout.loops.rows(dst_ids)
             ends = as_ids(edges.src, loops.dst), as_ids(edges.dst, loops.dst)
-            block = dgl.create_block(ends, len(src_ids), len(dst_ids))
-            edge_ids = as_ids(layout.edge_ids.take(positions), layout.loop_ids.take(loop_positions))
+            block = dgl.create_block(ends, len(src_ids), len(dst_ids), device=g.device)
+            edge_ids = as_ids(layout.edge_ids.index_select(0, positions), layout.loop_ids[loop_positions])
             # As in dgl.to_block: the parent's features, sliced only when they are read.
             node_frames = dgl.utils.extract_node_subframes_for_block(g, [as_ids(src_ids)], [as_ids(dst_ids)])
             edge_frames = dgl.utils.extract_edge_subframes(g, [edge_ids])

@@ -26,7 +26,7 @@ class PartitionSampler(dgl.dataloading.Sampler):
         check_graph(graph)
         self.edge_weight = edge_weight
         if (weight := weights_of(graph, edge_weight)) is not None:
-            checked_weights(graph, weight)
+            checked_weights(graph, weight, signed=True)
         self.parts = torch.from_numpy(partition(layout_of(graph).adjacency.edges, num_parts))
         self._members = members_of(self.parts.numpy(), num_parts)
 

@@ -16,10 +16,10 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import CollapseWarning, InputError
-from dgl_deepgcn.graph.edges import new_seed
 from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.ops.backend import chosen_backend
 from dgl_deepgcn.ops.cpu import simd
+from dgl_deepgcn.runtime.backend import chosen_backend
+from dgl_deepgcn.runtime.draws import new_key
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.loop import Callback, diverged, run_epochs
 from dgl_deepgcn.training.plan import Plan, make_plan
@@ -66,7 +66,7 @@ def fit(
     if seed is not None:
         seed_everything(seed)
     if world.size > 1:  # the processes must not draw alike
-        torch.manual_seed(new_seed() + world.rank)
+        torch.manual_seed(new_key() + world.rank)
     task = task_of(dataset)
     with ops.use_backend(config.backend):
         inputs = Inputs(model, dataset, task, config.label_input)

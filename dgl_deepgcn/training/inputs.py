@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +10,10 @@ from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.training.task import Task
+
+_LABELS_AT_ONCE = 2**22  # entries of the label columns that are dense at one time
 
 
 def input_width(dataset: Dataset, label_input: float) -> int:
@@ -19,56 +21,87 @@ def input_width(dataset: Dataset, label_input: float) -> int:
     return dataset.num_features + (dataset.num_classes if label_input else 0)
 
 
-def with_labels(x: ops.Features, labels: Tensor) -> Tensor:
-    """The features beside a row of 0 and 1 for each node."""
-    return torch.cat([x.to_dense().to(labels), labels], dim=1)
+def with_labels(x: ops.Features, labels: ops.Features) -> ops.Features:
+    """The features beside a row of 0 and 1 for each node. Sparse features stay sparse."""
+    if isinstance(x, Tensor) and x.layout == torch.strided:
+        return torch.cat([x.to(labels.dtype), labels.to_dense()], dim=1)
+    left, right = (ops.SparseFeatures.of(p) if isinstance(p, Tensor) else p for p in (x, labels))
+    return left.to(right.device, right.dtype).beside(right)
+
+
+def runs_by_hops(model: nn.Module) -> bool:
+    """Whether `fit` may run the model's hops itself, rather than call it on the whole graph."""
+    return isinstance(model, GraphModel) and model.is_its_hops
 
 
 class Inputs:
-    """Rows of the input, on the host. No label but a training node's is ever part of it."""
+    """Rows of the input. No label but a training node's is ever part of it."""
 
     def __init__(self, model: nn.Module, dataset: Dataset, task: Task, label_input: float) -> None:
         labels_only = getattr(model, "reads_labels", False)
         self.task, self.share, self.train = task, label_input, dataset.labelled("train")
         self.has_labels = labels_only or label_input > 0
-        self.feat: Any = dataset.feat
-        if labels_only:
-            self.feat = torch.empty(dataset.num_nodes, 0)
-        elif isinstance(model, GraphModel) and model.in_feats != (width := input_width(dataset, label_input)):
-            labels = f" with the {dataset.num_classes} for label_input" if label_input else ""
-            raise InputError(f"The input has {width} columns{labels}, but the model's in_feats is {model.in_feats}.")
-        self._like = next(model.parameters(), torch.empty(0))
-        self._prepare = model.prepare if isinstance(model, GraphModel) else ops.dense_features
-        if not isinstance(dataset.graph, Adjacency):  # a mapped table is checked batch by batch
-            feat = self.feat if self.feat.dtype.is_floating_point else self.feat.to(self._like.dtype)
-            self.feat = (ops.dense_features if self.has_labels else self._prepare)(feat, len(feat))
+        self.like = next(model.parameters(), torch.empty(0))
+        self.feat: Any = torch.empty(dataset.num_nodes, 0) if labels_only else dataset.feat
+        self._prepare: Any = ops.dense_features
+        if isinstance(model, GraphModel) and model.is_its_hops:
+            width = input_width(dataset, label_input)
+            if model.in_feats != width and not labels_only:
+                labels = f" with the {dataset.num_classes} for label_input" if label_input else ""
+                raise InputError(
+                    f"The input has {width} columns{labels}, "
+                    f"but the model's in_feats is {model.in_feats}."
+                )
+            self._prepare = ops.prepare_features if model.takes_sparse else ops.dense_features
+        self.is_mapped = isinstance(dataset.graph, Adjacency)  # so checked batch by batch
+        if not self.is_mapped:
+            self.feat = self._checked(self.feat)
+        is_training = torch.zeros(dataset.num_nodes, dtype=torch.bool)
+        self._all_shown = is_training.index_fill_(0, self.train, True)
+        self._shown, self._any_label = torch.zeros_like(is_training), int(self.train[0])
+
+    def keep_on_device(self) -> None:
+        """From now on all rows lie beside the model."""
+        self.feat = ops.moved(self._checked(self.feat) if self.is_mapped else self.feat, self.like)
+        self._all_shown = upload(self._all_shown, self.like.device)
+        self._shown, self.is_mapped = torch.zeros_like(self._all_shown), False
 
     def draw(self) -> tuple[Tensor, Tensor]:
-        """For one epoch: the training nodes whose labels are shown, and the others, which the loss reads."""
-        if not self.share:
-            return self.train[:0], self.train
-        shuffled, count = self.train[torch.randperm(len(self.train))], int(self.share * len(self.train))
-        return shuffled[:count], shuffled[count:]
+        """For one epoch: a mask of the nodes whose labels are shown, and the ids that the loss reads.
 
-    def table(self, shown: Tensor | None = None, nodes: Any = None) -> ops.Features:
-        """The rows `nodes` (None for all), with the labels of `shown` (None for all training nodes)."""
-        nodes = None if nodes is None else np.asarray(nodes)
+        The mask is one tensor, refilled, so that a CUDA graph reads each epoch's.
+        """
+        if not self.share:
+            return self._shown, self.train
+        shuffled = self.train[torch.randperm(len(self.train))]
+        count = int(self.share * len(self.train))
+        self._shown.zero_().index_fill_(0, upload(shuffled[:count], self._shown.device), True)
+        return self._shown, shuffled[count:]
+
+    def table(self, shown: Tensor | None = None, nodes: Tensor | None = None) -> ops.Features:
+        """The rows `nodes` (None for all), with the labels of `shown` (None for all it may show)."""
         x = self.feat if nodes is None else ops.take_rows(self.feat, nodes)
         if not self.has_labels:
             return x
-        shown = self.train if shown is None else shown
-        rows = shown
-        if nodes is not None:
-            rows = torch.from_numpy(np.flatnonzero(np.isin(nodes, shown.numpy(), kind="table")))
-            shown = torch.from_numpy(nodes)[rows]
-        labels = torch.zeros(len(x), self.task.num_classes).index_copy_(0, rows, self.task.targets(shown))
-        return with_labels(x, labels.to(self._like.dtype))
+        shown = self._all_shown if shown is None else shown
+        nodes = torch.arange(len(x), device=shown.device) if nodes is None else nodes.to(shown.device)
+        if isinstance(x, Tensor) and x.layout == torch.strided:
+            return with_labels(x, self._labels(shown, nodes))
+        chunks = nodes.split(_LABELS_AT_ONCE // self.task.num_classes + 1)
+        return with_labels(x, torch.cat([self._labels(shown, ids).to_sparse() for ids in chunks]))
 
-    def batch(self, shown: Tensor | None = None, nodes: Any = None) -> ops.Features:
+    def batch(self, shown: Tensor | None = None, nodes: Tensor | None = None) -> ops.Features:
         """`table`, checked and on the model's device."""
+        if nodes is not None and not (self.has_labels or self.is_mapped):
+            return ops.take_rows(self.feat, nodes, self.like)
         x = self.table(shown, nodes)
-        if self._like.is_cpu:
-            x = ops.moved(x, self._like)
-            return self._prepare(x, len(x))
-        floats = x if x.dtype.is_floating_point else x.to(self._like.dtype)  # type: ignore[union-attr]
-        return ops.moved(ops.dense_features(floats, len(x)), self._like)  # checked first, so the host never waits
+        return ops.moved(self._checked(x) if self.is_mapped else x, self.like)
+
+    def _checked(self, x: ops.Features) -> ops.Features:
+        floats = x if x.dtype.is_floating_point else x.to(self.like.dtype)  # type: ignore[call-arg,arg-type]
+        return self._prepare(floats, len(x))
+
+    def _labels(self, shown: Tensor, nodes: Tensor) -> Tensor:
+        known = shown[nodes]
+        targets = self.task.targets(torch.where(known, nodes, self._any_label))
+        return targets.mul_(known.unsqueeze(1)).to(self.like.dtype)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from operator import mul
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from tqdm.auto import tqdm
 
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.errors import DivergedError
+from dgl_deepgcn.runtime.transfer import download
 from dgl_deepgcn.training.optimizers import Optimizers
 from dgl_deepgcn.training.regimes import FullGraph, Regime
 from dgl_deepgcn.training.results import Epoch
@@ -35,16 +38,15 @@ def run_epochs(
     model, config, world = regime.model, regime.config, regime.world
     optimizers, stepper = Optimizers(model, config), world.stepper(model)
     history = [] if resumer is None else resumer.restore(optimizers.named, stopping)
-    valid = regime.dataset.labelled("valid")
     device = next(model.parameters()).device.type
     precision = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
     precision = precision if config.precision == "bf16" else nullcontext  # type: ignore[assignment]
     style = {"disable": not label, "leave": False, "mininterval": 0.1 if sys.stderr.isatty() else 10}  # spares logs
 
-    def train_epoch(number: int) -> float:
+    def train_epoch(number: int) -> tuple[Callable[[], Tensor], list[int]]:
+        """Each step's loss, which a GPU may still be working on, and its count of labels."""
         model.train()
-        total: Tensor | float = 0.0
-        labels = 0
+        losses, counts = [], []
         batches = regime.batches()
         for ids, forward in batches if isinstance(regime, FullGraph) else tqdm(batches, unit="step", delay=10, **style):
             if count := world.total(len(ids)):
@@ -52,21 +54,26 @@ def run_epochs(
                 with precision():
                     passes = stepper(lambda: [forward() for _ in range(2 if config.consistency else 1)])  # noqa: B023
                 # Averaged over the processes, this is the mean over all the labels of the step.
-                loss = _loss(task, passes, ids, config, number) * (len(ids) * world.size / count)
-                loss.backward()
+                loss = _loss(task, passes, ids, config, number)
+                loss = loss if world.size == 1 else loss * (len(ids) * world.size / count)
+                with torch.autograd.set_multithreading_enabled(False):  # spares a change of thread
+                    loss.backward()
                 optimizers.step()
-                total, labels = total + loss.detach() * (count / world.size), labels + count  # no wait for a GPU
+                losses.append(loss.detach())
+                counts.append(count)
                 del passes, loss
-        return sum(world.gather(float(total))) / labels
+        return download(torch.stack(losses)), counts
 
     with tqdm(total=config.epochs, initial=len(history), desc=label, unit="epoch", **style) as bar:
         for number in range(len(history) + 1, config.epochs + 1):
             started = time.perf_counter()
             optimizers.start_epoch(number)
-            train_loss = train_epoch(number)
+            losses, counts = train_epoch(number)
             with optimizers.averaged():
                 with precision():
-                    scores = _validate(regime, task, valid)
+                    scores = _validate(regime, task)
+                own = sum(map(mul, losses().tolist(), counts)) / sum(counts)
+                train_loss = fmean(world.gather(own))
                 epoch = Epoch(number, train_loss, *scores, time.perf_counter() - started)
                 if not math.isfinite(epoch.train_loss + (epoch.valid_loss or 0)):
                     raise diverged("loss", number, config)
@@ -111,14 +118,15 @@ def _is_true(answer: object) -> bool:
     return answer is True or (getattr(answer, "dtype", None) in (bool, torch.bool) and bool(answer))
 
 
-def _validate(regime: Regime, task: Task, ids: Tensor) -> tuple[float | None, float | None]:
+def _validate(regime: Regime, task: Task) -> tuple[float | None, float | None]:
+    ids = regime.valid
     if not len(ids):
         return None, None
     if regime.config.monitor == "train-mode-loss" and isinstance(regime, FullGraph):
-        logits = regime.latest(ids)
+        logits = regime.latest()
     else:
         regime.model.eval()
-        logits = regime.predict(ids)
+        logits = regime.validate()
     logits = _widened(logits)
     loss = task.loss(logits, ids).item()
     return loss, task.score(logits, ids) if math.isfinite(loss) else math.nan

@@ -1,6 +1,7 @@
 """Choose how to batch before anything large is allocated, and refuse what cannot fit."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,13 +12,15 @@ from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.shards import given_parts, usual_parts
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.execution.footprint import measure
 from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.training import memory
+from dgl_deepgcn.runtime.memory import free_bytes
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.world import World
 
 _GB = 1e9
 _TRAINING_EDGE, _INFERENCE_EDGE = 24, 4  # bytes: an operator with its transpose, and its values alone
+_RESIDENT_EDGE = 48  # bytes: the graph on a GPU, and the sorting that groups its edges
 _BATCH_NODES = 65_536  # larger groups only mean fewer steps
 _INFERENCE_ROWS = 16_384
 _FEWEST_NODES_A_PART = 64
@@ -34,6 +37,7 @@ class Plan:
     device_bytes: float = 0.0  # estimated for a training step
     host_bytes: float = 0.0  # estimated for inference's tables
     history_bytes: float = 0.0
+    resident: Literal["all", "graph", "nothing"] = "all"  # of the data, on the model's device
 
     @property
     def peak_bytes(self) -> float:
@@ -54,6 +58,13 @@ def make_plan(
         if config.regime not in ("auto", "full") or world.size > 1:
             raise InputError("Only a GraphModel can be trained in batches. Any other module takes the full graph.")
         return Plan("full")
+    if not model.is_its_hops:
+        if config.regime not in ("auto", "full") or world.size > 1:
+            raise InputError(
+                f"{type(model).__name__} has a forward or a hook of its own, which batches would "
+                "skip. Train it on the full graph, or move that code into encode, step or decode."
+            )
+        return Plan("full", model.checkpoint)
     planner = _Planner(model, dataset, inputs, config, device, world)
     automatic = [planner.full(model.checkpoint), planner.full(True)] if world.size == 1 else []
     automatic += planner.grouped("partitions", free=config.regime != "auto")
@@ -97,18 +108,18 @@ class _Planner:
         self.on_host, self.visible = device.type == "cpu", dataset.visible()
         self.nodes = dataset.num_nodes if self.visible is None else len(self.visible)
         self.degree = len(dataset.matrix().edges) / dataset.num_nodes
-        self.host_budget = 0.9 * memory.free_bytes(torch.device("cpu")) / world.on_machine
-        self.budget = self.host_budget if self.on_host else 0.9 * memory.free_bytes(device)
+        self.host_budget = 0.9 * free_bytes(torch.device("cpu")) / world.on_machine
+        self.budget = self.host_budget if self.on_host else 0.9 * free_bytes(device)
         if config.memory_gb is not None:
             self.budget = config.memory_gb * _GB
             self.host_budget = self.budget if self.on_host else self.host_budget
-        sample = inputs.batch(None, np.arange(min(dataset.num_nodes, 251)))
+        sample = inputs.batch(None, torch.arange(min(dataset.num_nodes, 251)))
         self.fused = ops.backend_for(next(model.parameters(), torch.empty(0))) != "update_all"
-        self.footprint = memory.measure(model, sample)
+        self.footprint = measure(model, sample)
         self.row = (
             sample.nbytes / len(sample) if isinstance(sample, torch.Tensor) else 24 * len(sample.values) / len(sample)
         )
-        self.copies_input = inputs.has_labels or self.visible is not None or not self.on_host
+        self.inputs_vary = inputs.has_labels or self.visible is not None  # so a pass reads a copy
         self.fixed = 6 * sum(parameter.nbytes for parameter in model.parameters())  # gradients, Adam, the best copy
 
     def fits(self, plan: Plan) -> bool:
@@ -182,8 +193,19 @@ class _Planner:
             node = self.footprint.inference(in_chunks=rows is not None) + self.degree * _INFERENCE_EDGE
             if self.world.size > 1:  # its own nodes, a border that may be all others, and all logits
                 node = node / self.world.size + max(self.footprint.crossing) + self.footprint.logits
-            tables = self.fixed + self.dataset.num_nodes * (node + self.row * self.copies_input * self.on_host)
+            tables = self.fixed + self.dataset.num_nodes * (node + self.row * self.inputs_vary)
             return replace(plan, inference_rows=rows, host_bytes=tables)
 
-        whole = with_tables(None)
-        return whole if self.on_host and self.fits(whole) else with_tables(_INFERENCE_ROWS)
+        whole, chunked = with_tables(None), with_tables(_INFERENCE_ROWS)
+        if self.on_host:
+            return whole if self.fits(whole) else chunked
+        # As much as fits stays on the GPU: the graph, the features, and then inference's states.
+        graph = self.dataset.num_nodes * self.degree * _RESIDENT_EDGE
+        data = graph + self.dataset.num_nodes * self.row * (2 if self.inputs_vary else 1)
+        work = max(plan.device_bytes, whole.host_bytes) + plan.history_bytes
+        options = [
+            replace(whole, device_bytes=data + work, host_bytes=0, history_bytes=0),
+            replace(chunked, device_bytes=data + plan.device_bytes),
+            replace(chunked, device_bytes=graph + plan.device_bytes, resident="graph"),
+        ]
+        return next(filter(self.fits, options), replace(chunked, resident="nothing"))

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import nn
 
 
@@ -18,8 +19,8 @@ class EarlyStopping:
         """Note an epoch's result, lower being better. Returns whether to stop."""
         if badness < self.best:
             self.best, self.best_epoch = badness, epoch
-            for saved, live in zip(self.saved, self._live, strict=True):
-                saved.copy_(live)
+            if self._live:
+                torch._foreach_copy_(self.saved, self._live)
         return epoch - self.best_epoch >= self.patience
 
     def restore(self) -> None:

@@ -1,16 +1,17 @@
 """Losses and scores. `logits` always has one row for each of the labelled nodes `ids`."""
 
 from abc import ABC, abstractmethod
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dgl_deepgcn import ops
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.ogb import import_ogb
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.runtime.transfer import upload
 
 _COLLAPSED = 0.95  # the share of nodes in one predicted class that is reported
 
@@ -20,6 +21,11 @@ class Task(ABC):
         self.labels, self.num_classes = dataset.labels, dataset.num_classes
         self.metric = dataset.metric or usual_metric
         self._evaluator = dataset.evaluator and import_ogb("ogb.nodeproppred").Evaluator(dataset.evaluator)
+        self._labels_on = cache(lambda device: upload(self.labels, device))
+
+    def labels_of(self, ids: Tensor, device: torch.device | None = None) -> Tensor:
+        """Read beside `ids`, and moved to `device`."""
+        return upload(self._labels_on(ids.device).index_select(0, ids), device or ids.device)
 
     @abstractmethod
     def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
@@ -42,7 +48,7 @@ class Task(ABC):
         return None
 
     def _official(self, truth: Tensor, predicted: Tensor) -> float:
-        (score,) = self._evaluator.eval({"y_true": truth.numpy(), "y_pred": predicted.cpu().numpy()}).values()  # type: ignore[union-attr]
+        (score,) = self._evaluator.eval({"y_true": truth.cpu().numpy(), "y_pred": predicted.cpu().numpy()}).values()  # type: ignore[union-attr]
         return float(score)
 
 
@@ -59,16 +65,17 @@ class Classification(Task):
                 f"The label {self.num_classes - 1} is out of range: the model has {logits.shape[1]} outputs, for the "
                 f"classes 0 to {logits.shape[1] - 1}. Number the classes from 0, and set out_feats to their count."
             )
-        return functional.cross_entropy(logits, ops.upload(self.labels[ids], logits.device))
+        return functional.cross_entropy(logits, self.labels_of(ids, logits.device))
 
     def score(self, logits: Tensor, ids: Tensor) -> float:
-        predicted = logits.argmax(1).cpu()
+        predicted, truth = logits.argmax(1), self.labels_of(ids, logits.device)
         if self._evaluator:
-            return self._official(self.labels[ids, None], predicted[:, None])
-        return int((predicted == self.labels[ids]).sum()) / len(ids)
+            return self._official(truth[:, None], predicted[:, None])
+        return int((predicted == truth).sum()) / len(ids)
 
     def targets(self, ids: Tensor) -> Tensor:
-        return torch.zeros(len(ids), self.num_classes).scatter_(1, self.labels[ids, None], 1.0)
+        zeros = torch.zeros(len(ids), self.num_classes, device=ids.device)
+        return zeros.scatter_(1, self.labels_of(ids)[:, None], 1.0)
 
     def disagreement(self, passes: list[Tensor], temperature: float, confidence: float) -> Tensor:
         logs = torch.stack([logits.T for logits in passes]).log_softmax(1)  # torch is slow along a short last axis
@@ -98,14 +105,15 @@ class MultiLabel(Task):
     def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
         if logits.shape[1] != self.num_classes:
             raise InputError(f"Each node has {self.num_classes} labels, but the model has {logits.shape[1]} outputs.")
-        truth = ops.upload(self.labels[ids], logits.device).to(logits)
+        truth = self.labels_of(ids, logits.device).to(logits)
         return functional.binary_cross_entropy_with_logits(logits, truth.nan_to_num(), (~truth.isnan()).to(logits))
 
     def score(self, logits: Tensor, ids: Tensor) -> float:
-        truth, logits = self.labels[ids], logits.float().cpu()
+        truth, logits = self.labels_of(ids, logits.device), logits.float()
         if self.metric == "micro-f1":
             predicted, actual = (logits > 0) & ~truth.isnan(), truth == 1
             return 2 * int((predicted & actual).sum()) / max(1, int(predicted.sum() + actual.sum()))
+        truth, logits = truth.cpu(), logits.cpu()
         scorable = (truth == 0).any(0) & (truth == 1).any(0)
         if not scorable.any():
             raise InputError("ROC-AUC needs a label that some of the scored nodes have and some have not.")
@@ -117,7 +125,7 @@ class MultiLabel(Task):
         return float(np.mean([roc_auc_score(y[~y.isnan()], scores[~y.isnan()]) for y, scores in columns]))
 
     def targets(self, ids: Tensor) -> Tensor:
-        return self.labels[ids].nan_to_num()
+        return self.labels_of(ids).nan_to_num()
 
     def disagreement(self, passes: list[Tensor], temperature: float, confidence: float) -> Tensor:
         logits = torch.stack(passes)

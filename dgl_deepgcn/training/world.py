@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch import distributed as dist
+
+from dgl_deepgcn.execution.recording import Calling
+from dgl_deepgcn.runtime.backend import HOST
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=6)  # the others wait while one process reads and partitions the graph
@@ -31,15 +35,9 @@ def joined(device: str | None) -> Iterator[None]:
         dist.destroy_process_group()
 
 
-class _Step(nn.Module):
-    """DistributedDataParallel must see the forward pass begin; a batch knows how to run it."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, compute: Callable[[], list[Tensor]]) -> list[Tensor]:
-        return compute()
+@lru_cache(maxsize=1)
+def _host_group(default_group: Any) -> Any:
+    return dist.new_group(backend="gloo", timeout=_PATIENCE)
 
 
 @dataclass(frozen=True)
@@ -71,22 +69,37 @@ class World:
         """Every process's `value`."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self.group())
         return values
 
     def decide(self, choose: Callable[[], T]) -> T:
         """What `choose` gives in the first process."""
         value = [choose() if self.rank == 0 else None]
         if self.size > 1:
-            dist.broadcast_object_list(value)
+            dist.broadcast_object_list(value, group=self.group())
         return value[0]  # type: ignore[return-value]
 
     def total(self, count: int) -> int:
         if self.size == 1:
             return count
-        dist.all_reduce(value := torch.tensor(count))
+        dist.all_reduce(value := torch.tensor(count), group=self.group())
         return int(value)
+
+    def exchange(self, rows: Tensor, sent: list[int], expected: list[int]) -> Tensor:
+        """Send each process its count of `rows`, in their order, and return what they send here."""
+        received = rows.new_empty((sum(expected), *rows.shape[1:]))
+        dist.all_to_all_single(received, rows, expected, sent, self.group())
+        return received
+
+    def group(self, device: torch.device = HOST) -> Any:
+        """The process group for tensors on `device`. A user's own may be NCCL's, for GPUs only."""
+        if device != HOST or "gloo" in dist.get_backend():
+            return None
+        return _host_group(dist.group.WORLD)
 
     def stepper(self, model: nn.Module) -> Callable[[Callable[[], list[Tensor]]], list[Tensor]]:
         """Runs the forward passes of a step, whose gradients are averaged over the processes."""
-        return (lambda compute: compute()) if self.size == 1 else nn.parallel.DistributedDataParallel(_Step(model))
+        if self.size == 1:
+            return lambda compute: compute()
+        group = self.group(next(model.parameters()).device)
+        return nn.parallel.DistributedDataParallel(Calling(model), process_group=group)

@@ -1,58 +1,95 @@
-"""Reused memory. A fresh large array costs far more in page faults than the pass that fills it.
+"""Memory for results. A fresh large tensor costs more in page faults than the pass that fills it.
 
-A block returns to the pool only when the array handed out, and so every tensor made from it, is gone.
+What stays inside a run of layers comes from a pool. What users get is an ordinary tensor.
 """
 
-import math
+import ctypes
+import mmap
 import weakref
 from collections import defaultdict
 
 import numpy as np
+import torch
+from torch import Tensor
 
-_SLACK = 64 * 2**20  # the pool holds at most this many bytes, and a quarter, more than was ever in use at once
+_SMALL = 2**16  # bytes that the allocator itself reuses well
+_SLACK = 64 * 2**20  # the pool holds this many bytes, and a quarter, more than was ever in use
+_HUGE_PAGE = 2**21
+_ARRAY_TYPES = {
+    torch.float32: np.dtype(np.float32),
+    torch.float64: np.dtype(np.float64),
+    torch.bfloat16: np.dtype(np.int16),
+}
 
-_idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # by size; the last one freed is still in cache
-_lent: dict[int, tuple[weakref.ref, np.ndarray]] = {}
-_peak = 0
+
+class _Pool:
+    """A block comes back only when the array handed out, and so every tensor over it, is gone."""
+
+    def __init__(self) -> None:
+        self.idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # by size
+        self.lent: dict[int, tuple[weakref.ref, np.ndarray]] = {}
+        self.in_use = self.peak = 0
+
+    def empty(self, shape: tuple[int, int], dtype: np.dtype, size: int) -> np.ndarray:
+        step = 1 << (size.bit_length() - 5)  # sizes within a sixteenth of each other share blocks
+        size = -(-size // step) * step
+        self.in_use += size
+        try:
+            block = self.idle[size].pop()  # the last one freed is still in the cache
+        except IndexError:
+            block = self._allocate(size)
+        array = np.ndarray(shape, dtype, block)
+        watch = weakref.ref(array, self._take_back)
+        self.lent[id(watch)] = watch, block
+        return array
+
+    def _take_back(self, watch: weakref.ref) -> None:
+        block = self.lent.pop(id(watch))[1]
+        self.in_use -= len(block)
+        self.idle[len(block)].append(block)
+
+    def _allocate(self, size: int) -> np.ndarray:
+        self.peak = max(self.peak, self.in_use)
+        idle = self.idle.copy()
+        held = self.in_use + sum(other * len(blocks) for other, blocks in idle.items())
+        excess = held - self.peak * 5 // 4 - _SLACK
+        for other, blocks in idle.items():
+            surplus = min(len(blocks), max(0, -(-excess // other)))
+            del blocks[:surplus]
+            excess -= surplus * other
+        raw = np.empty(size + 64, np.uint8)
+        skip = -raw.ctypes.data % 64  # to a cache line
+        return raw[skip : skip + size]
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An uninitialised array that starts on a cache line. Keep this very object, not a slice, while in use."""
-    size = max(math.prod(shape) * dtype.itemsize, 4096)
-    step = 1 << (size.bit_length() - 5)  # sizes within a sixteenth of each other share blocks
-    size = -(-size // step) * step
-    try:
-        block = _idle[size].pop()
-    except IndexError:
-        block = _allocate(size)
-    array = np.ndarray(shape, dtype, block)
-    watch = weakref.ref(array, _take_back)
-    _lent[id(watch)] = watch, block
-    return array
+_pool = _Pool()
+
+
+def new_matrix(shape: tuple[int, int], like: Tensor, leaves: bool = False) -> Tensor:
+    """An uninitialised matrix like `like`. One that `leaves` our code is an ordinary tensor."""
+    dtype = like.dtype
+    size = shape[0] * shape[1] * dtype.itemsize
+    if size <= _SMALL:
+        return like.new_empty(shape)
+    if leaves or dtype not in _ARRAY_TYPES:
+        return _with_huge_pages(like.new_empty(shape), size)
+    matrix = torch.from_numpy(_pool.empty(shape, _ARRAY_TYPES[dtype], size))
+    return matrix.view(dtype) if dtype is torch.bfloat16 else matrix
 
 
 def release_buffers() -> None:
     """Give the idle buffers of the fused back end back to the system."""
-    global _peak
-    _idle.clear()
-    _peak = 0
+    _pool.idle.clear()
+    _pool.peak = 0
 
 
-def _take_back(watch: weakref.ref, lent: dict = _lent, idle: dict = _idle) -> None:  # bound early: it runs at exit too
-    block = lent.pop(id(watch))[1]
-    idle[len(block)].append(block)
+def _with_huge_pages(tensor: Tensor, size: int) -> Tensor:
+    """Ask Linux for pages of 2 MB, as NumPy does for its own large arrays."""
+    if size >= 2 * _HUGE_PAGE and _madvise is not None:
+        start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        length = tensor.data_ptr() + size - start
+        _madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    return tensor
 
 
-def _allocate(size: int) -> np.ndarray:
-    global _peak
-    in_use = size + sum(len(block) for _, block in _lent.copy().values())
-    _peak = max(_peak, in_use)
-    idle = _idle.copy()
-    excess = in_use + sum(other * len(blocks) for other, blocks in idle.items()) - _peak * 5 // 4 - _SLACK
-    for other, blocks in idle.items():
-        surplus = min(len(blocks), max(0, -(-excess // other)))
-        del blocks[:surplus]
-        excess -= surplus * other
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
-    return raw[skip : skip + size]
+_madvise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None

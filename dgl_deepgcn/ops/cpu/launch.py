@@ -1,149 +1,189 @@
-"""The op's two passes on tensors: allocate the results, and run the kernels on their memory."""
+"""A layer's passes on tensors. The kernels get addresses, so each tensor is held until they end."""
 
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.ops.cpu import buffers, dense, kernels
-from dgl_deepgcn.ops.cpu.simd import LANES, LaneBits
+from dgl_deepgcn.ops.cpu import dense, kernels, sparse
+from dgl_deepgcn.ops.cpu import norm as norm_kernels
+from dgl_deepgcn.ops.cpu.buffers import new_matrix
+from dgl_deepgcn.ops.cpu.simd import LANE_BITS, LANES
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
-from dgl_deepgcn.ops.definition import Form
+from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets
+from dgl_deepgcn.ops.mask import Mask
 
-_NO_BITS = np.empty((0, 0), LaneBits)
-
-
-class _Absent(NamedTuple):
-    """The empty arrays that stand for parts left out, and so the dtypes of one precision."""
-
-    rows: np.ndarray
-    master: np.ndarray  # weights and sums
-    panels: np.ndarray
-    graph: tuple[np.ndarray, ...]
-
-    @staticmethod
-    def of(rows: type, master: type, panels: type) -> "_Absent":
-        graph: tuple[np.ndarray, ...] = tuple(np.empty(0, kind) for kind in (np.int64, np.int32, master, master))
-        return _Absent(np.empty((0, 0), rows), np.empty((0, 0), master), np.empty((0, 0), panels), graph)
-
-
-_ABSENT = {
-    torch.float32: _Absent.of(np.float32, np.float32, np.float32),
-    torch.float64: _Absent.of(np.float64, np.float64, np.float64),
-    torch.bfloat16: _Absent.of(np.int16, np.float32, np.int32),
+# A zero of the dtype of rows, of sums and of packed weights.
+_KINDS: dict[torch.dtype, tuple[Any, Any, Any]] = {
+    torch.float32: (np.float32(0), np.float32(0), np.float32(0)),
+    torch.float64: (np.float64(0), np.float64(0), np.float64(0)),
+    torch.bfloat16: (np.int16(0), np.float32(0), np.int32(0)),
 }
-DTYPES = frozenset(_ABSENT)
+_MASTER = {dtype: torch.promote_types(dtype, torch.float32) for dtype in _KINDS}
+_NO_OPERATOR = (0, 0, 0, 0, 0, 0)
+DTYPES = frozenset(_KINDS)
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    bits = tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor
-    array = bits.numpy(force=True)
-    if array.flags.c_contiguous:
-        return array
-    copy = buffers.empty(array.shape, array.dtype)
-    torch.from_numpy(copy).copy_(bits.detach())
-    return copy
+def launching(device: torch.device) -> AbstractContextManager[Any]:
+    """The context in which this module's functions are called."""
+    return nullcontext()
 
 
-def _tensor(array: np.ndarray) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor.view(torch.bfloat16) if array.itemsize == 2 else tensor
+def new_bits(shape: tuple[int, int], like: Tensor) -> Tensor:
+    """Room for one bit an entry."""
+    return like.new_empty((shape[0], -(-shape[1] // LANES)), dtype=LANE_BITS)
 
 
-def new_matrix(rows: int, columns: int, dtype: torch.dtype) -> Tensor:
-    """Uninitialised, in reused memory."""
-    return _tensor(buffers.empty((rows, columns), _ABSENT[dtype].rows.dtype))
+def _contiguous(*tensors: Tensor | None) -> list[Any]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _panels(weight: Tensor, transpose: bool, identity: float, gain: float, absent: _Absent) -> np.ndarray:
-    matrix = _array(weight)
-    depth, width = matrix.shape[::-1] if transpose else matrix.shape
-    blocks, steps = -(-width // LANES), -(-depth * absent.rows.itemsize // absent.panels.itemsize)
-    panels = buffers.empty((blocks * steps, LANES), absent.panels.dtype)
+def _addresses(*tensors: Tensor | None) -> tuple[int, ...]:
+    return tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+
+
+def _csr(adjacency: Adjacency | None, dtype: torch.dtype) -> tuple[int, ...]:
+    """The adjacency itself holds these tensors."""
+    if adjacency is None:
+        return _NO_OPERATOR
+    edges, (values, diagonal) = adjacency.edges, adjacency.entries(_MASTER[dtype])
+    loops = min(edges.num_src, edges.num_dst)
+    return *_addresses(edges.indptr, edges.src, values, diagonal), len(edges), loops
+
+
+def _panels(weight: Tensor, transpose: bool, form: Form, dtype: torch.dtype) -> Tensor:
+    weight, shape = weight.contiguous(), tuple(weight.shape)
+    depth, width = shape[::-1] if transpose else shape
+    blocks, steps = -(-width // LANES), (depth + 1) // 2 if dtype is torch.bfloat16 else depth
+    panels = new_matrix((blocks * steps, LANES), weight)
     in_parts(
-        dense.pack, dense.pack_threaded, count_parts(blocks, matrix.size), matrix, transpose, identity, gain, panels
+        dense.pack,
+        dense.pack_threaded,
+        count_parts(blocks, depth * width),
+        *(_KINDS[dtype], weight.data_ptr(), shape, transpose, form.identity, form.gain),
+        panels.data_ptr(),
     )
     return panels
 
 
 def forward(
-    x: Tensor,
-    weight: Tensor | None,
-    residual: Tensor | None,
-    add: Tensor | None,
-    bias: Tensor | None,
     adjacency: Adjacency | None,
+    operands: Operands,
     form: Form,
-    keep_support: bool = False,
-    keep_alive: bool = False,
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """Y and, if asked for, S and a bit for each entry that ReLU and dropout let through."""
-    absent, inputs = _ABSENT[x.dtype], _array(x)
-    csr = absent.graph if adjacency is None else adjacency.csr(absent.master.dtype)
-    rows, depth = len(inputs) if adjacency is None else len(csr[0]) - 1, inputs.shape[1]
-    width = depth if weight is None else weight.shape[1]
-    out = buffers.empty((rows, width), inputs.dtype)
-    support = buffers.empty((rows, depth), inputs.dtype) if keep_support else absent.rows
-    alive = np.empty((rows, -(-width // LANES)), LaneBits) if keep_alive else _NO_BITS
+    support: Tensor | None,
+    alive: Tensor | None,
+    out: Tensor,
+) -> None:
+    """Write Y without a norm and, where they are given, S and the bits."""
+    x, residual, add, bias = _contiguous(operands.x, operands.residual, operands.add, operands.bias)
+    dtype, (sources, depth), (rows, width) = x.dtype, x.shape, out.shape
+    panels = None if operands.weight is None else _panels(operands.weight, False, form, dtype)
+    csr = _csr(adjacency, dtype)
     in_parts(
         kernels.forward,
         kernels.forward_threaded,
-        count_parts(rows, (rows + len(csr[1])) * max(depth, width)),
-        *csr,
-        inputs,
-        form.scale,
-        absent.rows if residual is None else _array(residual),
-        form.residual_scale,
-        absent.panels if weight is None else _panels(weight, False, form.identity, form.gain, absent),
-        absent.rows if add is None else _array(add),
-        absent.master if bias is None else _array(bias)[None],
-        form.relu,
-        *form.mask,
-        support,
-        alive,
-        out,
+        count_parts(rows, (rows + csr[4]) * max(depth, width)),
+        *(_KINDS[dtype], (sources, rows, depth, width), csr, (form.scale, form.residual_scale)),
+        _addresses(x, residual, panels, add, bias),
+        (form.relu, *form.mask),
+        _addresses(support, alive, out),
     )
-    return _tensor(out), _tensor(support) if keep_support else None, torch.from_numpy(alive) if keep_alive else None
 
 
 def backward(
-    grad: Tensor,
-    support: Tensor | None,
-    weight: Tensor | None,
-    alive: Tensor | None,
-    form: Form,
-    factor: float,
-    needs: tuple[bool, bool, bool, bool],
-) -> tuple[Tensor | None, ...]:
-    """Those that `needs` asks for of G (the gradient before ReLU and dropout), factor·G·Mᵀ, dW and the bias's."""
-    needs_gated, needs_through, needs_weight, needs_bias = needs
-    absent, incoming = _ABSENT[grad.dtype], _array(grad)
-    dtype, master, (rows, width) = incoming.dtype, absent.master.dtype, incoming.shape
+    gradient: Gradient, saved: Saved, form: Form, targets: Targets
+) -> tuple[Tensor | None, Tensor | None]:
+    """Write the `targets`, and return the gradients of the weight and of the bias."""
+    sent, direct, support = _contiguous(gradient.sent, gradient.direct, saved.support)
+    like, weight, total = direct if sent is None else sent, saved.weight, targets.total
+    dtype, (sources, width) = like.dtype, like.shape
+    rows = sources if gradient.transposed is None else gradient.transposed.num_dst
     depth = width if weight is None else weight.shape[0]
-    parts = count_parts(rows, rows * max(depth, width))
-    gated = buffers.empty((rows, width), dtype) if needs_gated else absent.rows
-    through = buffers.empty((rows, depth), dtype) if needs_through else absent.rows
-    shares = buffers.empty((parts, depth, width), master) if needs_weight else absent.master.reshape(0, 0, 0)
-    bias_shares = np.empty((parts, width), master) if needs_bias else absent.master
+    csr = _csr(gradient.transposed, dtype)
+    parts = count_parts(rows, (rows + csr[4]) * max(depth, width))
+    panels = weight_shares = bias_shares = weight_grad = None
+    if weight is not None and (targets.through is not None or total is not None):
+        panels = _panels(weight, True, form, dtype)
+    if weight is not None and targets.weight:
+        weight_shares = new_matrix((parts * depth, width), weight)
+    if targets.bias:
+        bias_shares = like.new_empty((parts, width), dtype=_MASTER[dtype])
     in_parts(
         kernels.backward,
         kernels.backward_threaded,
         parts,
-        incoming,
-        _NO_BITS if alive is None else alive.numpy(),
-        form.mask.scale,
-        _array(support) if needs_weight else absent.rows,  # type: ignore[arg-type]
-        _panels(weight, True, factor * form.identity, factor * form.gain, absent) if needs_through else absent.panels,  # type: ignore[arg-type]
-        gated,
-        through,
-        shares,
-        bias_shares,
+        *(_KINDS[dtype], (sources, rows, depth, width), csr),
+        (gradient.scale, form.mask.scale, total.factor if total else 0.0),
+        _addresses(sent, direct, saved.alive, support, panels),
+        total is not None and total.is_empty,
+        _addresses(targets.gated, targets.through, total and total.tensor, weight_shares, bias_shares),
     )
-    return (
-        _tensor(gated) if needs_gated else None,
-        _tensor(through) if needs_through else None,
-        _tensor(dense.total(shares, form.gain, buffers.empty((depth, width), master))) if needs_weight else None,
-        _tensor(bias_shares.sum(0)) if needs_bias else None,
+    if weight_shares is not None:
+        weight_grad = new_matrix((depth, width), weight_shares, leaves=True)
+        shares_at, out_at = _addresses(weight_shares, weight_grad)
+        dense.add_shares(_KINDS[dtype][1], shares_at, parts, (depth, width), form.gain, out_at)
+    return weight_grad, None if bias_shares is None else bias_shares.sum(0)
+
+
+def weight_gradients(unfinished: list[Tensor]) -> list[Tensor]:
+    """`backward` has finished them, while their factors were in the cache."""
+    return unfinished
+
+
+def normalize(
+    z: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    norm: Norm,
+    form: Form,
+    alive: Tensor | None,
+    out: Tensor,
+) -> None:
+    """Write dropout(relu(norm(Z))) to `out`, which may be `z`."""
+    weight, bias = _contiguous(weight, bias)
+    moments = (None, None) if norm.moments is None else norm.moments[:2]
+    in_parts(
+        norm_kernels.forward,
+        norm_kernels.forward_threaded,
+        count_parts(len(z), z.numel()),
+        *(_KINDS[z.dtype], tuple(z.shape), _addresses(z, weight, bias, *moments), float(norm.eps)),
+        (form.relu, *form.mask),
+        _addresses(alive, out),
     )
+
+
+def normalize_backward(
+    grad: Tensor, z: Tensor, saved: Saved, norm: Norm, form: Form, out: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Write dZ to `out`, which may be `z`. Returns the gradients of the norm's weight and bias."""
+    grad, weight = _contiguous(grad, saved.norm_weight)
+    moments = (None, None) if norm.moments is None else norm.moments[:2]
+    parts = count_parts(len(z), z.numel())
+
+    def sweep(sums: Tensor | None, shares: Tensor | None, z_grad: Tensor | None) -> None:
+        in_parts(
+            norm_kernels.backward,
+            norm_kernels.backward_threaded,
+            *(parts, _KINDS[z.dtype], tuple(z.shape)),
+            _addresses(grad, saved.alive, z, weight, *moments, sums),
+            *(float(norm.eps), form.mask.scale, _addresses(shares, z_grad)),
+        )
+
+    needs_sums = norm.moments is not None and norm.moments.of_batch
+    shares = weight.new_empty((parts, 2, len(weight)))
+    sweep(None, shares, None if needs_sums else out)
+    sums = shares.sum(0)
+    if needs_sums:
+        sweep(sums, None, out)
+    return sums[0], sums[1]
+
+
+def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> Tensor:
+    """Dropout on the entries of a sparse matrix, with the mask that its dense form would get."""
+    out = torch.empty_like(values)
+    addresses = _addresses(rows, columns, values, out)
+    sparse.drop(_KINDS[values.dtype][0], len(values), addresses, *mask)
+    return out

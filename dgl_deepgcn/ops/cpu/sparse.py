@@ -3,13 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
-from dgl_deepgcn.ops.cpu.simd import LANES, count_bits, load, nonzero, survives
+from dgl_deepgcn.ops.cpu.simd import LANES, count_bits, load, matrix_at, nonzero
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
+from dgl_deepgcn.ops.mask import BITS
+from dgl_deepgcn.runtime.numba_tools import hashed, kernel, row_key
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _mark(part: int, parts: int, x: np.ndarray, marks: np.ndarray, counts: np.ndarray) -> None:
     for row in range(len(x) * part // parts, len(x) * (part + 1) // parts):
         count = 0
@@ -20,13 +22,13 @@ def _mark(part: int, parts: int, x: np.ndarray, marks: np.ndarray, counts: np.nd
         counts[row] = count
 
 
-@njit(cache=True, nogil=True, parallel=True)
-def _mark_threaded(parts: int, args: Any) -> None:
+@kernel(parallel=True)
+def _mark_threaded(parts: int, x: np.ndarray, marks: np.ndarray, counts: np.ndarray) -> None:
     for part in prange(parts):
-        _mark(np.int64(part), parts, *args)
+        _mark(np.int64(part), parts, x, marks, counts)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _collect(x: np.ndarray, marks: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
     entry = 0
     for row in range(len(x)):
@@ -52,12 +54,12 @@ def compress(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return indptr, columns, values
 
 
-@njit(cache=True, nogil=True)
-def drop(
-    rows: np.ndarray, columns: np.ndarray, values: np.ndarray, seed: int, threshold: int, scale: float
-) -> np.ndarray:
-    """Dropout on the entries of a sparse matrix, with the mask that its dense form would get."""
-    out = np.empty_like(values)
-    for entry in range(len(values)):
-        out[entry] = values[entry] * scale * survives(seed, threshold, rows[entry], columns[entry])
-    return out
+@kernel
+def drop(zero: Any, count: int, addresses: Any, seed: int, threshold: int, scale: float) -> None:
+    rows_at, columns_at, values_at, out_at = addresses
+    rows = matrix_at(rows_at, count, 1, np.int32(0))
+    columns = matrix_at(columns_at, count, 1, np.int32(0))
+    values, out = matrix_at(values_at, count, 1, zero), matrix_at(out_at, count, 1, zero)
+    for entry in range(count):
+        lot = hashed(row_key(seed, rows[entry, 0]), columns[entry, 0]) & (2**BITS - 1)
+        out[entry, 0] = values[entry, 0] * scale * (lot >= threshold)

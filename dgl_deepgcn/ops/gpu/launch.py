@@ -1,106 +1,284 @@
-"""The op's two passes on a GPU, as `cpu.launch` has them. The structure stays on the host, with its CSR on the device.
+"""The functions of `cpu.launch` on a GPU. None waits for it, so a CUDA graph can record them."""
 
-Dense products are torch's. Nothing here waits for the device, so a CUDA graph can record all of it.
-"""
+from collections import defaultdict
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
-from typing import Any
-
-import numpy as np
 import torch
-import triton
 from torch import Tensor
 
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.ops.definition import Form, mapping
-from dgl_deepgcn.ops.gpu import kernels
-from dgl_deepgcn.ops.mask import KEEP_ALL
-from dgl_deepgcn.ops.replay import seed_slot
-from dgl_deepgcn.ops.transfer import upload
+from dgl_deepgcn.graph.edges import TILE_ROWS
+from dgl_deepgcn.ops.gpu import dense, gather, small, stages, tiles
+from dgl_deepgcn.ops.gpu import norm as norm_kernels
+from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets, Total
+from dgl_deepgcn.ops.mask import KEEP_ALL, Mask
+from dgl_deepgcn.runtime.draws import device_key
+from dgl_deepgcn.runtime.triton_tools import on
 
 DTYPES = frozenset([torch.float32, torch.bfloat16, torch.float16])
-_WIDEST, _TILE, _EDGES = 128, 2048, 16  # columns and entries of a program's tile; edges that it reads at a time
+
+_SMALL_WIDTH, _SMALL_ENTRIES, _SMALL_TILE = 128, 2**19, 1024  # for one launch; the last in edges
+_STACKED_ENTRIES = 2**24  # of small layers' S or G, whose weights' gradients are taken together
+_PROGRAMS = 264  # that fill a large GPU
 
 
-def _start(kernel: Any, out: Tensor, tall: str, *arguments: Any, **constants: Any) -> None:
-    """Cover `out` with programs. `tall` names the constant that sets a tile's height: its rows, or its edges."""
-    rows, width = out.shape
-    columns = min(max(triton.next_power_of_2(width), 32), _WIDEST)
-    height = _TILE // columns if tall == "ROWS" else _EDGES
-    grid = triton.cdiv(rows, height) if tall == "ROWS" else rows, triton.cdiv(width, columns)
-    with torch.cuda.device(out.device.index if out.is_cuda else -1):
-        kernel[grid](*arguments, out, **{tall: height}, COLUMNS=columns, **constants)
+class _Sum(NamedTuple):
+    """The first stage of a pass: scale·PX + residual_scale·R, and in backward its gate."""
+
+    adjacency: Adjacency | None
+    x: Tensor
+    scale: float = 1.0
+    residual: Tensor | None = None
+    residual_scale: float = 1.0
+    gate: Tensor | None = None
 
 
-def _csr(adjacency: Adjacency, device: torch.device) -> list[Tensor]:
-    def build() -> list[Tensor]:  # an empty array has no address to pass
-        arrays = (part if len(part) else np.zeros(1, part.dtype) for part in adjacency.csr(np.dtype(np.float32)))
-        return [upload(torch.from_numpy(array), device) for array in arrays]
+class _End(NamedTuple):
+    """The last stage of a pass: what `stages.finish` does."""
 
-    return adjacency.derived(("csr", device), build)
+    out: Tensor | None
+    add: Tensor | None = None
+    bias: Tensor | None = None
+    relu: bool = False
+    mask: Mask = KEEP_ALL
+    alive: Tensor | None = None
+    total: Total | None = None
+
+    def arguments(self) -> tuple[Any, ...]:
+        out, add, bias, relu, (seed, threshold, keep_scale), alive, total = self
+        factor, tensor, is_empty = total or (0.0, None, True)
+        key = device_key() if threshold else None
+        return (
+            *(add, bias, seed, key, threshold, keep_scale, alive, out, tensor, factor),
+            *(relu, threshold > 0, not is_empty),
+        )
 
 
-def _product(left: Tensor, weight: Tensor, form: Form, factor: float = 1.0) -> Tensor:
-    """factor · left · (identity·I + gain·W), in the dtype of `left`."""
-    if weight.shape[0] == weight.shape[1]:
-        return torch.addmm(left, left, weight.to(left.dtype), beta=factor * form.identity, alpha=factor * form.gain)
-    scaled = form._replace(identity=factor * form.identity, gain=factor * form.gain)
-    return left @ (weight if (scaled.identity, scaled.gain) == (0, 1) else mapping(weight, scaled)).to(left.dtype)
+class _Factors(NamedTuple):
+    """A weight's gradient that is still to be taken: gain·SᵀG."""
+
+    support: Tensor
+    gated: Tensor
+    gain: float
+
+
+def launching(device: torch.device) -> AbstractContextManager[Any]:
+    return on(device)
+
+
+def new_matrix(shape: tuple[int, int], like: Tensor, leaves: bool = False) -> Tensor:
+    return like.new_empty(shape)
+
+
+def new_bits(shape: tuple[int, int], like: Tensor) -> Tensor:
+    return like.new_empty((shape[0], _blocks(shape[1], 32)), dtype=torch.int32)
+
+
+def _blocks(size: int, block: int) -> int:
+    return -(-size // block)
+
+
+def _dense(tensor: Tensor | None) -> Any:
+    return None if tensor is None else tensor.contiguous()
+
+
+def _precision() -> str:
+    """TF32 if torch's own products may take it, and else float32's accuracy."""
+    if hasattr(torch._C, "_get_fp32_precision_getter"):  # torch 2.9 and later
+        allowed = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    else:
+        allowed = torch.backends.cuda.matmul.allow_tf32
+    return "tf32" if allowed else "tf32x3"
 
 
 def forward(
-    x: Tensor,
-    weight: Tensor | None,
-    residual: Tensor | None,
-    add: Tensor | None,
-    bias: Tensor | None,
     adjacency: Adjacency | None,
+    operands: Operands,
     form: Form,
-    keep_support: bool = False,
-    keep_alive: bool = False,
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """Y and, if asked for, S and a bit for each entry that ReLU and dropout let through."""
-    x = x.contiguous()
-    residual, add, bias = (None if part is None else part.contiguous() for part in (residual, add, bias))
-    rows, depth = len(x) if adjacency is None else adjacency.num_dst, x.shape[1]
-    width = depth if weight is None else weight.shape[1]
-    alive = x.new_empty((rows, triton.cdiv(width, 32)), dtype=torch.int32) if keep_alive else None
-    seed, threshold, keep_scale = form.mask
-    finishing = add, bias, seed, seed_slot() if threshold else None, threshold, keep_scale, alive
-    gates = {"RELU": form.relu, "DROP": threshold > 0}
-    support = x
-    if adjacency is not None:
-        support, loops = x.new_empty(rows, depth), 0 if adjacency.diagonal is None else len(adjacency.diagonal)
-        gathering = *_csr(adjacency, x.device), loops, x, form.scale, residual, form.residual_scale, depth
-        if weight is None:
-            _start(kernels.gather, support, "EDGES", *gathering, *finishing, **gates)
-            return support, None, alive
-        nothing = None, None, KEEP_ALL.seed, None, KEEP_ALL.threshold, KEEP_ALL.scale, None
-        _start(kernels.gather, support, "EDGES", *gathering, *nothing, RELU=False, DROP=False)
-    out = torch.empty_like(x) if weight is None else _product(support, weight, form)
-    if weight is None or add is not None or bias is not None or any(gates.values()):
-        _start(kernels.finish, out, "ROWS", x if weight is None else out, rows, width, *finishing, **gates)
-    return out, support if keep_support else None, alive
+    support: Tensor | None,
+    alive: Tensor | None,
+    out: Tensor,
+) -> None:
+    x, residual = operands.x.contiguous(), _dense(operands.residual)
+    start = _Sum(adjacency, x, form.scale, residual, form.residual_scale)
+    end = _End(out, _dense(operands.add), _dense(operands.bias), form.relu, form.mask, alive)
+    _pass(start, support, _dense(operands.weight), False, form, end)
 
 
 def backward(
-    grad: Tensor,
-    support: Tensor | None,
-    weight: Tensor | None,
-    alive: Tensor | None,
-    form: Form,
-    factor: float,
-    needs: tuple[bool, bool, bool, bool],
-) -> tuple[Tensor | None, ...]:
-    """Those that `needs` asks for of G (the gradient before ReLU and dropout), factor·G·Mᵀ, dW and the bias's."""
-    _, needs_through, needs_weight, needs_bias = needs
-    gated = grad = grad.contiguous()
-    if alive is not None:
-        gated = torch.empty_like(grad)
-        _start(kernels.gate, gated, "ROWS", grad, *grad.shape, alive, form.mask.scale)
-    with torch.autocast(grad.device.type, enabled=False):
-        return (
-            gated,
-            _product(gated, weight.T, form, factor) if needs_through else None,  # type: ignore[union-attr]
-            (support.T @ gated).float().mul_(form.gain) if needs_weight else None,  # type: ignore[union-attr]
-            gated.sum(0, dtype=torch.float32) if needs_bias else None,
+    gradient: Gradient, saved: Saved, form: Form, targets: Targets
+) -> tuple[Any, Tensor | None]:
+    direct, gated, weight = _dense(gradient.direct), targets.gated, _dense(saved.weight)
+    if gradient.sent is None:
+        start, rows = _Sum(None, direct, gate=saved.alive), len(direct)
+    else:
+        sent, rows = gradient.sent.contiguous(), gradient.transposed.num_dst  # type: ignore[union-attr]
+        start = _Sum(gradient.transposed, sent, gradient.scale, direct, 1.0, saved.alive)
+    is_at_hand = gradient.sent is None and saved.alive is None
+    if gated is None and not is_at_hand and (targets.weight or targets.bias):
+        gated = start.x.new_empty((rows, start.x.shape[1]))
+    mask = Mask(scale=form.mask.scale)
+    if weight is not None and (targets.through is not None or targets.total is not None):
+        _pass(start, gated, weight, True, form, _End(targets.through, mask=mask, total=targets.total))
+    elif gated is not None or targets.total is not None:
+        _pass(start, None, None, False, form, _End(gated, mask=mask, total=targets.total))
+    gated = direct if is_at_hand else gated
+    weight_grad = None
+    if targets.weight:
+        weight_grad = _Factors(_dense(saved.support), gated, form.gain)  # type: ignore[arg-type]
+        if rows * max(weight.shape) > _SMALL_ENTRIES:
+            weight_grad = _weight_gradients(*weight_grad)
+    return weight_grad, gated.sum(0, dtype=torch.float32) if targets.bias else None  # type: ignore[union-attr]
+
+
+def _pass(
+    start: _Sum, kept: Tensor | None, weight: Tensor | None, transpose: bool, form: Form, end: _End
+) -> None:
+    """`start`, whose result goes to `kept`, times `form`'s mapping of the weight, then `end`."""
+    adjacency, (rows, depth) = start.adjacency, start.x.shape
+    rows = rows if adjacency is None else adjacency.num_dst
+    width = depth if weight is None else weight.shape[0 if transpose else 1]
+    is_small = max(depth, width) <= _SMALL_WIDTH and rows * max(depth, width) <= _SMALL_ENTRIES
+    if is_small and (adjacency is None or adjacency.edges.busiest_tile <= _SMALL_TILE):
+        indptr = None if adjacency is None else adjacency.edges.indptr
+        small.layer[(_blocks(rows, TILE_ROWS),)](
+            *(indptr, rows, *_entries(adjacency), *start[1:]),
+            *(kept, weight, form.identity, form.gain, *end.arguments()),
+            *(_precision(), transpose, depth, width),
+            **tiles.small(depth, width),
         )
+    elif weight is None:
+        _gather(start, end)
+    elif adjacency is None and start.gate is None:
+        _product(start.x, weight, transpose, form, end)
+    else:
+        kept = start.x.new_empty((rows, depth)) if kept is None else kept
+        _gather(start, _End(kept, mask=Mask(scale=end.mask.scale)))
+        _product(kept, weight, transpose, form, end)
+
+
+def _entries(adjacency: Adjacency | None) -> tuple[Any, ...]:
+    if adjacency is None:
+        return None, None, None, 0
+    edges = adjacency.edges
+    return edges.src, *adjacency.entries(torch.float32), min(edges.num_src, edges.num_dst)
+
+
+def _gather(start: _Sum, end: _End) -> None:
+    x, adjacency = start.x, start.adjacency
+    rows, width = x.shape
+
+    def cover(tasks: Tensor | None, count: int, tile: tiles.Tile, *arguments: Any) -> None:
+        grid = _blocks(count, tile["ROWS"]), _blocks(width, tile["COLUMNS"])
+        gather.gather[grid](tasks, count, *arguments, width, **tile)
+
+    if adjacency is None:
+        cover(None, rows, tiles.row_wise(width), *_entries(None), None, *start[1:], *end.arguments())
+        return
+    schedule, entries, pieces = adjacency.edges.schedule, _entries(adjacency), None
+    if count := schedule.pieces.shape[0]:
+        pieces = x.new_empty((count, width), dtype=torch.float32)
+        bare = *entries[:2], None, 0, None, *_Sum(None, x)[1:], *_End(pieces).arguments()
+        cover(schedule.pieces, count, tiles.pieces(width, x.dtype), *bare)
+    tile = tiles.gather(width, x.dtype)
+    cover(schedule.rows, adjacency.num_dst, tile, *entries, pieces, *start[1:], *end.arguments())
+
+
+def _product(x: Tensor, weight: Tensor, transpose: bool, form: Form, end: _End) -> None:
+    (rows, depth), width = x.shape, weight.shape[0 if transpose else 1]
+    tile = tiles.product(depth, width, x.dtype, _precision())
+    leading = x.new_empty((width, depth))
+    rest = x.new_empty((width, depth)) if tile["PRECISION"] in ("chained", "apart") else None
+    dense.pack[_blocks(width, 32), _blocks(depth, 32)](
+        weight, form.identity, form.gain, leading, rest, depth, width, transpose, 32
+    )
+    dense.product[(_blocks(rows, tile["ROWS"]) * _blocks(width, tile["COLUMNS"]),)](
+        x, rows, leading, rest, *end.arguments(), DEPTH=depth, WIDTH=width, **tile
+    )
+
+
+def weight_gradients(unfinished: list[Any]) -> list[Tensor]:
+    """Small layers of one shape share a launch."""
+    found, alike = list(unfinished), defaultdict(list)
+    for index, factors in enumerate(unfinished):
+        if isinstance(factors, _Factors):
+            alike[factors.support.shape, factors.gated.shape, factors.gated.dtype].append(index)
+    for (support_shape, gated_shape, _), indices in alike.items():
+        most = _STACKED_ENTRIES // max(support_shape.numel(), gated_shape.numel())
+        for first in range(0, len(indices), most):
+            group = indices[first : first + most]
+            supports, gateds, gains = zip(*(unfinished[index] for index in group), strict=True)
+            if len(group) == 1:
+                grads = [_weight_gradients(supports[0], gateds[0], gains[0])]
+            else:
+                grads = list(_weight_gradients(torch.stack(supports), torch.stack(gateds), 1.0))
+                torch._foreach_mul_(grads, gains)
+            for index, grad in zip(group, grads, strict=True):
+                found[index] = grad
+    return found
+
+
+def _weight_gradients(support: Tensor, gated: Tensor, gain: float) -> Tensor:
+    """gain·SᵀG for two matrices, or for two stacks of them."""
+    *stack, rows, depth = support.shape
+    width, layers = gated.shape[-1], stack[0] if stack else 1
+    tile = tiles.weight_gradient(depth, width, gated.dtype, _precision())
+    blocks = _blocks(depth, tile["ROWS"]) * _blocks(width, tile["COLUMNS"])
+    steps = _blocks(rows, tile["TERMS"])
+    span = tile["TERMS"] * _blocks(steps, max(1, _PROGRAMS // (blocks * layers)))
+    count = _blocks(rows, span)
+    shares = gated.new_empty((*stack, count, depth, width), dtype=torch.float32)
+    dense.weight_gradient[blocks, count, layers](
+        support, gated, rows, span, gain, shares, DEPTH=depth, WIDTH=width, **tile
+    )
+    return shares.squeeze(-3) if count == 1 else shares.sum(-3)
+
+
+def normalize(
+    z: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    norm: Norm,
+    form: Form,
+    alive: Tensor | None,
+    out: Tensor,
+) -> None:
+    (rows, width), (seed, threshold, keep_scale) = z.shape, form.mask
+    moments, tile = (None, None) if norm.moments is None else norm.moments[:2], tiles.norm(width)
+    norm_kernels.forward[(_blocks(rows, tile["ROWS"]),)](
+        *(z, rows, weight.contiguous(), bias.contiguous(), *moments, float(norm.eps)),
+        *(seed, device_key(), threshold, keep_scale, alive, out, form.relu, threshold > 0, width),
+        **tile,
+    )
+
+
+def normalize_backward(
+    grad: Tensor, z: Tensor, saved: Saved, norm: Norm, form: Form, out: Tensor
+) -> tuple[Tensor, Tensor]:
+    grad, weight, (rows, width) = grad.contiguous(), _dense(saved.norm_weight), z.shape
+    moments, tile = (None, None) if norm.moments is None else norm.moments[:2], tiles.norm(width)
+    programs = min(_blocks(rows, tile["ROWS"]), 4 * _PROGRAMS)
+
+    def sweep(sums: Tensor | None, shares: Tensor | None, z_grad: Tensor | None) -> None:
+        norm_kernels.backward[(programs,)](
+            *(grad, saved.alive, form.mask.scale, z, rows, weight, *moments, float(norm.eps)),
+            *(sums, shares, z_grad, width),
+            **tile,
+        )
+
+    needs_sums = norm.moments is not None and norm.moments.of_batch
+    shares = weight.new_empty((programs, 2, width))
+    sweep(None, shares, None if needs_sums else out)
+    sums = shares.sum(0)
+    if needs_sums:
+        sweep(sums, None, out)
+    return sums[0], sums[1]
+
+
+def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> Tensor:
+    out, count = torch.empty_like(values), len(values)
+    stages.drop_entries[(_blocks(count, 1024),)](
+        rows, columns, values, count, mask.seed, device_key(), mask.threshold, mask.scale, out
+    )
+    return out

@@ -1,7 +1,8 @@
-"""What all regimes share: the graph that training may see, and exact prediction."""
+"""What all regimes share: the graph that each part may see, and exact prediction."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,12 @@ from torch import Tensor
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.view import View
-from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.execution import Operators
+from dgl_deepgcn.graph.edges import on_gpu
+from dgl_deepgcn.ops import backend_for
+from dgl_deepgcn.ops.stock import runs_stock_code
+from dgl_deepgcn.runtime.backend import HOST, structure_device
+from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.plan import Plan
 from dgl_deepgcn.training.shared_inference import SharedInference
@@ -20,7 +26,7 @@ from dgl_deepgcn.training.world import World
 
 class Batch(NamedTuple):
     ids: Tensor  # the nodes that the loss reads; there may be none
-    forward: Callable[[], Tensor]  # gives their logits, and then, for a consistency loss, the other nodes'
+    forward: Callable[[], Tensor]  # their logits, and for a consistency loss then the other nodes'
 
 
 class Setting(NamedTuple):
@@ -33,48 +39,82 @@ class Setting(NamedTuple):
 
 
 class Regime(ABC):
+    """The graph, and every id that a step uses, lie on `device`."""
+
     def __init__(self, setting: Setting) -> None:
         self.model, self.dataset, self.inputs, self.config, self.plan, self.world = setting
-        self.whole = View(self.dataset.matrix())
-        views = [self.dataset.view(part) for part in ("train", "valid", "test")]
-        self.training, self.validation, self.test = (self.whole if view.hides_nothing else view for view in views)
-        graphs = self.dataset.graph_ids()
-        if graphs is not None and self.validation is self.whole:  # the other graphs cannot reach the validation nodes
-            needed = np.isin(graphs, graphs[self.dataset.valid.numpy()])
-            if not needed.all():
-                self.validation = View(self.whole.matrix, torch.from_numpy(np.flatnonzero(needed)))
-        self._shared: dict[View, SharedInference] = {}
+        self.device = HOST
+        if self.plan.resident != "nothing":
+            self.device = structure_device(self.inputs.like.device)
+        if self.plan.resident == "all" and not self.inputs.like.is_cpu:
+            self.inputs.keep_on_device()
+        self.whole = View(self.dataset.matrix(self.device))
+        self.training, self.validation, self.test = map(self._view, ("train", "valid", "test"))
+        self.valid = upload(self.dataset.labelled("valid"), self.device)
+        self._shared = cache(self._share)
+
+    def _view(self, part: str) -> View:
+        view, graphs = self.dataset.view(part), self.dataset.graph_ids()
+        nodes = view.nodes
+        if part == "valid" and graphs is not None and view.hides_nothing:
+            needed = np.isin(graphs, graphs[self.dataset.valid.numpy()])  # no other graph reaches it
+            nodes = None if needed.all() else torch.from_numpy(np.flatnonzero(needed))
+        if nodes is None and view.edge_ids is None:
+            return self.whole
+        whole = self.whole.matrix if view.edge_ids is None else view.whole.to(self.device)
+        return View(whole, None if nodes is None else upload(nodes, self.device), view.edge_ids)
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]:
         """One epoch, with the model in training mode. Every process gets as many batches."""
 
+    def evaluate(self, view: View) -> Tensor:
+        """Exact logits of the view's nodes, with the model in evaluation mode."""
+        if self.world.size == 1:
+            x = self.inputs.table(None, view.nodes)
+            return self.model.infer(view.matrix, x, self.plan.inference_rows)
+        shared = self._shared(view)
+        return shared.logits(self.model, self.inputs.batch(None, view.outside(shared.own)))
+
     @torch.no_grad()
-    def predict(self, ids: Tensor | None = None) -> Tensor:
-        """Exact logits on the host, of the validation nodes `ids` or of all, with the model in evaluation mode."""
-        if ids is not None:
-            return self.evaluate(self.validation)[self.validation.inside(ids)].cpu()
+    def validate(self) -> Tensor:
+        """The logits of the nodes `valid`."""
+        return self._logits_of(self.validation, self.valid)
+
+    @torch.no_grad()
+    def predict(self) -> Tensor:
+        """All nodes' logits, on the host. With times, a scored node's are those of its own time."""
         logits = self.evaluate(self.whole).cpu()
         if self.dataset.node_time is not None:
             for view, ids in ((self.validation, self.dataset.valid), (self.test, self.dataset.test)):
-                logits[ids] = self.evaluate(view)[view.inside(ids)].cpu()
+                logits[ids] = self._logits_of(view, ids.to(self.device)).cpu()
         return logits
 
-    def evaluate(self, view: View) -> Tensor:
-        if self.world.size == 1:
-            return self.model.inference(view.matrix, self.inputs.table(None, view.nodes), self.plan.inference_rows)
-        if view not in self._shared:
-            self._shared[view] = SharedInference(self.world, self.model.operator(view.matrix))
-        shared = self._shared[view]
-        return shared.logits(self.model, self.inputs.batch(None, view.outside(torch.from_numpy(shared.own))))
+    def _logits_of(self, view: View, ids: Tensor) -> Tensor:
+        logits = self.evaluate(view)
+        return logits.index_select(0, view.inside(ids).to(logits.device))
 
-    def epoch_operators(self) -> Callable[[int], Adjacency]:
-        """Each hop's operator on the training graph. Edges are dropped once an epoch, before any restriction."""
-        draw = self.model.operators(self.training.matrix)
-        return [draw(hop) for hop in range(self.model.num_hops)].__getitem__  # now, so that no replay draws again
+    def _share(self, view: View) -> SharedInference:
+        return SharedInference(self.world, self.model.operator(view.matrix))
 
-    def in_steps(self, things: np.ndarray, size: int) -> list[np.ndarray]:
-        """This process's `things`, shuffled and cut into steps, with empty steps until all processes have as many."""
-        shuffled = things[torch.randperm(len(things)).numpy()]
+    def can_record(self) -> bool:
+        """Whether the same shapes make the same launches, with no wait among them."""
+        model = self.model
+        on_kernels = on_gpu(self.device) and backend_for(self.inputs.like) == "triton"
+        if not (on_kernels and self.plan.resident == "all" and self.world.size == 1):
+            return False
+        return runs_stock_code(model) and not (model.checkpoint or model.needs_whole_graph)
+
+    def epoch_operators(self) -> Operators:
+        """Each hop's operator on the training graph. Edges are dropped once an epoch."""
+        draw, pruned = self.model.operators(self.training.matrix), cache(lambda P: P.pruned())
+        operators = [draw(hop) for hop in range(self.model.num_hops)]  # now, so no replay draws
+        if self.model.drop_edge is not None:
+            operators = list(map(pruned, operators))
+        return operators.__getitem__
+
+    def in_steps(self, things: Tensor, size: int, device: torch.device = HOST) -> list[Tensor]:
+        """This process's `things`, shuffled and cut into steps, and empty ones to match others'."""
+        shuffled = upload(things[torch.randperm(len(things))], device)
         steps = max(self.world.gather(-(-len(things) // size)))
         return [shuffled[step * size : (step + 1) * size] for step in range(steps)]

@@ -1,23 +1,24 @@
 """The whole training graph in every step."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from inspect import signature
+from itertools import cycle
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.data.view import View
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.models.binding import Bound, is_ours, rows_of
-from dgl_deepgcn.ops import Features, backend_for
-from dgl_deepgcn.ops.replay import recorded
+from dgl_deepgcn.execution import Binding, Bound, Recording
+from dgl_deepgcn.execution.binding import rows_of
+from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.training.inputs import runs_by_hops
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
 _LAUNCH_BOUND = 50_000  # nodes
+_FEW_EDGES = 1_000_000
 
 
 class FullGraph(Regime):
@@ -25,78 +26,108 @@ class FullGraph(Regime):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self._step: Bound | None = None
+        self._train = upload(self.inputs.train, self.device)
+        self._rows = self._rows_read()  # whose logits a training pass gives
+        self._binding = Binding(self.model, self.training.matrix, self._rows)
+        self._passes: Iterator[Bound] | None = None
         self._validate: Bound | None = None
-        self._rows: np.ndarray  # whose logits a training pass gives
         self._latest: Tensor
 
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
-        if self._step is None or self.inputs.has_labels:
-            self._step = None  # frees the last epoch's copies first
-            self._rows = self._rows_read(self.training.inside(ids).numpy())
-            self._step = self._bind(self.training, shown, self._rows)
-        yield Batch(ids, partial(self._noting, self._step))
+        if self._passes is None or self.inputs.has_labels:
+            self._passes = None  # frees the last epoch's copies first
+            bound = self._bind(self.training, self._binding, shown)
+            # A replay overwrites its last result, and a consistency loss reads two.
+            copies = 2 if self.config.consistency else 1
+            self._passes = cycle([self._recorded(bound, self.training) for _ in range(copies)])
+        if not self.inputs.has_labels:
+            yield Batch(self._train, self._forward)
+            return
+        # The nodes in the loss come first, and for a consistency loss all the others follow.
+        is_left_out = torch.ones(len(self._rows), dtype=torch.bool)
+        is_left_out[: len(self._train)] = ~torch.isin(self.inputs.train, ids)
+        order = is_left_out.argsort(stable=True)
+        rows = upload(order if self.config.consistency else order[: len(ids)], self.device)
+        yield Batch(self._train[rows[: len(ids)]], rows_of(self._forward, rows))
 
-    def latest(self, ids: Tensor) -> Tensor:
-        """The logits that the last training pass gave the nodes `ids`."""
-        order = np.argsort(self._rows)
-        return self._latest[torch.from_numpy(order[np.searchsorted(self._rows, ids.numpy(), sorter=order)])]
+    def latest(self) -> Tensor:
+        """The logits that the last training pass gave the nodes `valid`."""
+        ascending, order = self._rows.sort()
+        places = order[torch.searchsorted(ascending, self.valid)]
+        return self._latest[places.to(self._latest.device)]
 
     @torch.no_grad()
-    def predict(self, ids: Tensor | None = None) -> Tensor:
-        if ids is None:
-            self._step = self._validate = None
-            return super().predict()
+    def validate(self) -> Tensor:
         if self._validate is None:
-            self._validate = self._bind(self.validation, None, self.validation.inside(ids).numpy())
-        return self._validate().cpu()
+            view = self.validation
+            bound = self._bind(view, Binding(self.model, view.matrix, view.inside(self.valid)))
+            self._validate = self._recorded(bound, view)
+        return self._validate()
+
+    def predict(self) -> Tensor:
+        self._passes = self._validate = None
+        return super().predict()
 
     def evaluate(self, view: View) -> Tensor:
-        return self._bind(view, None, None)()
+        return self._bind(view, Binding(self.model, view.matrix, None))()
 
-    def _noting(self, step: Bound) -> Tensor:
-        logits = step()
+    def _forward(self) -> Tensor:
+        logits = next(self._passes)()  # type: ignore[arg-type]
         self._latest = logits.detach()
         return logits
 
-    def _rows_read(self, labelled: np.ndarray) -> np.ndarray:
-        others = labelled[:0]
+    def _rows_read(self) -> Tensor:
+        labelled = self.training.inside(self._train)
         if self.config.consistency:
-            others = np.setdiff1d(np.arange(self.training.matrix.num_dst), labelled, assume_unique=True)
-        elif self.config.monitor == "train-mode-loss":
-            others = self.dataset.labelled("valid").numpy()
-        return np.concatenate([labelled, others])
+            others = torch.ones(self.training.matrix.num_dst, dtype=torch.bool, device=self.device)
+            return torch.cat([labelled, others.index_fill_(0, labelled, False).nonzero().flatten()])
+        if self.config.monitor == "train-mode-loss":
+            return torch.cat([labelled, self.valid])
+        return labelled
 
-    def _worth_recording(self, x: Features) -> bool:
-        """Whether a pass on a GPU is bound by its launches, and makes the very same ones each time."""
-        model = self.model
-        varies = model.drop_edge is not None or model.endless or self.inputs.has_labels
-        runs_twice = model.checkpoint or self.config.consistency
-        on_gpu = isinstance(x, Tensor) and x.is_cuda and backend_for(x) == "triton"
-        return on_gpu and len(x) <= _LAUNCH_BOUND and is_ours(model) and not (varies or runs_twice)
+    def _recorded(self, bound: Bound, view: View) -> Bound:
+        """As a CUDA graph, if the pass is bound by its launches and its input never changes."""
+        is_small = view.matrix.num_dst <= _LAUNCH_BOUND and len(view.matrix.edges) < _FEW_EDGES
+        changes = self.inputs.has_labels and self.model.training
+        if is_small and not changes and runs_by_hops(self.model) and self.can_record():
+            return Recording(bound, self.device, self.model)
+        return bound
 
-    def _bind(self, view: View, shown: Tensor | None, rows: np.ndarray | None) -> Bound:
-        if isinstance(self.model, GraphModel):
-            x = self.inputs.batch(shown, view.nodes)
-            bound = self.model.bind(view.matrix, x, rows=rows)
-            if rows is None or not self._worth_recording(x):
-                return bound
-            record = cache(partial(recorded, self.model, bound))  # at the first call, in its mode and precision
-            return lambda: record()()
-        # Any other module gets a DGL graph and dense features.
-        x = self.inputs.batch(shown, view.nodes).to_dense()
-        graph: dgl.DGLGraph = self.dataset.graph
-        weight = self.dataset.edge_weight
+    def _bind(self, view: View, binding: Binding, shown: Tensor | None = None) -> Bound:
+        x = self.inputs.batch(shown, view.nodes)
+        if runs_by_hops(self.model):
+            return binding.to(x)
+        graph, weight = self._dgl_graph(view)
+        takes = signature(self.model.forward).parameters
+        takes_more = any(argument.kind == argument.VAR_KEYWORD for argument in takes.values())
+        if weight is not None and "edge_weight" not in takes and not takes_more:
+            name = type(self.model).__name__
+            raise InputError(f"The dataset has edge weights, but {name}.forward takes no edge_weight.")
+        extra = {} if weight is None else {"edge_weight": weight.to(x.device, x.dtype)}
+        if isinstance(graph, dgl.DGLGraph) and _dgl_runs_on(x.device):
+            graph = graph.to(x.device)
+        return rows_of(partial(self.model, graph, x, **extra), binding.rows)
+
+    def _dgl_graph(self, view: View) -> tuple[dgl.DGLGraph, Tensor | None]:
+        """A module with a `forward` of its own is called as its user would call it."""
+        graph, weight = self.dataset.graph, self.dataset.edge_weight
+        if not isinstance(graph, dgl.DGLGraph):
+            return view.matrix, None
         if view.edge_ids is not None:
-            graph = dgl.edge_subgraph(graph, view.edge_ids.to(graph.device, graph.idtype), relabel_nodes=False)
+            edge_ids = view.edge_ids.to(graph.device, graph.idtype)
+            graph = dgl.edge_subgraph(graph, edge_ids, relabel_nodes=False)
             weight = None if weight is None else weight[view.edge_ids]
         if view.nodes is not None:
             graph = dgl.node_subgraph(graph, view.nodes.to(graph.device, graph.idtype))
             weight = None if weight is None else weight[graph.edata[dgl.EID]]
-        if weight is not None and not {"edge_weight", "kwargs"} & signature(self.model.forward).parameters.keys():
-            raise InputError(
-                f"The dataset has edge weights, but {type(self.model).__name__}.forward takes no edge_weight."
-            )
-        extra = {} if weight is None else {"edge_weight": weight.to(x)}
-        return rows_of(partial(self.model, graph.to(x.device), x, **extra), rows)
+        return graph, weight
+
+
+def _dgl_runs_on(device: torch.device) -> bool:
+    """PyPI's DGL has no GPU kernels. Our layers take its graphs from the host."""
+    try:
+        dgl.graph(([0], [0])).to(device)
+    except (dgl.DGLError, KeyError):
+        return False
+    return True

@@ -1,31 +1,132 @@
 """A batch of training nodes, and a sample of their neighbours for each hop."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, pairwise
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn import ops
+from dgl_deepgcn.execution import Operators, Recording
+from dgl_deepgcn.execution.binding import mixes_rows
+from dgl_deepgcn.graph.edges import Cut
+from dgl_deepgcn.graph.pattern import Room
+from dgl_deepgcn.runtime.draws import Draws, new_key
+from dgl_deepgcn.runtime.transfer import download, upload
 from dgl_deepgcn.training.regimes.base import Batch, Regime
+
+_TRIALS, _MARGIN, _SPARE = 4, 1.08, 64  # a room is the largest of some trials, and a little more
+_LAUNCH_BOUND = 2_000_000  # sampled edges
+
+
+class _Sample(NamedTuple):
+    seeds: Tensor
+    cuts: list[Cut]  # the first hop first
+    sources: Callable[[], Tensor]  # the ids of the input rows, where the features are
 
 
 class Neighbors(Regime):
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
         operators = self.epoch_operators()
-        own = ids.sort().values[self.world.share(len(ids))].numpy()
-        for seeds in self.in_steps(own, self.config.batch_size):
-            yield Batch(torch.from_numpy(seeds), partial(self._forward, operators, shown, seeds))
+        own = ids.sort().values[self.world.share(len(ids))]
+        steps = [(seeds, new_key()) for seeds in self.in_steps(own, self.config.batch_size, self.device)]
+        if self._recorded is not None:
+            for seeds, key in steps:
+                yield Batch(seeds, partial(self._recorded, operators, shown, seeds, key))
+            return
+        # One sample ahead, so that the host gathers a batch's features while the last one computes.
+        samples = (self.sample(operators, seeds, key) for seeds, key in steps)
+        x = None
+        for sample, following in pairwise(chain([None], samples, [None])):
+            if sample is not None:
+                yield Batch(sample.seeds, partial(self.logits, operators, sample, x))
+            if following is not None:
+                x = self.inputs.batch(shown, following.sources())
 
-    def _forward(self, operators: Callable[[int], Adjacency], shown: Tensor, seeds: np.ndarray) -> Tensor:
-        nodes = np.zeros(1, np.int64)  # an idle process keeps in step
-        if len(seeds):
-            nodes = self.training.inside(torch.from_numpy(seeds)).numpy()
-        blocks: list[Adjacency] = []
-        for hop in reversed(range(self.model.num_hops)):
-            block, nodes = operators(hop).restrict(nodes, self.config.fanout)
-            blocks.insert(0, block)
-        x = self.inputs.batch(shown, self.training.outside(torch.from_numpy(nodes)))
-        return self.model.run(blocks.__getitem__, x)[: len(seeds)]
+    def sample(
+        self, operators: Operators, seeds: Tensor, key: int, rooms: Sequence[Room] | None = None
+    ) -> _Sample:
+        """With `rooms`, unused `seeds` are −1, and the GPU is never waited for."""
+        view, draws = self.training, Draws(key)
+        nodes = view.inside(seeds) if len(seeds) else seeds.new_zeros(1)  # an idle process keeps in step
+        nodes = nodes if rooms is None or view.nodes is None else torch.where(seeds < 0, -1, nodes)
+        cuts: list[Cut] = []
+        with draws.active():
+            for hop in reversed(range(self.model.num_hops)):
+                draws.start(hop)
+                cuts.insert(0, operators(hop).edges.cut(nodes, self.config.fanout, rooms and rooms[hop]))
+                nodes = cuts[0].src_ids
+        sources = view.outside(nodes if rooms is None else nodes.clamp(min=0))
+        is_remote = sources.device != self.inputs.feat.device
+        return _Sample(seeds, cuts, download(sources) if is_remote else lambda: sources)
+
+    def logits(self, operators: Operators, sample: _Sample, x: ops.Features) -> Tensor:
+        blocks = [operators(hop).block(cut, self.config.fanout) for hop, cut in enumerate(sample.cuts)]
+        return self.model.run(blocks.__getitem__, x)[: len(sample.seeds)]
+
+    @cached_property
+    def _recorded(self) -> "_RecordedStep | None":
+        """Unused rows would count in BatchNorm, and DropEdge moves the graph in every epoch."""
+        model, config = self.model, self.config
+        varies = mixes_rows(model) or model.drop_edge is not None or not isinstance(self.inputs.feat, Tensor)
+        samples = model.num_hops and 0 < config.fanout <= 1024 and len(self.training.matrix.edges)
+        if varies or not samples or not self.can_record():
+            return None
+        rooms = self._rooms()
+        return _RecordedStep(self, rooms) if sum(room.edges for room in rooms) <= _LAUNCH_BOUND else None
+
+    def _rooms(self) -> list[Room]:
+        """They follow from the data alone, so a resumed run has the same."""
+        train, size = self.inputs.train, min(self.config.batch_size, len(self.inputs.train))
+        operators, random = self.epoch_operators(), torch.Generator().manual_seed(0)
+        trials = []
+        for key in range(_TRIALS):
+            seeds = upload(train[torch.randperm(len(train), generator=random)[:size]], self.device)
+            trials.append(self.sample(operators, seeds, key).cuts)
+        rooms: list[Room] = []
+        for cuts in reversed(list(zip(*trials, strict=True))):
+            edges = max(len(cut.edges) for cut in cuts)
+            new_nodes = max(cut.edges.num_src - cut.edges.num_dst for cut in cuts)
+            size += int(_MARGIN * new_nodes) + _SPARE
+            rooms.insert(0, Room(int(_MARGIN * edges) + _SPARE, size))
+        return rooms
+
+
+class _RecordedStep:
+    """Sampling and the model as CUDA graphs, on blocks that are filled up to fixed sizes.
+
+    The rare sample that overflows is drawn again at its own size, with the same key.
+    """
+
+    def __init__(self, regime: Neighbors, rooms: list[Room]) -> None:
+        self.regime, self.rooms, device = regime, rooms, regime.device
+        size = min(regime.config.batch_size, len(regime.inputs.train))
+        self.seeds = torch.empty(size, dtype=torch.int64, device=device)
+        self.sampling, self.forward = Recording(self._sample, device), Recording(self._logits, device, regime.model)
+
+    def __call__(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
+        self.operators, self.shown = operators, shown
+        self.seeds[: len(seeds)] = seeds
+        if len(seeds) < len(self.seeds):
+            self.seeds[len(seeds) :] = -1
+        self.sample, overflow = self.sampling(key)
+        has_overflowed = download(overflow)
+        logits = self.forward()
+        if not has_overflowed():  # the GPU has the forward pass to work on meanwhile
+            return logits if len(seeds) == len(logits) else logits[: len(seeds)]
+        sample = self.regime.sample(operators, seeds, key)
+        return self.regime.logits(operators, sample, self.regime.inputs.batch(shown, sample.sources()))
+
+    def _sample(self) -> tuple[_Sample, Tensor]:
+        sample = self.regime.sample(self.operators, self.seeds, new_key(), self.rooms)
+        return sample, torch.stack([cut.overflows() for cut in sample.cuts]).any()
+
+    def _logits(self) -> Tensor:
+        # New objects, so that the recording holds the work that they would otherwise cache.
+        cuts = [cut._replace(edges=replace(cut.edges)) for cut in self.sample.cuts]
+        x = self.regime.inputs.batch(self.shown, self.sample.sources())
+        return self.regime.logits(self.operators, self.sample._replace(cuts=cuts), x)

@@ -1,20 +1,18 @@
-"""How much memory a model needs for each node, measured on a tiny graph, and how much there is."""
+"""How much memory a model needs for each node, measured on a tiny graph."""
 
 import copy
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+from typing import Any
 
-import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from dgl_deepgcn import ops
+from dgl_deepgcn.execution.checkpointed import segments
+from dgl_deepgcn.execution.hops import visiting
+from dgl_deepgcn.execution.state import State
 from dgl_deepgcn.graph import Adjacency, Edges
-from dgl_deepgcn.models import GraphModel, State
-from dgl_deepgcn.models.checkpointing import segments
 
 _PROBE = 251  # nodes; a prime, so that no weight has as many rows by chance
 
@@ -47,11 +45,11 @@ class Footprint:
         return self.state + max(self.fresh) + self.logits + (0 if in_chunks else max(self.saved))
 
 
-def measure(model: GraphModel, x: ops.Features) -> Footprint:
+def measure(model: Any, x: ops.Features) -> Footprint:
     """Run a copy of the model on a ring, with the rows of `x` repeated. The model and the generators stay untouched."""
-    ids = np.arange(_PROBE)
+    ids = torch.arange(_PROBE)
     loops = torch.zeros(_PROBE, dtype=torch.float64)
-    ring = Adjacency(Edges.from_pairs(ids, np.roll(ids, 1), _PROBE, _PROBE)[0], diagonal=loops, loop_count=loops)
+    ring = Adjacency(Edges.from_pairs(ids, ids.roll(1), _PROBE, _PROBE)[0], diagonal=loops, loop_count=loops)
     x = ops.take_rows(x, ids % len(x))
     held: dict[int, Tensor] = {}
 
@@ -65,13 +63,15 @@ def measure(model: GraphModel, x: ops.Features) -> Footprint:
 
     saved: list[float] = []
     states: list[State] = []
-    gpus = [x.device] if isinstance(x, Tensor) and x.is_cuda else []
-    with torch.random.fork_rng(gpus), torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(hold, lambda t: t):
-        twin = copy.deepcopy(model).train()
-        for hop in range(-1, model.num_hops):
-            states.append(twin.encode(x) if hop < 0 else twin.step(hop, twin.operator(ring), states[-1]))
-            saved.append(sum(sizes(*held.values()).values()) - sum(saved))
-        logits = twin.decode(states[-1])
+
+    def note(_: int, state: State) -> None:
+        states.append(state)
+        saved.append(sum(sizes(*held.values()).values()) - sum(saved))
+
+    gpus = [x.device] if x.device.type == "cuda" else []
+    holding = torch.autograd.graph.saved_tensors_hooks(hold, lambda tensor: tensor)
+    with torch.random.fork_rng(gpus), torch.enable_grad(), holding, visiting(note):
+        logits = copy.deepcopy(model).train().run_whole(ring.to(ops.graph_device(x)), x)
     parts = [sizes(x), *(sizes(state.h, *state.kept) for state in states)]
     return Footprint(
         saved,
@@ -80,18 +80,3 @@ def measure(model: GraphModel, x: ops.Features) -> Footprint:
         max(sum(part.values()) for part in parts[1:]),
         logits.nbytes / _PROBE,
     )
-
-
-def free_bytes(device: torch.device) -> int:
-    """What is free on a GPU, or else on the host, within the container's limit if there is one."""
-    if device.type == "cuda":
-        return (
-            torch.cuda.mem_get_info(device)[0]
-            + torch.cuda.memory_reserved(device)
-            - torch.cuda.memory_allocated(device)
-        )
-    free = psutil.virtual_memory().available
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
-    return free

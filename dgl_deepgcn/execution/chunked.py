@@ -1,0 +1,95 @@
+"""Exact inference in little memory: the hop outside, and chunks of nodes inside."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.execution.hops import Hops
+from dgl_deepgcn.execution.state import State
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.ops.cpu.buffers import new_matrix
+from dgl_deepgcn.runtime.memory import free_bytes
+
+_CACHED_EDGES = 20_000_000  # up to here the chunks' blocks are kept from hop to hop
+
+
+def fits_on(device: torch.device, size: float) -> bool:
+    """Whether a GPU can hold `size` bytes, and leave most of its memory for the work on them."""
+    return device.type == "cuda" and 3 * size < free_bytes(device)
+
+
+class Chunked(Hops):
+    """Its states hold all nodes' rows: on the model's GPU while they fit, and else on the host."""
+
+    def __init__(
+        self, model: Any, operator: Adjacency, like: Tensor, size: int
+    ) -> None:
+        """`like` has the model's device and dtype, and `size` is the nodes in a chunk."""
+        super().__init__(model, lambda _: operator)
+        self.like, self.nodes, self.is_one_run = like, operator.num_dst, False
+        self.chunks = [slice(i, min(i + size, self.nodes)) for i in range(0, self.nodes, size)]
+
+        def block(start: int, stop: int) -> tuple[Adjacency, Tensor]:
+            return operator.restrict(torch.arange(start, stop, device=operator.device))
+
+        self._block = cache(block) if len(operator.edges) <= _CACHED_EDGES else block
+
+    def run(self, x: ops.Features) -> Tensor:
+        hops = self.model.num_hops
+        with tqdm(total=hops, desc="inference", unit="hop", delay=5, leave=False) as self._bar:
+            return super().run(x)
+
+    def encode(self, x: ops.Features) -> State:
+        def compute(rows: slice, inputs: Sequence[Any]) -> State:
+            prepared = self.model.prepare(inputs[0], len(inputs[0]), rows.start)
+            state = self.model.encode(prepared)
+            return State(inputs[0], state.kept) if state.h is prepared else state
+
+        return self._sweep([x], compute)
+
+    def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
+        def compute(rows: slice, kept: Sequence[Any]) -> State:
+            block, sources = self._block(rows.start, rows.stop)
+            h = ops.take_rows(state.h, sources, self.like)
+            return Hops.step(self, hop, block, State(h, tuple(kept)))
+
+        result = self._sweep(state.kept, compute)
+        self._bar.update()
+        return result
+
+    def decode(self, state: State) -> Tensor:
+        def compute(_: slice, parts: Sequence[Any]) -> State:
+            return State(self.model.decode(State(parts[0], tuple(parts[1:]))))
+
+        logits = self._sweep([state.h, *state.kept], compute).h
+        return logits.clone() if logits.is_cpu else logits  # out of the pool
+
+    def _sweep(self, wholes: Sequence[Any], compute: Callable[[slice, list[Any]], State]) -> State:
+        """`compute` over all chunks. A part that it merely hands on is not copied."""
+        results: list[Any] = []
+        fresh: list[int] = []
+        for rows in self.chunks:
+            inputs = [ops.take_rows(whole, rows, self.like) for whole in wholes]
+            state = compute(rows, inputs)
+            outputs = [state.h, *state.kept]
+            if not results:
+                known = {id(part): whole for part, whole in zip(inputs, wholes, strict=True)}
+                for index, part in enumerate(outputs):
+                    if id(part) not in known:
+                        known[id(part)] = self._new_whole(part)
+                        fresh.append(index)
+                    results.append(known[id(part)])
+            for index in fresh:
+                results[index][rows] = outputs[index].to_dense()
+        return State(results[0], tuple(results[1:]))
+
+    def _new_whole(self, part: ops.Features) -> Tensor:
+        shape = self.nodes, part.shape[1]
+        if fits_on(part.device, shape[0] * shape[1] * part.dtype.itemsize):
+            return torch.empty(shape, dtype=part.dtype, device=part.device)
+        return new_matrix(shape, torch.empty(0, dtype=part.dtype))

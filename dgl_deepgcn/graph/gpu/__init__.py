@@ -1,0 +1,1 @@
+"""The index operations on a GPU: Triton kernels, and `launch`, with the functions of `cpu.launch`."""

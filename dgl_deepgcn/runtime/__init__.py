@@ -1,0 +1,1 @@
+"""What all kernels stand on: the choice of back end, random draws, compilers, memory and copies."""
