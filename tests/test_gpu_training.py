@@ -8,7 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import dgl_deepgcn as dg
-from dgl_deepgcn.execution import Recording, recording
+from dgl_deepgcn.execution import Recorded, recording
+from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.models import GCNII, GraphSAGE
 from dgl_deepgcn.runtime.backend import SlowPathWarning, warn_once
 from dgl_deepgcn.training import fitting
@@ -29,28 +30,29 @@ REGIMES = {
 def cuda_graphs(monkeypatch):
     warn_once.cache_clear()
     if DEVICE.type == "cpu":
-        monkeypatch.setattr(recording, "recorder", emulated_recorder)
+        own = recording.recorder
+        monkeypatch.setattr(recording, "recorder", lambda to: (emulated_recorder if on_gpu(to) else own)(to))
 
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Says of each call of a `Recording` whether it was a replay."""
-    calls, call = [], Recording.__call__
+    """Says of each call of a `Recorded` whether it was a replay."""
+    calls, call = [], Recorded.__call__
 
-    def noting(self, *key):
-        result = call(self, *key)
-        calls.append(self.forward is not None)
+    def noting(self):
+        result = call(self)
+        calls.append(self.recording.forward is not None)
         return result
 
-    monkeypatch.setattr(Recording, "__call__", noting)
+    monkeypatch.setattr(Recorded, "__call__", noting)
     return calls
 
 
-def train(on_gpu=True, data=None, model=None, **options):
+def train(gpu=True, data=None, model=None, **options):
     data = data or communities(30)
     dg.seed_everything(0)
     width = data.num_features + 3 * ("label_input" in options)
-    place = {"device": DEVICE, "backend": "triton"} if on_gpu else {}
+    place = {"device": DEVICE, "backend": "triton"} if gpu else {}
     options = {"epochs": 2, "progress": False, **place, **options}
     result = dg.fit(GCNII(width, 8, 3, 2, **{"dropout": 0.3, **(model or {})}), data, **options)
     return torch.tensor([[epoch.train_loss, epoch.valid_loss] for epoch in result.history]), result.logits
@@ -70,7 +72,7 @@ def train(on_gpu=True, data=None, model=None, **options):
 )
 def test_a_gpu_follows_the_cpu(regime, model, options):
     data = replace(communities(30), inductive=regime != "full")
-    results = [train(on_gpu, data, model, **REGIMES[regime], **options) for on_gpu in (True, False)]
+    results = [train(gpu, data, model, **REGIMES[regime], **options) for gpu in (True, False)]
     assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
@@ -86,11 +88,12 @@ def test_replays_give_the_plain_passes_bits(model, replays, monkeypatch):
 def test_a_sample_that_overflows_its_room_is_drawn_again(margin, replays, monkeypatch):
     options, cuts, sample = {"model": {"dropout": 0.0}, "epochs": 1, **REGIMES["neighbors"]}, [], neighbors.Neighbors.sample
     expected = train(False, **options)
+    replays.clear()
     monkeypatch.setattr(neighbors, "_SPARE", 1)
     monkeypatch.setattr(neighbors, "_MARGIN", margin)
     monkeypatch.setattr(neighbors.Neighbors, "sample", lambda *args: cuts.append(len(args)) or sample(*args))
     assert_close(train(**options), expected, atol=1e-4, rtol=1e-4)
-    assert replays == [True] * 4 and (cuts.count(4) > neighbors._TRIALS) == (margin < 1)
+    assert replays == [True] * 2 and (cuts.count(4) > neighbors._TRIALS) == (margin < 1)
 
 
 @pytest.mark.parametrize("wait", [torch.Tensor.item, pytest.param(lambda _: torch.cuda.synchronize(), marks=needs_gpu)])
@@ -104,7 +107,7 @@ def test_a_failed_capture_falls_back_and_says_so_once(wait):
 
     with dg.use_backend("triton"), pytest.warns(SlowPathWarning, match="could not be recorded") as said:
         matrix, found = model.whole_graph(graph, None, DEVICE), []
-        for forward in (compute, Recording(compute, DEVICE, model), Recording(compute, DEVICE, model)):
+        for forward in (compute, Recorded(compute, model, DEVICE), Recorded(compute, model, DEVICE)):
             torch.manual_seed(0)
             logits = forward()
             found.append([logits, *torch.autograd.grad(logits.sum(), model.parameters())])

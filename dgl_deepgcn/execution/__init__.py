@@ -4,7 +4,8 @@ from dgl_deepgcn.execution.binding import Binding, Bound
 from dgl_deepgcn.execution.checkpointed import Checkpointed
 from dgl_deepgcn.execution.chunked import Chunked
 from dgl_deepgcn.execution.hops import Border, Hops, Operators, visiting
-from dgl_deepgcn.execution.recording import Recording
+from dgl_deepgcn.execution.recording import Recorded
+from dgl_deepgcn.execution.replayed import Replayed
 from dgl_deepgcn.execution.state import State
 
 __all__ = [
@@ -15,7 +16,8 @@ __all__ = [
     "Chunked",
     "Hops",
     "Operators",
-    "Recording",
+    "Recorded",
+    "Replayed",
     "State",
     "visiting",
 ]

@@ -38,21 +38,22 @@ class Hops:
     If only the package's code runs in it, its layers reach the back end in one call.
     """
 
-    def __init__(self, model: Any, operators: Operators, border: Border | None = None) -> None:
+    def __init__(self, model: Any, operators: Operators, border: Border | None = None, draws: Draws | None = None) -> None:
         self.model, self.operators, self.border, self.visit = model, operators, border, _visit.get()
-        self.draws = Draws(new_key() if model.training else None)
+        self.draws = draws or Draws(new_key() if model.training else None)
         self.is_one_run = self.visit is None and runs_stock_code(model)
 
     def run(self, x: ops.Features) -> Tensor:
         """The logits, from checked features."""
-        count = self.model.num_hops
         with self.running():
-            self.draws.start(2 * count)
-            state = self.over(range(count), self._visited(0, self.encode(x)))
-            self.draws.start(2 * count + 1)
-            logits = self.decode(state)
-            del state  # or its parts would be results of the run too
-            return ops.evaluated(logits)
+            self.draws.start(2 * self.model.num_hops)
+            return ops.evaluated(self.finish(0, self._visited(0, self.encode(x))))
+
+    def finish(self, first: int, state: State) -> Tensor:
+        """The hops from `first` on, and `decode`."""
+        state = self.over(range(first, self.model.num_hops), state)
+        self.draws.start(2 * self.model.num_hops + 1)
+        return self.decode(state)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -1,93 +1,154 @@
-"""CUDA graphs. A pass that is bound by its launches is recorded once, and then replayed."""
+"""A pass that is bound by Python is recorded once, and then replayed: on a GPU as a CUDA graph."""
 
-import gc
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from dgl_deepgcn.ops.backend import settings_in_force
+from dgl_deepgcn.ops.cpu import tape
+from dgl_deepgcn.ops.stock import runs_stock_code
+from dgl_deepgcn.runtime import cuda_graphs
 from dgl_deepgcn.runtime.backend import warn_once
 from dgl_deepgcn.runtime.draws import DeviceKey, keyed_on_device, new_key
 
-T = TypeVar("T")
-
-# The allocator may still refer to a graph whose capture failed.
-_abandoned: list[Any] = []
+_PLAIN = frozenset([bool, int, float, str, type(None)])
+_MOST_RECORDINGS = 3  # of one pass; a model that keeps changing runs plainly
 
 
-class Recording(Generic[T]):
-    """Calls `compute` by replaying its kernels, in the modes of the first call.
+class Survey(NamedTuple):
+    """All that a pass through one of the package's own models depends on, but for its inputs."""
 
-    `compute` must make the same launches each time, never wait for the GPU, and read only tensors
-    that stay where they are. It may draw at random, as one pass. With gradients on, it must give
-    a tensor, and backward reaches `model`'s parameters. A replay overwrites the last one's result
-    and gradients. If it cannot be recorded, it runs plainly, with the same results.
+    signature: Hashable
+    parameters: list[Tensor]  # those that gradients reach
+    settings: list[tuple[nn.Module, dict[str, Any]]]
+
+    @staticmethod
+    def of(model: nn.Module) -> "Survey":
+        facts: list[Any] = [settings_in_force()]
+        parameters: dict[int, Tensor] = {}
+        modules, settings = [model], []
+        for module in modules:  # it grows
+            attributes = vars(module)
+            plain = {name: value for name, value in attributes.items() if type(value) in _PLAIN}
+            settings.append((module, plain))
+            facts += type(module), *plain.values()
+            for tensor in (*attributes["_parameters"].values(), *attributes["_buffers"].values()):
+                if tensor is not None:
+                    facts += tensor.data_ptr(), tensor.stride(), tensor.shape, tensor.requires_grad
+                    if tensor.requires_grad:
+                        parameters[id(tensor)] = tensor
+            modules += [child for child in attributes["_modules"].values() if child is not None]
+        trained = list(parameters.values()) if torch.is_grad_enabled() else []
+        return Survey(tuple(facts), trained, settings)
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """In this block the modules have the modes and settings that they had then."""
+        now = [(module, {name: vars(module)[name] for name in plain}) for module, plain in self.settings]
+        try:
+            for module, plain in self.settings:
+                vars(module).update(plain)
+            yield
+        finally:
+            for module, plain in now:
+                vars(module).update(plain)
+
+
+class Recording:
+    """The kernels of `compute(*inputs)` and of its backward pass, on memory of their own.
+
+    `compute` must make the same calls each time, never read a value from the device, and read only
+    its inputs, the model and tensors that stay where they are. It may draw at random, as one pass.
+    With gradients on it must give one tensor. A replay overwrites `result`, and backward `grads`.
     """
 
     def __init__(
-        self, compute: Callable[[], T], device: torch.device, model: nn.Module | None = None
+        self,
+        compute: Callable[..., Any],
+        model: nn.Module,
+        parameters: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        device: torch.device,
     ) -> None:
-        self.compute, self.device, self.model = compute, device, model or nn.Module()
+        """If it cannot be recorded, `forward` is None."""
         self.key = DeviceKey(torch.zeros((), dtype=torch.int64, device=device))
-        self.is_tried = False
+        self.inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in inputs]
         self.forward: Callable[[], None] | None = None
         self.backward: Callable[[], None] | None = None
         self.result: Any = None
         self.result_grad: Any = None
-        self.parameters: dict[str, Tensor] = {}
-        self.grads: tuple[Tensor | None, ...] = ()
+        self.grads: Sequence[Tensor | None] = ()  # of the inputs, and then of the parameters
+        self.holder: Callable[[], object] | None = None  # the call whose activations it holds
+        self._weights = [tensor.detach() for tensor in model.state_dict().values()]  # keeps them
 
-    def __call__(self, key: int | None = None) -> T:
-        """`key` stands for the one that the pass would draw."""
-        if not self.is_tried:
-            self.is_tried = True
-            self._record()
+        def call() -> tuple[Any, list[Tensor]]:
+            # New leaves: autograd ties a parameter to the stream on which it was first used.
+            wanted = [x.requires_grad for x in (*inputs, *parameters)]
+            leaves = [x.detach().requires_grad_(w) for x, w in zip([*self.inputs, *parameters], wanted, strict=True)]
+            with keyed_on_device(self.key):
+                return called_with(model, parameters, leaves[len(inputs) :], compute, *leaves[: len(inputs)]), leaves
+
+        with _keeping_buffers(model), torch.autograd.set_multithreading_enabled(False):
+            result, leaves = call()  # compiles the kernels and fills the caches
+            trains = isinstance(result, Tensor) and result.requires_grad
+            if trains:
+                self.result_grad = torch.zeros_like(result)
+                gradients(result, leaves, self.result_grad)
+            try:
+                with recorder(device) as record:
+                    forward, (result, leaves) = record(call)
+                    if trains:
+                        self.backward, self.grads = record(lambda: gradients(result, leaves, self.result_grad))
+            except RuntimeError as error:
+                cause = str(error).partition("\n")[0]
+                warn_once(f"A pass could not be recorded, so it runs plainly: {cause}")
+                return
+        self.forward, self.result = forward, result.detach() if trains else result
+
+    def replay(self, key: int, inputs: Sequence[Tensor] = ()) -> Any:
+        assert self.forward is not None
         if self.key.uses:
-            self.key.value.fill_(new_key() if key is None else key)
-        if self.forward is None:
-            return self._plainly()
-        if self.backward is not None:
-            return _Replay.apply(self, *self.parameters.values())
+            self.key.value.fill_(key)
+        for own, given in zip(self.inputs, inputs, strict=True):
+            own.copy_(given)
         self.forward()
         return self.result
 
-    def _plainly(self) -> T:
-        with keyed_on_device(self.key):
-            return self.compute()
+    def replay_backward(self, grad: Tensor) -> Sequence[Tensor | None]:
+        assert self.backward is not None
+        self.result_grad.copy_(grad)
+        self.backward()
+        return self.grads
 
-    def _record(self) -> None:
-        if torch.is_grad_enabled():
-            self.parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        # Leaves of their own: autograd ties a parameter to the stream on which it was first used.
-        def with_new_leaves() -> tuple[Any, list[Tensor]]:
-            leaves = {name: p.detach().requires_grad_() for name, p in self.parameters.items()}
-            renamed = {f"model.{name}": leaf for name, leaf in leaves.items()}
-            return torch.func.functional_call(Calling(self.model), renamed, self._plainly), [*leaves.values()]
 
-        def gradients(result: Tensor, leaves: list[Tensor]) -> tuple[Tensor | None, ...]:
-            with torch.autocast(self.device.type, enabled=False):
-                return torch.autograd.grad(result, leaves, self.result_grad, allow_unused=True)
+def recorder(device: torch.device) -> AbstractContextManager[Any]:
+    return cuda_graphs.recorder(device) if device.type == "cuda" else tape.recorder()
 
-        with _keeping_buffers(self.model), torch.autograd.set_multithreading_enabled(False):
-            expected, leaves = with_new_leaves()  # compiles the kernels and fills the caches
-            if leaves:
-                self.result_grad = torch.zeros_like(expected)
-                gradients(expected, leaves)
-            try:
-                with recorder(self.device) as record:
-                    forward, (result, leaves) = record(with_new_leaves)
-                    if leaves:
-                        self.backward, self.grads = record(lambda: gradients(result, leaves))
-                        result = result.detach()
-            except RuntimeError as error:
-                cause = str(error).partition("\n")[0]
-                warn_once(f"A CUDA graph could not be recorded, so passes run plainly: {cause}")
-                self.backward, self.grads = None, ()
-                return
-        self.forward, self.result = forward, result
+
+def gradients(
+    result: Tensor, leaves: Sequence[Tensor], grad: Tensor, create_graph: bool = False
+) -> list[Tensor | None]:
+    """One for each of `leaves`; None where it wants none or gets none."""
+    with torch.autocast(result.device.type, enabled=False):
+        wanted = [leaf for leaf in leaves if leaf.requires_grad]
+        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph, allow_unused=True))
+    return [next(found) if leaf.requires_grad else None for leaf in leaves]
+
+
+def called_with(
+    model: nn.Module,
+    parameters: Sequence[Tensor],
+    stand_ins: Sequence[Tensor],
+    compute: Callable[..., Any],
+    *arguments: Any,
+) -> Any:
+    """`compute(*arguments)`, while the model has `stand_ins` for those of its `parameters`."""
+    caller, by_id = Calling(model), dict(zip(map(id, parameters), stand_ins, strict=True))
+    named = {name: by_id[id(p)] for name, p in caller.named_parameters() if id(p) in by_id}
+    return torch.func.functional_call(caller, named, (compute, *arguments))
 
 
 class Calling(nn.Module):
@@ -97,23 +158,51 @@ class Calling(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, compute: Callable[[], Any]) -> Any:
-        return compute()
+    def forward(self, compute: Callable[..., Any], *arguments: Any) -> Any:
+        return compute(*arguments)
+
+
+class Recorded:
+    """Stands in for a `compute` without inputs, which `Recording` takes, in a loop of our own.
+
+    A call overwrites the last one's result and gradients. If the model has changed, so that the
+    recording no longer holds, it is made again.
+    """
+
+    def __init__(self, compute: Callable[[], Any], model: nn.Module, device: torch.device) -> None:
+        self.compute, self.model, self.device = compute, model, device
+        self.recording: Recording | None = None
+        self._signature: Hashable = None
+        self._count = 0
+
+    def __call__(self) -> Any:
+        signature, parameters, _ = Survey.of(self.model)
+        if not runs_stock_code(self.model):
+            return self.compute()
+        if signature != self._signature:
+            self._signature, self.recording = signature, None
+            self._count += 1
+            if self._count <= _MOST_RECORDINGS:
+                self.recording = Recording(self.compute, self.model, parameters, (), self.device)
+        recording = self.recording
+        if recording is None or recording.forward is None:
+            return self.compute()
+        key = new_key() if recording.key.uses else 0
+        if recording.backward is None:
+            return recording.replay(key)
+        return _Replay.apply(recording, key, *parameters)
 
 
 class _Replay(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, recording: Any, *parameters: Tensor) -> Tensor:
+    def forward(ctx: Any, recording: Recording, key: int, *parameters: Tensor) -> Tensor:
         ctx.recording = recording
-        recording.forward()
-        return recording.result.detach()
+        return recording.replay(key).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        recording = ctx.recording
-        recording.result_grad.copy_(grad)
-        recording.backward()
-        return None, *[None if found is None else found.detach() for found in recording.grads]
+        grads = ctx.recording.replay_backward(grad)
+        return None, None, *[None if found is None else found.detach() for found in grads]
 
 
 @contextmanager
@@ -125,54 +214,3 @@ def _keeping_buffers(model: nn.Module) -> Iterator[None]:
     finally:
         for buffer, value in before:
             buffer.copy_(value)
-
-
-@contextmanager
-def recorder(device: torch.device) -> Iterator[Callable[[Callable[[], T]], tuple[Any, T]]]:
-    """Gives `record(compute) -> (replay, result)`. Graphs recorded in one block share memory."""
-    pool = torch.cuda.graph_pool_handle()
-
-    def record(compute: Callable[[], T]) -> tuple[Callable[[], None], T]:
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(pool, capture_error_mode="thread_local")
-        try:
-            result = compute()
-        except BaseException:
-            _abandon(graph)
-            raise
-        graph.capture_end()
-        return graph.replay, result
-
-    # Freeing an older graph during a capture would break it.
-    gc.collect()
-    was_collecting, sync_mode = gc.isenabled(), torch.cuda.get_sync_debug_mode()
-    torch.cuda.synchronize(device)
-    torch.cuda.empty_cache()
-    try:
-        gc.disable()
-        _set_sync_mode(2)  # a wait then raises, before CUDA sees it and spoils the capture
-        with torch.cuda.device(device), torch.cuda.stream(torch.cuda.Stream(device)):
-            yield record
-    finally:
-        _set_sync_mode(sync_mode)
-        if was_collecting:
-            gc.enable()
-        torch.cuda.synchronize(device)
-
-
-def _set_sync_mode(mode: int) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that the feature is a prototype
-        torch.cuda.set_sync_debug_mode(mode)
-
-
-def _abandon(graph: Any) -> None:
-    _abandoned.append(graph)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that a graph is empty
-        with suppress(RuntimeError):
-            graph.capture_end()
-        # Only a capture that ends well takes torch's generator out of its capture mode.
-        empty = torch.cuda.CUDAGraph()
-        empty.capture_begin(capture_error_mode="thread_local")
-        empty.capture_end()

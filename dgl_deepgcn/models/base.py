@@ -24,6 +24,7 @@ from dgl_deepgcn.execution import (
     Chunked,
     Hops,
     Operators,
+    Replayed,
     State,
 )
 from dgl_deepgcn.execution.binding import rows_of
@@ -148,14 +149,27 @@ class GraphModel(Stock, ABC):
         convert = ops.prepare_features if self.takes_sparse else ops.dense_features
         return convert(feat, num_nodes, self.in_feats, first_node)
 
-    def run(self, operators: Operators, x: ops.Features, border: Border | None = None) -> Tensor:
-        """Hop after hop, on checked features and each hop's normalised operator."""
-        strategy = Checkpointed if self.checkpoint and torch.is_grad_enabled() else Hops
-        return strategy(self, operators, border).run(x)
+    def run(
+        self,
+        operators: Operators,
+        x: ops.Features,
+        border: Border | None = None,
+        matrix: Adjacency | None = None,
+    ) -> Tensor:
+        """Hop after hop, on checked features and each hop's normalised operator.
+
+        `matrix` is the one that the operators come from, if later passes may come from it too.
+        """
+        if self.checkpoint and torch.is_grad_enabled():
+            return Checkpointed(self, operators, border).run(x)
+        drops_edges = self.drop_edge is not None and self.drop_edge.active
+        if matrix is None or matrix.edges.is_batch or drops_edges:
+            return Hops(self, operators, border).run(x)
+        return Replayed(self, operators, matrix).run(x)
 
     def run_whole(self, matrix: Adjacency, x: ops.Features) -> Tensor:
         """`run` on a whole graph's matrix."""
-        return self.run(self.operators(matrix), x)
+        return self.run(self.operators(matrix), x, matrix=matrix)
 
     @torch.no_grad()
     def inference(

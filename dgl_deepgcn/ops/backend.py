@@ -44,16 +44,31 @@ def backend_for(x: Tensor) -> Backend:
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
     """What `torch.autocast` asks of a dense product with `x`, if anything."""
-    if not torch._C._is_any_autocast_enabled():
-        return None
     if x.dtype is torch.float64 or not (x.is_cpu or x.is_cuda):
         return None
+    return _autocast_on("cpu" if x.is_cpu else "cuda")
+
+
+def _autocast_on(device: str) -> torch.dtype | None:
     if hasattr(torch, "get_autocast_dtype"):  # torch 2.4 and later
-        device = x.device.type
         return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-    if x.is_cpu:
+    if device == "cpu":
         return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
     return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+
+
+def allows_tf32() -> bool:
+    """Whether torch's own products on a GPU may round their factors to TF32."""
+    if hasattr(torch._C, "_get_fp32_precision_getter"):  # torch 2.9 and later
+        return torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return torch.backends.cuda.matmul.allow_tf32
+
+
+def settings_in_force() -> tuple[Any, ...]:
+    """All that changes an op, but for its arguments."""
+    modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    precisions = _autocast_on("cpu"), _autocast_on("cuda"), allows_tf32()
+    return chosen_backend(), torch.get_num_threads(), *modes, *precisions
 
 
 def uncompiled(function: F) -> F:

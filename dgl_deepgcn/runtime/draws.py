@@ -40,16 +40,16 @@ class Draws:
 
     def __init__(self, key: int | None) -> None:
         """With no `key`, each seed comes from torch's generator."""
-        self._key, self._count = key, 0
+        self.key, self._count = key, 0
 
     def start(self, stage: int) -> None:
         """Go to the first seed of `stage`."""
         self._count = stage * _DRAWS_A_STAGE
 
     def next_seed(self) -> int:
-        if self._key is None:
+        if self.key is None:
             return new_key()
-        seed = self._key ^ (self._count * _SEED_STEP % _KEYS)
+        seed = self.key ^ (self._count * _SEED_STEP % _KEYS)
         self._count += 1
         return seed
 

@@ -7,13 +7,13 @@ import ctypes
 import mmap
 import weakref
 from collections import defaultdict
+from contextvars import ContextVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _SMALL = 2**16  # bytes that the allocator itself reuses well
-_SLACK = 64 * 2**20  # the pool holds this many bytes, and a quarter, more than was ever in use
 _HUGE_PAGE = 2**21
 _ARRAY_TYPES = {
     torch.float32: np.dtype(np.float32),
@@ -22,10 +22,11 @@ _ARRAY_TYPES = {
 }
 
 
-class _Pool:
+class Pool:
     """A block comes back only when the array handed out, and so every tensor over it, is gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, slack: float) -> None:
+        self.slack = slack  # it holds this many bytes, and a quarter, more than was ever in use
         self.idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # by size
         self.lent: dict[int, tuple[weakref.ref, np.ndarray]] = {}
         self.in_use = self.peak = 0
@@ -52,7 +53,7 @@ class _Pool:
         self.peak = max(self.peak, self.in_use)
         idle = self.idle.copy()
         held = self.in_use + sum(other * len(blocks) for other, blocks in idle.items())
-        excess = held - self.peak * 5 // 4 - _SLACK
+        excess = int(max(0, held - self.peak * 5 // 4 - self.slack))
         for other, blocks in idle.items():
             surplus = min(len(blocks), max(0, -(-excess // other)))
             del blocks[:surplus]
@@ -62,18 +63,18 @@ class _Pool:
         return raw[skip : skip + size]
 
 
-_pool = _Pool()
+_pool = Pool(slack=64 * 2**20)
+taped_pool: ContextVar[Pool | None] = ContextVar("pool", default=None)  # see `tape`
 
 
 def new_matrix(shape: tuple[int, int], like: Tensor, leaves: bool = False) -> Tensor:
     """An uninitialised matrix like `like`. One that `leaves` our code is an ordinary tensor."""
     dtype = like.dtype
     size = shape[0] * shape[1] * dtype.itemsize
-    if size <= _SMALL:
-        return like.new_empty(shape)
-    if leaves or dtype not in _ARRAY_TYPES:
+    pool = taped_pool.get()
+    if dtype not in _ARRAY_TYPES or (pool is None and (leaves or size <= _SMALL)):
         return _with_huge_pages(like.new_empty(shape), size)
-    matrix = torch.from_numpy(_pool.empty(shape, _ARRAY_TYPES[dtype], size))
+    matrix = torch.from_numpy((pool or _pool).empty(shape, _ARRAY_TYPES[dtype], max(size, 64)))
     return matrix.view(dtype) if dtype is torch.bfloat16 else matrix
 
 

@@ -172,14 +172,16 @@ def multiply(
 
 
 @kernel
-def add_shares(master: Any, shares_at: int, parts: int, shape: Any, gain: float, out_at: int) -> None:
+def add_shares(
+    part: int, parts: int, master: Any, shares_at: int, count: int, shape: Any, gain: float, out_at: int
+) -> None:
     """out = gain · the sum of the threads' shares, in a fixed order."""
     rows, width = shape
-    shares = matrix_at(shares_at, parts * rows, width, master)
+    shares = matrix_at(shares_at, count * rows, width, master)
     out = matrix_at(out_at, rows, width, master)
-    for row in range(rows):
+    for row in range(rows * part // parts, rows * (part + 1) // parts):
         for column in range(0, width, LANES):
             value = zeros(out, LANES)
-            for part in range(parts):
-                value += load(shares, part * rows + row, column)
+            for share in range(count):
+                value += load(shares, share * rows + row, column)
             store(out, row, column, gain * value)

@@ -16,6 +16,7 @@ from dgl_deepgcn.ops.cpu.stages import (
     bits_at,
     finish,
     first_row,
+    gates_at,
     gather,
     load_gated,
     operator_at,
@@ -58,14 +59,14 @@ def forward(
             tile = out[start:stop]
             if dense:
                 tile = support[start:stop] if len(support) else scratch[: stop - start]
-            gather(operator, x, scale, residual, residual_scale, start, tile)
+            gather((operator, x, scale, residual, residual_scale), start, tile)
         if dense:
             following = (residual if sparse else x)[stop:end]
             soon = support[stop:end], following, add[start:stop], out[stop:end]
             multiply(as_factor(tile), panels, out[start:stop], False, soon)
             tile = out[start:stop]
         if finishes:
-            finish(tile, add, bias, gates, alive, start, out)
+            finish(tile, add, bias, gates_at(gates), alive, start, out)
 
 
 @kernel
@@ -106,7 +107,7 @@ def backward(
         tile = gated[start:stop] if len(gated) else scratch[: stop - start]
         grad, bits = direct[start:stop], alive[start:stop]
         if len(operator[0]):
-            gather(operator, sent, scale, direct, 1.0, start, tile)
+            gather((operator, sent, scale, direct, 1.0), start, tile)
             grad = tile
         for block in range(blocks):
             column, column_sums = block * LANES, zeros(direct, LANES)

@@ -15,6 +15,7 @@ from dgl_deepgcn.ops.cpu.simd import LANE_BITS, LANES
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
 from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets
 from dgl_deepgcn.ops.mask import Mask
+from dgl_deepgcn.runtime.draws import device_key
 
 # A zero of the dtype of rows, of sums and of packed weights.
 _KINDS: dict[torch.dtype, tuple[Any, Any, Any]] = {
@@ -43,6 +44,10 @@ def _contiguous(*tensors: Tensor | None) -> list[Any]:
 
 def _addresses(*tensors: Tensor | None) -> tuple[int, ...]:
     return tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+
+
+def _gates(relu: bool, mask: Mask) -> tuple[Any, ...]:
+    return relu, *mask, *_addresses(device_key())
 
 
 def _csr(adjacency: Adjacency | None, dtype: torch.dtype) -> tuple[int, ...]:
@@ -88,7 +93,7 @@ def forward(
         count_parts(rows, (rows + csr[4]) * max(depth, width)),
         *(_KINDS[dtype], (sources, rows, depth, width), csr, (form.scale, form.residual_scale)),
         _addresses(x, residual, panels, add, bias),
-        (form.relu, *form.mask),
+        _gates(form.relu, form.mask),
         _addresses(support, alive, out),
     )
 
@@ -124,7 +129,8 @@ def backward(
     if weight_shares is not None:
         weight_grad = new_matrix((depth, width), weight_shares, leaves=True)
         shares_at, out_at = _addresses(weight_shares, weight_grad)
-        dense.add_shares(_KINDS[dtype][1], shares_at, parts, (depth, width), form.gain, out_at)
+        master = _KINDS[dtype][1]
+        in_parts(dense.add_shares, None, 1, master, shares_at, parts, (depth, width), form.gain, out_at)
     return weight_grad, None if bias_shares is None else bias_shares.sum(0)
 
 
@@ -150,7 +156,7 @@ def normalize(
         norm_kernels.forward_threaded,
         count_parts(len(z), z.numel()),
         *(_KINDS[z.dtype], tuple(z.shape), _addresses(z, weight, bias, *moments), float(norm.eps)),
-        (form.relu, *form.mask),
+        _gates(form.relu, form.mask),
         _addresses(alive, out),
     )
 
@@ -185,5 +191,5 @@ def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> T
     """Dropout on the entries of a sparse matrix, with the mask that its dense form would get."""
     out = torch.empty_like(values)
     addresses = _addresses(rows, columns, values, out)
-    sparse.drop(_KINDS[values.dtype][0], len(values), addresses, *mask)
+    in_parts(sparse.drop, None, 1, _KINDS[values.dtype][0], len(values), addresses, _gates(False, mask))
     return out

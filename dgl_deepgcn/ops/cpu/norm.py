@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from dgl_deepgcn.ops.cpu.simd import LANES, load, matrix_at, store, sum_lanes, where, zeros
-from dgl_deepgcn.ops.cpu.stages import bits_at, load_gated, store_gated
+from dgl_deepgcn.ops.cpu.stages import bits_at, gates_at, load_gated, store_gated
 from dgl_deepgcn.runtime.numba_tools import helper, kernel, row_key
 
 _TILE = 64  # rows whose gradients are summed apart, which keeps long sums accurate
@@ -47,14 +47,14 @@ def forward(
     z, out = matrix_at(z_at, rows, width, zero), matrix_at(outputs[1], rows, width, zero)
     weight, bias = matrix_at(weight_at, 1, width, master), matrix_at(bias_at, 1, width, master)
     of_columns = matrix_at(mean_at, 1, width, master), matrix_at(inverse_std_at, 1, width, master)
-    alive = bits_at(outputs[0], rows, width)
+    alive, keyed_gates = bits_at(outputs[0], rows, width), gates_at(gates)
     for row in range(rows * part // parts, rows * (part + 1) // parts):
         of_row = (0.0, 0.0) if mean_at else _row_moments(z, row, eps)
-        key = row_key(gates[1], row)
+        key = row_key(keyed_gates[1], row)
         for column in range(0, width, LANES):
             unit = _unit(z, row, column, of_row, of_columns)
             value = unit * load(weight, 0, column) + load(bias, 0, column)
-            store_gated(value, gates, key, alive, out, row, column)
+            store_gated(value, keyed_gates, key, alive, out, row, column)
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 from numba import prange
 
 from dgl_deepgcn.ops.cpu.simd import LANES, count_bits, load, matrix_at, nonzero
+from dgl_deepgcn.ops.cpu.stages import gates_at
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
 from dgl_deepgcn.ops.mask import BITS
 from dgl_deepgcn.runtime.numba_tools import hashed, kernel, row_key
@@ -55,11 +56,12 @@ def compress(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 @kernel
-def drop(zero: Any, count: int, addresses: Any, seed: int, threshold: int, scale: float) -> None:
+def drop(part: int, parts: int, zero: Any, count: int, addresses: Any, gates: Any) -> None:
+    _, seed, threshold, scale = gates_at(gates)
     rows_at, columns_at, values_at, out_at = addresses
     rows = matrix_at(rows_at, count, 1, np.int32(0))
     columns = matrix_at(columns_at, count, 1, np.int32(0))
     values, out = matrix_at(values_at, count, 1, zero), matrix_at(out_at, count, 1, zero)
-    for entry in range(count):
+    for entry in range(count * part // parts, count * (part + 1) // parts):
         lot = hashed(row_key(seed, rows[entry, 0]), columns[entry, 0]) & (2**BITS - 1)
         out[entry, 0] = values[entry, 0] * scale * (lot >= threshold)

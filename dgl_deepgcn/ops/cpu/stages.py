@@ -23,7 +23,8 @@ from dgl_deepgcn.ops.cpu.simd import (
 from dgl_deepgcn.runtime.numba_tools import helper, row_key
 
 _AHEAD = np.uint64(24)  # edges between a prefetch and its use
-_WIDEST, _WIDE = (128, 96) if LANES == 64 else (64, 48)  # lanes that a row's sum can hold
+_WIDE = 64 if LANES == 64 else 32  # lanes; two such sums take half of the registers
+_HALF, _QUARTER = _WIDE // 2, _WIDE // 4
 _NO_BITS = np.int64(0) if LANES == 64 else np.int16(0)
 
 
@@ -62,51 +63,59 @@ def first_row(part: int, parts: int, rows: int, indptr: np.ndarray, row_cost: in
 
 
 @helper
-def _gather_columns(
-    zero: Any, column: int, operator: Any, x: Any, scale: Any, residual: Any, residual_scale: Any,
-    start: int, tile: np.ndarray,
-) -> int:  # fmt: skip
-    indptr, src, values, diagonal = operator
+def _gather_columns(left: Any, right: Any, first: int, terms: Any, start: int, tile: np.ndarray) -> int:
+    """As many columns from `first` on as the two vectors of zeros hold. Returns the next."""
+    (indptr, src, values, diagonal), x, scale, residual, residual_scale = terms
+    second = first + lanes_of(left)
     last_edge = np.uint64(len(src) - 1)  # unsigned indices spare numba its check for negative ones
     for row in range(np.uint64(start), np.uint64(start + len(tile))):
-        total = zero
+        one, two = left, right
         if row < np.uint64(len(diagonal)):
-            total = diagonal[row, 0] * load_like(x, row, column, zero)
+            one = diagonal[row, 0] * load_like(x, row, first, left)
+            two = diagonal[row, 0] * load_like(x, row, second, right)
         for edge in range(np.uint64(indptr[row, 0]), np.uint64(indptr[row + np.uint64(1), 0])):
-            prefetch(x, src[np.minimum(edge + _AHEAD, last_edge), 0], column, zero)
-            total += values[edge, 0] * load_like(x, src[edge, 0], column, zero)
-        total = scale * total
+            later = src[np.minimum(edge + _AHEAD, last_edge), 0]
+            prefetch(x, later, first, left)
+            prefetch(x, later, second, right)
+            one += values[edge, 0] * load_like(x, src[edge, 0], first, left)
+            two += values[edge, 0] * load_like(x, src[edge, 0], second, right)
+        one, two = scale * one, scale * two
         if len(residual):
-            total += residual_scale * load_like(residual, row, column, zero)
-        store(tile, np.int64(row) - start, column, total)
-    return column + lanes_of(zero)
+            one += residual_scale * load_like(residual, row, first, left)
+            two += residual_scale * load_like(residual, row, second, right)
+        store(tile, np.int64(row) - start, first, one)
+        store(tile, np.int64(row) - start, second, two)
+    return second + lanes_of(right)
 
 
 @helper
-def gather(
-    operator: Any, x: np.ndarray, scale: float, residual: np.ndarray, residual_scale: float,
-    start: int, tile: np.ndarray,
-) -> None:  # fmt: skip
-    """The rows from `start` on of scale·PX + residual_scale·R, in few passes over their edges."""
+def gather(terms: Any, start: int, tile: np.ndarray) -> None:
+    """The rows from `start` on of scale·PX + residual_scale·R, in few passes over their edges.
+
+    `terms` is (P, X, scale, R, residual_scale).
+    """
+    wide, half, quarter = zeros(tile, _WIDE), zeros(tile, _HALF), zeros(tile, _QUARTER)
     column = 0
-    while column < x.shape[1]:
-        rest = x.shape[1] - column
-        if rest > _WIDE:
-            column = _gather_columns(
-                zeros(x, _WIDEST), column, operator, x, scale, residual, residual_scale, start, tile
-            )
-        elif rest > _WIDEST // 2:
-            column = _gather_columns(
-                zeros(x, _WIDE), column, operator, x, scale, residual, residual_scale, start, tile
-            )
-        elif rest > 16:
-            column = _gather_columns(
-                zeros(x, LANES), column, operator, x, scale, residual, residual_scale, start, tile
-            )
+    while column < tile.shape[1]:
+        rest = tile.shape[1] - column
+        if rest > _WIDE + _HALF:
+            column = _gather_columns(wide, wide, column, terms, start, tile)
+        elif rest > _WIDE + _QUARTER:
+            column = _gather_columns(wide, half, column, terms, start, tile)
+        elif rest > _WIDE:
+            column = _gather_columns(wide, quarter, column, terms, start, tile)
+        elif rest > _HALF:
+            column = _gather_columns(half, half, column, terms, start, tile)
         else:
-            column = _gather_columns(
-                zeros(x, 16), column, operator, x, scale, residual, residual_scale, start, tile
-            )
+            column = _gather_columns(quarter, quarter, column, terms, start, tile)
+
+
+@helper
+def gates_at(gates: Any) -> Any:
+    """(relu, seed, threshold, scale), with the seed joined to a recording's key."""
+    relu, seed, threshold, keep_scale, key_at = gates
+    key = matrix_at(key_at, 1, 1, np.int64(0))
+    return relu, seed ^ key[0, 0] if key_at else seed, threshold, keep_scale
 
 
 @helper

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numba
@@ -16,6 +17,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
 _caller = threading.local()  # numba keeps a thread count for each calling thread
 
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
+taped_calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)  # see `tape`
+
 
 def count_parts(rows: int, work: int) -> int:
     """Into how many parts to cut `rows` rows."""
@@ -23,10 +27,13 @@ def count_parts(rows: int, work: int) -> int:
 
 
 def in_parts(
-    kernel: Callable[..., None], threaded: Callable[..., None], parts: int, *args: Any
+    kernel: Callable[..., None], threaded: Callable[..., None] | None, parts: int, *args: Any
 ) -> None:
     """Call `kernel(part, parts, *args)` for every part. Threads do not change the result."""
-    if parts == 1 or not _pool.acquire(False):
+    if (calls := taped_calls.get()) is not None:
+        alone = parts == 1
+        calls.append((kernel, (0, 1, *args)) if alone else (in_parts, (kernel, threaded, parts, *args)))
+    if parts == 1 or threaded is None or not _pool.acquire(False):
         for part in range(parts):
             kernel(part, parts, *args)
         return

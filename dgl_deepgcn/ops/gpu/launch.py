@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.edges import TILE_ROWS
+from dgl_deepgcn.ops.backend import allows_tf32
 from dgl_deepgcn.ops.gpu import dense, gather, small, stages, tiles
 from dgl_deepgcn.ops.gpu import norm as norm_kernels
 from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets, Total
@@ -84,12 +85,7 @@ def _dense(tensor: Tensor | None) -> Any:
 
 
 def _precision() -> str:
-    """TF32 if torch's own products may take it, and else float32's accuracy."""
-    if hasattr(torch._C, "_get_fp32_precision_getter"):  # torch 2.9 and later
-        allowed = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    else:
-        allowed = torch.backends.cuda.matmul.allow_tf32
-    return "tf32" if allowed else "tf32x3"
+    return "tf32" if allows_tf32() else "tf32x3"
 
 
 def forward(

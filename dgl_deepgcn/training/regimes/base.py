@@ -98,11 +98,13 @@ class Regime(ABC):
         return SharedInference(self.world, self.model.operator(view.matrix))
 
     def can_record(self) -> bool:
-        """Whether the same shapes make the same launches, with no wait among them."""
-        model = self.model
-        on_kernels = on_gpu(self.device) and backend_for(self.inputs.like) == "triton"
+        """Whether the same shapes make the same calls, with no value read among them."""
+        model, like = self.model, self.inputs.like
+        on_kernels = like.device == self.device and backend_for(like) != "update_all"
         if not (on_kernels and self.plan.resident == "all" and self.world.size == 1):
             return False
+        if model.drop_edge is not None and model.training and not on_gpu(self.device):
+            return False  # the host's draws have patterns of their own
         return runs_stock_code(model) and not (model.checkpoint or model.needs_whole_graph)
 
     def epoch_operators(self) -> Operators:

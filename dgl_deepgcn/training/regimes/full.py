@@ -10,15 +10,15 @@ from torch import Tensor
 
 from dgl_deepgcn.data.view import View
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.execution import Binding, Bound, Recording
+from dgl_deepgcn.execution import Binding, Bound, Recorded
 from dgl_deepgcn.execution.binding import rows_of
+from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.training.inputs import runs_by_hops
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
-_LAUNCH_BOUND = 50_000  # nodes
-_FEW_EDGES = 1_000_000
+_SMALL_ON_GPU, _SMALL_ON_CPU = 50_000, 4096  # nodes
 
 
 class FullGraph(Regime):
@@ -87,11 +87,12 @@ class FullGraph(Regime):
         return labelled
 
     def _recorded(self, bound: Bound, view: View) -> Bound:
-        """As a CUDA graph, if the pass is bound by its launches and its input never changes."""
-        is_small = view.matrix.num_dst <= _LAUNCH_BOUND and len(view.matrix.edges) < _FEW_EDGES
+        """Recorded, if the pass is bound by Python and its input never changes."""
+        most = _SMALL_ON_GPU if on_gpu(self.device) else _SMALL_ON_CPU
+        is_small = view.matrix.num_dst <= most and len(view.matrix.edges) <= 20 * most
         changes = self.inputs.has_labels and self.model.training
         if is_small and not changes and runs_by_hops(self.model) and self.can_record():
-            return Recording(bound, self.device, self.model)
+            return Recorded(bound, self.model, self.device)
         return bound
 
     def _bind(self, view: View, binding: Binding, shown: Tensor | None = None) -> Bound:

@@ -7,12 +7,13 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dgl_deepgcn import ops
-from dgl_deepgcn.execution import Operators, Recording
+from dgl_deepgcn.execution import Operators, Recorded
 from dgl_deepgcn.execution.binding import mixes_rows
-from dgl_deepgcn.graph.edges import Cut
+from dgl_deepgcn.execution.recording import Recording
+from dgl_deepgcn.graph.edges import Cut, on_gpu
 from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.draws import Draws, new_key
 from dgl_deepgcn.runtime.transfer import download, upload
@@ -74,7 +75,7 @@ class Neighbors(Regime):
         model, config = self.model, self.config
         varies = mixes_rows(model) or model.drop_edge is not None or not isinstance(self.inputs.feat, Tensor)
         samples = model.num_hops and 0 < config.fanout <= 1024 and len(self.training.matrix.edges)
-        if varies or not samples or not self.can_record():
+        if varies or not samples or not on_gpu(self.device) or not self.can_record():
             return None
         rooms = self._rooms()
         return _RecordedStep(self, rooms) if sum(room.edges for room in rooms) <= _LAUNCH_BOUND else None
@@ -105,19 +106,26 @@ class _RecordedStep:
     def __init__(self, regime: Neighbors, rooms: list[Room]) -> None:
         self.regime, self.rooms, device = regime, rooms, regime.device
         size = min(regime.config.batch_size, len(regime.inputs.train))
-        self.seeds = torch.empty(size, dtype=torch.int64, device=device)
-        self.sampling, self.forward = Recording(self._sample, device), Recording(self._logits, device, regime.model)
+        self.seeds = torch.full((size,), -1, device=device)
+        self.operators = regime.epoch_operators()
+        self.sampling = Recording(self._sample, nn.Module(), (), (), device)
+        self.forward = Recorded(self._logits, regime.model, device)
 
     def __call__(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
-        self.operators, self.shown = operators, shown
+        if self.sampling.forward is None:
+            return self._plainly(operators, shown, seeds, key)
+        self.shown = shown
         self.seeds[: len(seeds)] = seeds
         if len(seeds) < len(self.seeds):
             self.seeds[len(seeds) :] = -1
-        self.sample, overflow = self.sampling(key)
+        self.sample, overflow = self.sampling.replay(key)
         has_overflowed = download(overflow)
         logits = self.forward()
         if not has_overflowed():  # the GPU has the forward pass to work on meanwhile
             return logits if len(seeds) == len(logits) else logits[: len(seeds)]
+        return self._plainly(operators, shown, seeds, key)
+
+    def _plainly(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
         sample = self.regime.sample(operators, seeds, key)
         return self.regime.logits(operators, sample, self.regime.inputs.batch(shown, sample.sources()))
 
