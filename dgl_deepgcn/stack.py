@@ -1,9 +1,12 @@
 """The one place that imports DGL, so that a missing or broken one gives one message."""
 
 import os
+import platform
 import shlex
+import subprocess
 import sys
 import sysconfig
+from importlib import metadata
 
 from packaging.version import Version
 
@@ -19,7 +22,17 @@ def _repair_command() -> str:
         command += ["--target", sysconfig.get_path("platlib")]
     else:
         command += ["--force-reinstall"]
-    return shlex.join([*command, "dgl==1.1.2" if sys.platform == "win32" else "dgl==1.1.3"])
+    if sys.platform != "win32":
+        return shlex.join([*command, "dgl==1.1.3"])
+    line = subprocess.list2cmdline([*command, "dgl==1.1.2"])  # 1.1.3 has no wheel for Windows
+    return f"{line}\nIn PowerShell, put & and a space before it." if line.startswith('"') else line
+
+
+def _installed(package: str) -> str:
+    try:
+        return f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        return f"no {package}"
 
 
 os.environ.setdefault("DGLBACKEND", "pytorch")  # else DGL prints a notice and writes into the home folder
@@ -30,6 +43,9 @@ try:
         raise ImportError(f"version {dgl.__version__} is too old")
 except (Exception, SystemExit) as error:  # a DGL that does not match torch fails in many ways
     raise BrokenDGLError(
-        f"DGL is missing or broken ({type(error).__name__}: {error}). This installs one that works:\n"
+        f"DGL is missing or broken ({type(error).__name__}: {error}).\n"
+        f"Python {platform.python_version()} has {_installed('dgl')} and {_installed('torch')}. "
+        "DGL 2.0 and later each work only beside certain releases of torch. "
+        "This installs a CPU build that is tied to none:\n"
         f"    {_repair_command()}"
     ) from None

@@ -2,6 +2,7 @@ import collections
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
@@ -12,6 +13,7 @@ from dgl_deepgcn import InputError
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data import geom_gcn, load_splits
 from dgl_deepgcn.models import GCN
+from dgl_deepgcn.stack import dgl
 from tests import oracles
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -82,7 +84,7 @@ def test_a_download_never_goes_into_the_users_own_folder(tmp_path, server):
 def test_a_failed_download_says_which_files_go_where_and_can_go_on(tmp_path, server):
     graph = write_planetoid(server) / "ind.cora.graph"
     graph.rename(tmp_path / "held")
-    with pytest.raises(InputError, match=r"(?s)not in .*data.cora.*ind.cora.graph  from  http"):
+    with pytest.raises(InputError, match=r"(?s)not in .*data.cora.* 404 .*ind.cora.graph  from  http"):
         dg.load("cora", data_dir=tmp_path / "data")
     assert not list((tmp_path / "data" / "cora").glob("*graph*"))
     (tmp_path / "held").rename(graph)
@@ -113,7 +115,9 @@ def test_nell_gives_relation_nodes_a_feature_and_stays_sparse(tmp_path, monkeypa
     monkeypatch.setattr("dgl_deepgcn.data.dataset._MAX_DENSE", 100)
     data = dg.load("nell", data_dir=tmp_path)
     relations = sorted(set(range(STORED, NODES)) - set(TEST))
-    assert data.feat.is_sparse
+    assert data.feat.is_sparse and (data.labels[relations] == -1).all()
+    drawn = dg.load("nell", "random:0", tmp_path)
+    assert not set(relations) & set(torch.cat([drawn.train, drawn.valid, drawn.test]).tolist())
     assert_close(data.feat.to_dense()[relations, 6:], torch.eye(16))
     assert dg.fit(GCN(data.num_features, 8, 3), data, epochs=20, progress=False).epochs == 20
 
@@ -224,3 +228,44 @@ def test_npz_labels_in_other_forms(tmp_path, labels):
 def test_an_npz_graph_with_several_labels_a_node(tmp_path):
     data = dg.load(write_npz(tmp_path / "graph.npz", labels=1 - np.eye(3)[LABELS]))
     assert (data.multi_label, len(data.train), len(data.test)) == (True, 372, 124)
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64])
+def test_small_integer_types(kind, tmp_path):
+    graph, labels, ids = dgl.rand_graph(70_000, 10), (np.arange(70_000) % 100).astype(kind), np.arange(50, dtype=kind)
+    for convert in (np.asarray, torch.from_numpy, pd.Series):
+        data = dg.Dataset(graph, np.ones((70_000, 2), kind), convert(labels), train=convert(ids), parts=convert(labels))
+        assert (data.train.tolist(), data.num_classes, data.parts.dtype) == (ids.tolist(), 50, torch.int64)
+    path = write_npz(tmp_path / "graph.npz", labels=LABELS.astype(kind), adj_data=np.full(NODES - 1, 100, kind))
+    data = dg.load(path)
+    assert data.labels.tolist() == LABELS.tolist() and data.edge_weight.unique().tolist() == [100]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        sp.csr_matrix,
+        sp.coo_array,
+        pd.DataFrame,
+        lambda x: pd.DataFrame(x).convert_dtypes(),
+        lambda x: pd.DataFrame(x).astype({0: np.uint8, 1: object}),
+        lambda x: np.ascontiguousarray(x[::-1])[::-1],
+        np.ndarray.tolist,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
+def test_features_in_ordinary_containers(form):
+    labels = pd.Series(LABELS, index=np.arange(NODES)[::-1], dtype="Int8").mask(LABELS == 2)
+    data = dg.Dataset(
+        dgl.rand_graph(NODES, 99), form(FEATURES), labels, train=pd.Series(LABELS < 3), edge_weight=[1] * 99
+    )
+    assert_close(data.feat.to_dense(), torch.tensor(FEATURES))
+    assert data.labelled("train").tolist() == np.flatnonzero(LABELS < 2).tolist()
+    assert dg.fit(GCN(6, 4, 2), data, epochs=1, progress=False, lr=1e-9).epochs == 1
+
+
+def test_a_mask_of_bytes_is_a_mask_and_text_is_no_feature():
+    graph, mask = dgl.rand_graph(NODES, 99), torch.tensor(LABELS == 1).byte()
+    assert dg.Dataset(graph, FEATURES, LABELS, train=mask).train.tolist() == list(range(1, NODES, 3))
+    with pytest.raises(InputError, match="only numbers"):
+        dg.Dataset(graph, pd.DataFrame({"town": ["Ulm"] * NODES}), LABELS, train=mask)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
@@ -72,6 +73,18 @@ def test_ogb_without_features_or_with_too_few_edges(tmp_path):
         dg.load("ogbn-arxiv", data_dir=tmp_path)
 
 
+def test_ogbs_addresses_are_those_of_its_package(monkeypatch):
+    monkeypatch.undo()  # the local server's address
+    master = pd.read_csv(Path(ogb.import_ogb("ogb").__file__).parent / "nodeproppred" / "master.csv", index_col=0)
+    for name, facts in ogb.DATASETS.items():
+        short = name.removeprefix("ogbn-")
+        assert master[name][["url", "download_name", "split"]].tolist() == [
+            f"{ogb.URL}/{short}.zip",
+            short,
+            facts.split,
+        ]
+
+
 def test_importing_ogb_asks_no_server(tmp_path):
     (tmp_path / "outdated.py").write_text("raise SystemExit('the version check was imported')")
     script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from dgl_deepgcn.data.ogb import import_ogb\n"
@@ -128,13 +141,13 @@ def test_leaderboard_parameter_counts(recipe, count):
     assert sum(p.numel() for p in build_model(load_recipe(recipe).config, 128, 40).parameters()) == count
 
 
-@pytest.mark.parametrize("unpacked", [False, True])
-def test_ppi(tmp_path, server, unpacked):
+@pytest.mark.parametrize("unpacked, directed", [(False, True), (True, False)])
+def test_ppi(tmp_path, server, unpacked, directed):
     folder = tmp_path / "source" / "ppi"
     folder.mkdir(parents=True)
     for offset, part in enumerate(("train", "valid", "test")):
         links = [{"source": src, "target": dst} for src, dst in ((0, 1), (1, 0), (2, 3), (3, 3))]
-        (folder / f"{part}_graph.json").write_text(json.dumps({"links": links}))
+        (folder / f"{part}_graph.json").write_text(json.dumps({"directed": directed, "links": links}))
         arrays = {
             "feats": [[0.0], [2], [0], [2]],
             "labels": [[0, 1], [1, 1], [np.nan] * 2, [0, 0]],
@@ -147,7 +160,7 @@ def test_ppi(tmp_path, server, unpacked):
     assert data.feat.flatten().tolist() == [-1, 1, -1, 1, 9, 11, 9, 11, 19, 21, 19, 21]  # scaled by the training graphs
     assert [oracles.matrix(graph).tolist() for graph in dgl.unbatch(data.graph)] == [
         [[0, 1], [1, 0]],
-        [[0, 0], [1, 1]],
+        [[0, 0 if directed else 1], [1, 1]],
     ] * 3
     assert data.inductive and data.labelled("test").tolist() == [8, 9, 11]
 

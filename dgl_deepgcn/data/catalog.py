@@ -71,7 +71,8 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
         raise InputError("Diffusion passes through the validation and test nodes, so it cannot be used inductively.")
     source = entry.read(options.dataset, data_dir)
     graph, weight = _graph(source, options)
-    feat, labels = _features(_chosen_features(source, options), normalize), torch.tensor(source.labels)
+    feat = _features(_chosen_features(source, options), normalize)
+    labels = torch.tensor(source.labels.astype(np.int64) if source.labels.dtype.kind in "iu" else source.labels)
     common: dict = {"edge_weight": weight, "inductive": inductive, "name": options.dataset}
     if options.dataset in ogb.DATASETS:
         common |= {"metric": ogb.DATASETS[options.dataset].metric, "evaluator": options.dataset}

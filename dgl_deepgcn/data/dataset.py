@@ -1,7 +1,8 @@
 """A graph with features, labels and one split."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import combinations
 from typing import Any
 
@@ -28,7 +29,7 @@ class Dataset:
 
     Args:
         graph: A DGL graph, or `dgl.batch` of several.
-        feat: (nodes, width): dense, torch sparse, or a memory-mapped array.
+        feat: (nodes, width): a tensor, an array, a DataFrame or a SciPy matrix. It may be sparse, or memory-mapped.
         labels: (nodes,) classes from 0, or (nodes, labels) of 0 and 1. NaN means unlabelled, and counts in neither
             loss nor score. Nodes in no part of the split may hold anything, such as −1.
         train, valid, test: Node ids or boolean masks, kept as ids. Only `train` is required.
@@ -59,12 +60,16 @@ class Dataset:
     parts: Tensor | None = None
     name: str = "custom"
     split: str = "custom"
+    stored_checksum: str | None = field(default=None, init=False)  # of one that is mapped from disk
 
     def __post_init__(self) -> None:
         if not isinstance(self.graph, Adjacency):
             check_graph(self.graph)
         nodes = self.num_nodes
-        feat, labels = torch.as_tensor(ops.as_table(self.feat)), torch.as_tensor(self.labels).cpu()
+        feat, labels = _features(self.feat), _tensor("labels", self.labels).cpu()
+        for name in ("parts", "edge_weight"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _tensor(name, given))
         if feat.dim() != 2 or len(feat) != nodes:
             raise InputError(
                 f"The graph has {nodes} nodes, so features must be ({nodes}, width), not {tuple(feat.shape)}."
@@ -100,7 +105,7 @@ class Dataset:
             )
         for name in ("node_time", "edge_time"):
             if (given := getattr(self, name)) is not None:
-                times = torch.as_tensor(given, dtype=torch.float64, device="cpu")
+                times = _tensor(name, given).to("cpu", torch.float64)
                 count = self.num_nodes if name == "node_time" else self.graph.num_edges()  # type: ignore[union-attr]
                 if times.shape != (count,):
                     raise InputError(f"`{name}` must have the shape ({count},), not {tuple(times.shape)}.")
@@ -194,6 +199,43 @@ def feature_tensor(feat: sp.spmatrix | np.ndarray, keep_sparse: bool = False) ->
     return torch.sparse_coo_tensor(places, torch.from_numpy(entries.data), feat.shape, check_invariants=True).coalesce()
 
 
+def _features(feat: Any) -> Tensor:
+    """A tensor or an array, which may be mapped from disk, is not copied."""
+    if sp.issparse(feat):
+        return feature_tensor(sp.csr_matrix(feat), keep_sparse=True)
+    if isinstance(feat, Tensor):
+        return feat
+    array = _array("feat", feat)
+    torch_takes_it = array.dtype.isnative and array.dtype not in (np.uint16, np.uint32, np.uint64)
+    if isinstance(feat, np.ndarray) and torch_takes_it and min(array.strides, default=0) >= 0:
+        return torch.as_tensor(ops.as_table(array))
+    return feature_tensor(np.array(array, np.float32, order="C"))
+
+
+def _array(name: str, values: Any) -> np.ndarray:
+    """Numbers, from anything that NumPy takes. Dates become seconds, and pandas' NA becomes NaN."""
+    array = np.asarray(values.toarray() if sp.issparse(values) else values)
+    if array.dtype.kind == "M":
+        return (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if array.dtype.kind in "biuf":
+        return array
+    with suppress(TypeError, ValueError):
+        if hasattr(values, "to_numpy"):  # pandas' nullable types, or columns of several types
+            return values.astype(np.float64).to_numpy()
+        if array.dtype.kind == "O":
+            return array.astype(np.float64)
+    raise InputError(f"`{name}` must hold only numbers. For text and categories, see fit_tables.")
+
+
+def _tensor(name: str, values: Any) -> Tensor:
+    """With whole numbers as int64, since smaller types overflow when compared with a count."""
+    if not isinstance(values, Tensor):
+        array = _array(name, values)
+        kind = np.int64 if array.dtype.kind in "iu" else array.dtype.newbyteorder("=")
+        return torch.from_numpy(np.array(array, kind, order="C"))
+    return values if values.is_floating_point() or values.dtype == torch.bool else values.long()
+
+
 def _check_labels(part: str, ids: Tensor, labels: Tensor) -> None:
     several = labels.dim() == 2
     sound = labels.isnan() | ((labels >= 0) & (labels == labels.round()) & (labels < (2 if several else 2**24)))
@@ -205,8 +247,10 @@ def _check_labels(part: str, ids: Tensor, labels: Tensor) -> None:
 
 
 def _node_ids(part: str, selection: Any, nodes: int) -> Tensor:
-    ids = torch.as_tensor([] if selection is None else selection).cpu()
-    if ids.dtype in (torch.bool, torch.uint8):  # DGL reloads masks as uint8
+    ids = _tensor(part, [] if selection is None else selection).cpu()
+    # DGL reloads masks as uint8. Bytes past 1 are ids.
+    is_bytes = str(getattr(selection, "dtype", "")).endswith("uint8")
+    if ids.dtype == torch.bool or (is_bytes and len(ids) >= min(nodes, 3) and ids.max() <= 1):
         if ids.shape != (nodes,):
             raise InputError(f"The mask `{part}` has the shape {tuple(ids.shape)}, but the graph has {nodes} nodes.")
         return ids.nonzero().flatten()

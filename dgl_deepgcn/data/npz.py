@@ -58,7 +58,9 @@ def _csr_names(prefix: str) -> list[str]:
 
 
 def _csr(members: Any, prefix: str) -> sp.csr_matrix:
-    *parts, shape = (members[name] for name in _csr_names(prefix))
-    matrix = sp.csr_matrix(tuple(parts), shape=tuple(shape))
+    data, indices, indptr, shape = (members[name] for name in _csr_names(prefix))
+    data = data.astype(np.result_type(data, np.float32))  # repeated entries add up
+    parts = data, indices.astype(np.int64), indptr.astype(np.int64)
+    matrix = sp.csr_matrix(parts, shape=tuple(shape.tolist()))
     matrix.check_format(full_check=True)
     return matrix

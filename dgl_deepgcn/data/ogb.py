@@ -13,7 +13,7 @@ import numpy as np
 
 from dgl_deepgcn.data.source import Source, expect, link_matrix, locate, reading, undirected
 
-URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
+URL = "http://snap.stanford.edu/ogb/data/nodeproppred"  # as in the ogb package
 
 
 class Facts(NamedTuple):

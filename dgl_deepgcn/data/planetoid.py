@@ -59,15 +59,15 @@ def read_citations(name: str, data_dir: str | Path | None) -> Source:
 
 
 def read_nell(name: str, data_dir: str | Path | None) -> Source:
-    """NELL with one label a class. As in the GCN paper, each relation node gets a one-hot feature of its own."""
+    """NELL with one label a class. As in the GCN paper, each relation node gets a one-hot feature, and no label."""
     folder = data_folder(data_dir) / name
     files = [f"ind.nell.0.001.{part}" for part in _PARTS]
     if not all((folder / file).is_file() for file in files):
         raise InputError(f"The dataset nell is not in {folder}. Unpack {NELL_URL} and put there: {', '.join(files)}.")
-    return _read(folder, "nell.0.001", identify_featureless=True)
+    return _read(folder, "nell.0.001", has_relations=True)
 
 
-def _read(folder: Path, stem: str, identify_featureless: bool = False) -> Source:
+def _read(folder: Path, stem: str, has_relations: bool = False) -> Source:
     path = {part: folder / f"ind.{stem}.{part}" for part in _PARTS}
     y, tx, ty, allx, ally, neighbours = (_unpickle(path[part]) for part in _PARTS[:-1])
     with reading(path["graph"]):
@@ -83,9 +83,11 @@ def _read(folder: Path, stem: str, identify_featureless: bool = False) -> Source
     with reading(folder / f"ind.{stem}.*"):
         stored = sp.vstack([allx, tx]).tocoo()
         feat = sp.csr_matrix((stored.data, (rows[stored.row], stored.col)), shape=(nodes, stored.shape[1]))
-        labels = np.zeros(nodes, np.int64)  # the papers count Citeseer's 15 nodes without a row as class 0
-        labels[rows] = np.vstack([ally, ty]).argmax(1)
-    if identify_featureless:
+        # The papers count Citeseer's 15 nodes without a row as class 0.
+        labels = np.full(nodes, -1 if has_relations else 0)
+        one_hot = np.vstack([ally, ty])
+        labels[rows] = np.where(one_hot.any(1), one_hot.argmax(1), -1)
+    if has_relations:
         others = np.setdiff1d(np.arange(nodes), rows)
         feat = sp.hstack([feat, sp.identity(nodes, dtype=feat.dtype, format="csc")[:, others]]).tocsr()
     ids, labelled, test = np.arange(len(ally)), len(y), np.sort(test)
@@ -93,4 +95,7 @@ def _read(folder: Path, stem: str, identify_featureless: bool = False) -> Source
         "public": (ids[:labelled], ids[labelled : labelled + _VALID], test),
         "dropedge-full": (ids[:-_VALID], ids[-_VALID:], test),
     }
+    for name, parts in splits.items():
+        train, valid, test = (part[labels[part] >= 0] for part in parts)
+        splits[name] = train, valid, test
     return Source(links, feat, labels, splits)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import Source, data_folder, expect, link_matrix, locate, reading
+from dgl_deepgcn.data.source import Source, data_folder, expect, link_matrix, locate, reading, undirected
 
 URL = "https://data.dgl.ai/dataset"
 
@@ -37,7 +37,8 @@ def _read(root: Path | zipfile.Path) -> Source:
         src, dst = np.array([(link["source"], link["target"]) for link in graph.get("links") or graph["edges"]]).T
         expect("edges between different graphs", np.count_nonzero(graph_id[src] != graph_id[dst]), 0)
         order = np.argsort(graph_id, kind="stable")
-        links.append(link_matrix(dst, src, len(feat))[order][:, order])
+        matrix = link_matrix(dst, src, len(feat))[order][:, order]
+        links.append(matrix if graph.get("directed", True) else undirected(matrix))
         feats.append(feat[order])
         labels.append(label[order])
         sizes += np.unique(graph_id, return_counts=True)[1].tolist()

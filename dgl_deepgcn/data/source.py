@@ -3,6 +3,7 @@
 import os
 import shutil
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pooch
+import requests
 import scipy.sparse as sp
 
 from dgl_deepgcn.errors import InputError
@@ -51,26 +53,22 @@ def locate(name: str, urls: Mapping[str, str], data_dir: str | Path | None, opti
     made. If the user's own folder lacks files, or the data folder is read-only, they go to the cache folder instead.
     """
     wanted, _ = folders = places(name, data_dir)
-    for folder in folders:
-        if all((folder / file).is_file() or file in optional for file in urls):
-            return folder
+    for place in folders:
+        if all((place / file).is_file() or file in optional for file in urls):
+            return place
     missing = [file for file in urls if not (wanted / file).is_file()]
     try:
-        folder = next(filter(_claim, folders))
+        folder = next(filter(_claim, folders), None)
+        if folder is None:
+            raise PermissionError(f"neither it nor {folders[1]} is a folder that we may write into")
         for file, url in urls.items():
             if not (folder / file).is_file():
                 _fetch(url, folder / file, folder / _ARCHIVE)
         (folder / _ARCHIVE).unlink(missing_ok=True)
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        StopIteration,
-        zipfile.BadZipFile,
-    ) as error:  # the errors of requests are OSErrors
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
         sources = "".join(f"\n    {file}  from  {urls[file]}" for file in missing)
         raise InputError(
-            f"The dataset {name} is not in {wanted}, and downloading it failed ({type(error).__name__}). "
+            f"The dataset {name} is not in {wanted}, and downloading it failed: {str(error).rstrip('.')}. "
             f"Put these files there, or point --data-dir or DGL_DEEPGCN_DATA at the folder that holds {name}/:{sources}"
         ) from error
     return folder
@@ -90,7 +88,10 @@ def _fetch(address: str, path: Path, archive: Path) -> None:
     url, _, member = address.partition("#")
     if not (member and zipfile.is_zipfile(archive)):
         with writing(archive if member else path) as partial:
-            pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT)(url, str(partial), None)
+            try:
+                pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUT)(url, str(partial), None)
+            except requests.RequestException as error:  # an OSError, but no fault of the disk
+                raise ValueError(f"{type(error).__name__} from {url}: {error}") from error
     if member:
         with (
             zipfile.ZipFile(archive) as members,
