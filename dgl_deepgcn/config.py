@@ -1,5 +1,6 @@
 """Every option of a run, declared once for Python, recipes and the command line. Free of torch."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import tyro
@@ -32,6 +33,8 @@ ModelName = Literal[
 ]
 
 O = TypeVar("O", bound="Options")  # noqa: E741
+COLUMN_KINDS = ("number", "category", "text", "date", "vector")
+FREE_ON_RESUME = {"save_every", "memory_gb"}  # a run that goes on with other values is the same run
 
 
 class Options(BaseModel):
@@ -50,7 +53,16 @@ class Options(BaseModel):
         "fanout": ("regime", ("neighbors",)),
         "temperature": ("consistency", None),
         "confidence": ("consistency", None),
+        "edge_time": ("split_time", None),
     }
+
+    @field_validator("*")
+    @classmethod
+    def _expand_home(cls, value: Any) -> Any:
+        """A shell leaves the ~ in --out=~/run as it is."""
+        if isinstance(value, tuple):
+            return tuple(map(cls._expand_home, value))
+        return value.expanduser() if isinstance(value, Path) else value
 
     @model_validator(mode="after")
     def _refuse_idle_options(self: O) -> O:
@@ -239,21 +251,32 @@ class ReadOptions(Options):
     id: str | None = None
     """The column of node ids. None takes one named id or node, else the first."""
     source: str | None = None
-    """The column where an edge starts. None takes one named source, src or from, else the first."""
+    """The column where an edge starts. None tells it by its name, such as source or from, or by its values."""
     target: str | None = None
-    """The column where an edge ends. None takes one named target, dst or to, else the second."""
+    """The column where an edge ends. None tells it by its name, such as target or to, or by its values."""
     weight: str | None = None
     """The column of edge weights. None takes one named weight, if there is one."""
+    other_ids: Literal["source", "target", "neither"] | None = None
+    """The end whose ids name other things than the nodes, as items beside users. They become nodes of their own."""
     header: bool | None = None
     """--header or --no-header: whether the first row names the columns, where the file leaves it open."""
     encoding: str | None = None
     """Of text files. None tells UTF-8, UTF-16 and Windows-1252 apart."""
     separator: str | None = Field(default=None, pattern=r"^([ -!#-~\t]|tab|\\t)$")
     """The character between cells, or tab. None finds a comma, tab, semicolon, bar or space."""
+    quotes: bool | None = None
+    """True: quotation marks enclose cells, whatever is in them. False: they are text. None refuses a stray one."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where numbers such as 1.234 leave it open."""
     date_order: Literal["day-first", "month-first"] | None = None
     """For dates such as 01/02/2024, where no day past the 12th tells."""
+
+
+class PredictOptions(ReadOptions):
+    """How to read the tables that a saved model is applied to."""
+
+    accept_changed: bool = False
+    """Go on although a column is blank, recoded or in another unit than in training."""
 
 
 class TableOptions(ReadOptions):
@@ -265,20 +288,38 @@ class TableOptions(ReadOptions):
     """What stands between several labels in one cell. None finds | ; or , and '' allows one label a node only."""
     unlabelled: tuple[str, ...] = ()
     """Words that mean no label, as a blank does."""
+    keep_class: tuple[str, ...] = ()
+    """Labels such as unknown or -1 that are a class, and do not mean no label."""
     ignore: tuple[str, ...] = ()
     """Columns that must not become features."""
+    kind: tuple[str, ...] = ()
+    """COLUMN=KIND, to read a column as a number, category, text, date or vector, whatever its values suggest."""
     directed: bool = False
     """Messages run only from source to target."""
     split_column: str | None = None
     """A column that holds train, valid, test or nothing."""
     split_time: str | None = None
     """A column of dates or numbers: the earliest 60% of the labelled rows train, and the latest 20% test."""
+    edge_time: str | None = None
+    """With split_time, the edges' column of dates or numbers, or '' if they have none. None finds it."""
     metric: Literal["accuracy", "macro-f1"] | None = None
     """What predictions are made for. None takes macro-f1 if one class has four fifths of the labels."""
     tune: int = Field(default=0, ge=0)
     """Trials of a search with optuna, whose best joins the candidates."""
 
-    @field_validator("label", "unlabelled", "ignore", mode="before")
+    @field_validator("label", "unlabelled", "keep_class", "ignore", "kind", mode="before")
     @classmethod
     def _take_one_name(cls, names: Any) -> Any:
-        return (str(names),) if isinstance(names, str | int) else names
+        if isinstance(names, dict):
+            return tuple(f"{name}={kind}" for name, kind in names.items())
+        names = [names] if isinstance(names, str | int) else names
+        return tuple(map(str, names)) if isinstance(names, list | tuple) else names
+
+    @field_validator("kind")
+    @classmethod
+    def _check_kinds(cls, pairs: tuple[str, ...]) -> tuple[str, ...]:
+        for pair in pairs:
+            if "=" not in pair:
+                raise ValueError(f"--kind takes COLUMN=KIND, such as zip=category, not {pair!r}.")
+            check_choice("kind of column", pair.rpartition("=")[2], COLUMN_KINDS)
+        return pairs

@@ -13,6 +13,10 @@ class DivergedError(InputError):
     """Training produced a NaN or an infinite loss."""
 
 
+class WriteError(InputError, OSError):
+    """A file could not be written, as on a full disk."""
+
+
 class BrokenDGLError(ImportError):
     """DGL is missing or does not import. The message holds the command that mends it."""
 

@@ -5,10 +5,10 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.errors import InputError, WriteError
 
 
 def digest(facts: object) -> str:
@@ -24,18 +24,31 @@ def check_writable(folder: Path) -> None:
 
 
 @contextmanager
+def explaining_write_errors(path: Path) -> Iterator[None]:
+    """Turn an OSError into a message that names `path` and the cause."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` when the block ends, so that a kill leaves the old file or the new one."""
     check_writable(path.parent)
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with explaining_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -23,6 +23,16 @@ def chain(labels, **columns):
     return pd.DataFrame({"id": ids, **columns, "label": labels}), pd.DataFrame({"source": ids[:-1], "target": ids[1:]})
 
 
+def club(size=300):
+    """Three classes. Edges stay inside a class, and the columns x0 to x3 tell it."""
+    ids = np.arange(size)
+    x = np.random.default_rng(0).normal(size=(size, 4)) + 3 * np.eye(4)[ids % 3]
+    nodes = pd.DataFrame(x.round(4)).add_prefix("x").assign(id=ids, label=ids % 3)
+    sources = np.repeat(ids, 3)
+    edges = pd.DataFrame({"source": sources, "target": (sources + np.tile([3, 12, 45], size)) % size})
+    return nodes[["id", "x0", "x1", "x2", "x3", "label"]], edges
+
+
 def read(nodes, edges, split=None, inductive=False, notes=None, **options):
     note = str if notes is None else notes.append
     return read_problem(nodes, edges, TableOptions.checked(options), split, inductive, note)

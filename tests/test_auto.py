@@ -1,6 +1,8 @@
 """From tables to predictions, and from a saved model to new nodes."""
 
 import json
+import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,9 @@ from sklearn import metrics
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.auto import selection
+from dgl_deepgcn.auto.comparison import Bootstrap
 from dgl_deepgcn.auto.scoring import scores
-from tests.tables import EXAMPLE, QUICK, chain, example, saved
+from tests.tables import EXAMPLE, QUICK, chain, club, example, saved
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FILES = ["--nodes", EXAMPLE / "nodes.csv", "--edges", EXAMPLE / "edges.csv"]
@@ -33,27 +36,30 @@ def test_the_defaults_show_their_baselines_and_that_the_graph_helps(default):
     assert [row["model"] for row in (majority, mlp, gcn)] == ["majority class", "mlp-2", "gcn-2"]
     assert summary["graph_helps"] and summary["test"] > mlp["test"] + 0.1 > majority["test"]
     assert default.predictions["member"].tolist() == example()[0]["member"].tolist()
-    np.testing.assert_allclose(default.predictions.iloc[:, 2:].sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(default.predictions.filter(like="probability").sum(axis=1), 1, atol=1e-5)
 
 
-def test_rewired_edges_do_not_help():
+def test_rewired_edges_are_not_said_to_help():
     nodes, edges = example()
     edges["target"] = np.random.default_rng(0).permutation(edges["target"].to_numpy())
     summary = dg.fit_tables(nodes, edges, label="sport", progress=False).summary
-    assert summary["findings"][0].startswith("The graph does not help") and not summary["graph_helps"]
+    assert summary["findings"][0].startswith("Cannot tell whether the graph helps") and not summary["graph_helps"]
 
 
 @pytest.mark.parametrize("columns", [slice(None), ["member", "sport"]], ids=["features", "featureless"])
 def test_test_labels_change_no_prediction(columns):
     nodes, edges = example()
-    nodes = nodes.loc[:, columns].assign(part=["train", "train", "valid", "test"] * 100)
+    nodes = nodes.loc[:, columns].assign(part=["train", "train", "valid", "test"] * 90 + [""] * 40)
+    nodes.loc[360:, "sport"] = None
     other = nodes.copy()
-    other.loc[3::4, "sport"] = ["a new class", *np.random.default_rng(0).permutation(nodes["sport"][7::4].to_numpy())]
+    shuffled = np.random.default_rng(0).permutation(nodes["sport"][7:360:4].to_numpy())
+    other.loc[3:359:4, "sport"] = ["a new class", *shuffled]
     first, second = (
         dg.fit_tables(n, edges, label="sport", split_column="part", epochs=25, progress=False) for n in (nodes, other)
     )
     assert first.predictions.equals(second.predictions) and first.summary["test"] > second.summary["test"]
-    assert_frame_equal(first.predictor.predict(other, edges, progress=False), first.predictions, atol=1e-5)
+    again = first.predictor.predict(nodes.assign(sport=nodes["sport"].mask(nodes["part"] == "test")), edges)
+    assert_frame_equal(again[360:], first.predictions[360:], atol=1e-5)
 
 
 def test_a_saved_model_gives_the_same_answers_in_any_order(default, tmp_path):
@@ -84,7 +90,7 @@ def test_new_nodes_take_after_their_neighbours(default):
 def test_the_model_saved_in_format_2_still_opens():
     found = dg.Predictor.load(FIXTURES / "format-2.safetensors").predict(*example(), progress=False)
     expected = pd.read_csv(FIXTURES / "format-2.csv", dtype={"member": str})
-    assert_frame_equal(found[: len(expected)], expected, check_dtype=False, atol=1e-5)
+    assert_frame_equal(found[: len(expected)].drop(columns="warning"), expected, check_dtype=False, atol=1e-5)
 
 
 def test_a_damaged_or_newer_model_is_refused(tmp_path):
@@ -95,7 +101,7 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path):
         with pytest.raises(InputError, match="damaged"):
             dg.Predictor.load(tmp_path)
     with safe_open(original, "pt") as file:
-        save_file(load_file(original), path, {**file.metadata(), "format": "3"})
+        save_file(load_file(original), path, {**file.metadata(), "format": "99"})
     with pytest.raises(InputError, match="newer"):
         dg.Predictor.load(tmp_path)
 
@@ -151,18 +157,30 @@ def test_the_command_line_trains_predicts_and_overwrites_nothing(run, tmp_path):
     assert "both --nodes and --edges" in run("train", "--label", "sport", code=2)
 
 
-def test_an_interrupted_run_goes_on(run, tmp_path, monkeypatch):
-    def cut_off(*arguments, **options):
-        dg.fit(*arguments, callbacks=lambda epoch: epoch.number == 9, **options)
-        raise KeyboardInterrupt
+def test_an_interrupted_run_keeps_its_finished_candidates_and_its_epochs(run, tmp_path, monkeypatch):
+    trained = []  # the epochs of each call of `fit`
 
-    command = [*TRAIN, "--save-every", 0, "--out"]
-    with monkeypatch.context() as patch:
-        patch.setattr(selection, "fit", cut_off)
-        run(*command, tmp_path / "cut", code=130)
-    assert "another run" in run(*command, tmp_path / "cut", "--ignore", "age", code=2)
-    for name in ("cut", "whole"):
-        run(*command, tmp_path / name)
+    def fit(*arguments, cut_at=None, **options):
+        trained.append(epochs := [])
+
+        def note(epoch):
+            epochs.append(epoch.number)
+            if (len(trained), epoch.number) == cut_at:
+                raise KeyboardInterrupt
+
+        return dg.fit(*arguments, callbacks=note, **options)
+
+    monkeypatch.setattr(selection, "fit", partial(fit, cut_at=(3, 9)))
+    run(*TRAIN, "--save-every", 0, "--out", tmp_path / "cut", code=130)
+    assert "another run" in run(*TRAIN, "--out", tmp_path / "cut", "--ignore", "age", code=2)
+    trained.clear()
+    monkeypatch.setattr(selection, "fit", fit)
+    resumed = json.loads(run(*TRAIN, "--memory-gb", 3, "--json", "--out", tmp_path / "cut"))
+    assert trained == [list(range(9, 16))]
+    assert (
+        resumed["candidates"][1]["test"]
+        == json.loads(run(*TRAIN, "--json", "--out", tmp_path / "whole"))["candidates"][1]["test"]
+    )
     assert len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
 
 
@@ -178,12 +196,14 @@ def test_unnamed_columns_must_not_move(tmp_path):
         run.predictor.predict(*files(nodes.iloc[:, :-2]), progress=False)
 
 
-def test_an_inductive_model_without_columns_learns_and_repeats_its_predictions():
+def test_an_inductive_model_without_columns_learns():
     nodes, edges = example()
     nodes = nodes[["member", "sport"]]
     run = dg.fit_tables(nodes, edges, label="sport", inductive=True, **{**QUICK, "epochs": 100})
     assert run.summary["graph_helps"] and "majority class" in run.summary["findings"][0]
-    assert_frame_equal(run.predictor.predict(nodes, edges, progress=False), run.predictions, atol=1e-5)
+    unlabelled = nodes["sport"].isna()
+    agree = run.predictor.predict(nodes, edges, progress=False)["prediction"] == run.predictions["prediction"]
+    assert agree[unlabelled].mean() > 0.85
 
 
 @pytest.mark.parametrize("values", [[3, -7], [3.0, 7.0], [True, False], ["3", "7"], [0.5, 1.5]], ids=str)
@@ -193,10 +213,95 @@ def test_predictions_have_the_labels_type(values):
     assert found.tolist() == (["0.5", "1.5"] if values[0] == 0.5 else values) * 20
 
 
-@pytest.mark.parametrize("change", [{"age": np.nan}, {"age": 1e4}, {"district": "Atlantis"}], ids=str)
-def test_a_column_unlike_the_training_rows_is_pointed_out(default, change, capsys):
-    nodes, edges = example()
-    default.predictor.predict(nodes, edges)
-    assert "Warning" not in capsys.readouterr().err
-    default.predictor.predict(nodes.assign(**change), edges)
-    assert f"400 of 400 values in column {next(iter(change))!r}" in capsys.readouterr().err
+@pytest.fixture(scope="module")
+def by_labels():
+    """A run on a table whose one column is noise."""
+    nodes, edges = club(450)
+    nodes = nodes[["id", "label"]].assign(age=np.random.default_rng(0).integers(18, 80, 450))
+    nodes["label"] = nodes["label"].astype("Int64").mask(nodes["id"] % 10 == 0)
+    return dg.fit_tables(nodes, edges, epochs=60, progress=False), nodes, edges
+
+
+def test_a_useless_column_costs_nothing(by_labels, tmp_path):
+    run, nodes, edges = by_labels
+    assert "-labels" in run.summary["model"] and run.summary["test"] > 0.95 and run.summary["graph_helps"]
+    run.predictor.save(tmp_path)
+    found = dg.Predictor.load(tmp_path).predict(nodes.drop(columns="age").assign(age=nodes["age"]), edges)
+    assert (found["prediction"] == nodes["id"] % 3).mean() > 0.95
+
+
+def test_labels_are_read_only_for_a_clear_gain(default):
+    assert any(row["model"].endswith("-labels") for row in default.summary["candidates"])
+    assert "-labels" not in default.summary["model"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda nodes: nodes.drop(columns="label"),
+        lambda nodes: nodes.assign(label=None),
+        lambda nodes: nodes.assign(label=nodes["label"] + 1),
+    ],
+    ids=["absent", "blank", "recoded"],
+)
+def test_a_model_that_needs_labels_says_so_and_can_do_without(by_labels, change, capsys):
+    run, nodes, edges = by_labels
+    with pytest.raises(InputError, match=r"'label' .* points less .* --accept-changed"):
+        run.predictor.predict(change(nodes), edges)
+    assert len(run.predictor.predict(change(nodes), edges, accept_changed=True)) == 450
+    assert "Warning: the column 'label'" in capsys.readouterr().err
+
+
+def test_predict_reads_every_known_label_but_a_nodes_own():
+    """Pairs of nodes share a coin flip, so a node's partner tells its label, and nothing else does."""
+    labels = np.repeat(np.random.default_rng(0).integers(2, size=200), 2)
+    nodes = pd.DataFrame({"id": range(400), "label": labels})
+    edges = pd.DataFrame({"source": range(0, 400, 2), "target": range(1, 400, 2)})
+    predictor = dg.fit_tables(nodes, edges, model="gcn", epochs=60, progress=False).predictor
+    half = predictor.predict(nodes.assign(label=nodes["label"].mask(nodes["id"] % 2 == 1)), edges)
+    right = half["prediction"] == labels
+    assert right[1::2].all() and right[::2].mean() < 0.65
+
+
+def test_a_verdict_quotes_what_it_tested(default):
+    summary = default.summary
+    pattern = r"The graph helps \(accuracy on 58 test nodes: (\S+) (\S+) and mlp-2 (\S+)\)\."
+    name, ours, theirs = re.fullmatch(pattern, summary["findings"][0]).groups()
+    tests = {row["model"]: f"{100 * row['test']:.1f}" for row in summary["candidates"]}
+    assert (ours, theirs) == (tests[name], tests["mlp-2"]) and summary["verdicts"]["graph"] == "helps"
+
+
+@pytest.mark.parametrize(
+    "nodes, first, second, verdict",
+    [
+        (22, 0.73, 0.59, "cannot tell"),
+        (2200, 0.73, 0.59, "helps"),
+        (20_000, 0.7, 0.7, "does not help"),
+        (4, 1, 0, "helps"),
+    ],
+)
+def test_verdicts_on_known_accuracies(nodes, first, second, verdict):
+    random = np.random.default_rng(0)
+    right = [random.permutation(nodes) < round(share * nodes) for share in (first, second)]
+    gain = Bootstrap(np.ones(nodes), 2, "accuracy").gain(*(np.eye(2)[each.astype(int)] for each in right))
+    assert gain.verdict == verdict and gain.size == pytest.approx(first - second, abs=0.02)
+    error = np.std(right[0] * 1.0 - right[1]) / np.sqrt(nodes)
+    assert gain.margin == pytest.approx(2 * np.hypot(error, 1 / nodes), rel=0.2)
+
+
+@pytest.mark.parametrize("metric", ["macro-f1", "micro-f1"])
+def test_the_tested_gain_is_that_of_the_reported_scores(metric):
+    random = np.random.default_rng(0)
+    labels = random.integers(3, size=500) if metric == "macro-f1" else random.choice([0, 1, np.nan], (500, 3))
+    first, second = random.dirichlet([1, 1, 1], (2, 500))
+    expected = scores(first, labels, list("abc"))[metric] - scores(second, labels, list("abc"))[metric]
+    assert Bootstrap(labels, 3, metric).gain(first, second).size == pytest.approx(expected)
+
+
+def test_noise_that_beats_the_majority_class_in_macro_f1_does_not_beat_chance():
+    random = np.random.default_rng(0)
+    labels, noise = (random.random((2, 5000)) < 0.2).astype(int)
+    bootstrap, majority = Bootstrap(labels, 2, "macro-f1"), np.eye(2)[0 * labels]
+    assert bootstrap.gain(np.eye(2)[noise], majority).verdict == "helps"
+    assert bootstrap.gain_over_chance(np.eye(2)[noise]).verdict != "helps"
+    assert bootstrap.gain_over_chance(np.eye(2)[labels]).verdict == "helps"

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import dgl_deepgcn as dg
+from dgl_deepgcn import stack
 from dgl_deepgcn.data.catalog import split_names
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.recipes import load_recipe, recipe_names, runner
@@ -97,7 +98,7 @@ def test_an_interrupted_series_goes_on_to_the_same_files(run, tmp_path, training
     trainings.interrupt = 3
     run(*command, tmp_path / "cut", code=130)
     assert "another run" in run(*command, tmp_path / "cut", "--hidden", 8, code=2)
-    resumed = run(*command, tmp_path / "cut")
+    resumed = run(*command, tmp_path / "cut", "--memory-gb", 4, "--save-every", 5)
     assert len(trainings) == 4
     assert scores(resumed) == scores(run(*command, tmp_path / "whole"))
     assert len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
@@ -195,7 +196,7 @@ def python(*arguments, **environment):
     ("arguments", "absent"),
     [
         (["-m", "dgl_deepgcn", "train", "--help"], {"torch", "dgl"}),
-        (["-c", "import dgl_deepgcn.nn, dgl_deepgcn.models"], {"ogb", "matplotlib", "sklearn"}),
+        (["-c", "import dgl_deepgcn.nn, dgl_deepgcn.models"], {"ogb", "matplotlib", "sklearn", "pymetis"}),
     ],
 )
 def test_light_imports(arguments, absent):
@@ -211,6 +212,17 @@ def test_a_broken_dgl_gives_one_message_with_the_command(tmp_path, source):
     (tmp_path / "dgl.py").write_text(source)
     done = python("-m", "dgl_deepgcn", *QUICK, PYTHONPATH=str(tmp_path))
     assert done.returncode == 2 and "pip install --no-deps" in done.stderr and "Traceback" not in done.stderr
+    assert f"torch {torch.__version__}" in done.stderr and "Python 3." in done.stderr
+
+
+def test_the_repair_command_is_quoted_for_windows(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        patch.setattr(sys, "version_info", (3, 11))
+        patch.setattr(sys, "executable", r"C:\Program Files\Python311\python.exe")
+        command = stack._repair_command()
+    assert command.startswith(r'"C:\Program Files\Python311\python.exe" -m pip install')
+    assert "dgl==1.1.2" in command and "'" not in command
 
 
 def test_gcn_on_real_cora(run, real_data):

@@ -45,7 +45,9 @@ def test_each_learns_and_resumes_exactly(options, tmp_path):
     options = {**options, "schedule": "cosine", "lr": 0.03}
     whole = train(**options)[1]
     train(**options, resume=tmp_path / "state", save_every=0, callbacks=lambda epoch: epoch.number == 17)
-    assert torch.equal(train(**options, resume=tmp_path / "state")[1].logits, whole.logits) and whole.test > 0.85
+    epochs = []
+    resumed = train(**options, resume=tmp_path / "state", callbacks=epochs.append)[1]
+    assert epochs[0].number == 17 and torch.equal(resumed.logits, whole.logits) and whole.test > 0.85
 
 
 def test_the_consistency_loss_by_hand():

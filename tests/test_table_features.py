@@ -122,3 +122,72 @@ def test_failed_formulas_are_missing_numbers_at_any_share():
 def test_a_bar_always_separates_labels(cells):
     target = read(*chain(cells * 10)).target
     assert target.multi_label and target.classes == ["a", "b", "c"]
+
+
+PART = np.resize(["train", "train", "valid", "test", ""], 100)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"train_mask": PART == "train", "val_mask": PART == "valid", "test_mask": PART == "test"},
+        {"isTrain": (PART == "train") * 1, "isValid": (PART == "valid") * 1, "isTest": (PART == "test") * 1},
+        {name: np.where(name == PART, "yes", "") for name in ("train", "valid", "test")},
+        {"subset": PART},
+        {"split": np.where(PART == "", "NA", PART)},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)
+def test_a_split_is_found_and_is_never_a_feature(columns):
+    problem = read(*chain(LABELS, **columns))
+    for part in ("train", "valid", "test"):
+        assert getattr(problem.dataset, part).tolist() == np.flatnonzero(part == PART).tolist()
+    assert not problem.features.columns and not read(*chain(LABELS, **columns), split="stratified").features.columns
+
+
+@pytest.mark.parametrize(
+    "columns, message",
+    [
+        ({"split": ["trian", *PART[1:]]}, "row 1: 'trian' .* should be 'train'"),
+        ({"fold": [*PART[1:], "tset"]}, "row 100: 'tset'"),
+        ({"split": np.arange(100) % 3}, "see --ignore and --kind"),
+        ({"train_mask": PART != "test", "val_mask": PART == "valid"}, "row 3 is in two"),
+        ({"train_mask_0": PART == "train", "train_mask_1": PART == "test"}, "several splits"),
+        ({"train_mask": np.arange(100)}, "is not 0 or 1"),
+        ({"a": PART, "b": PART[::-1]}, "Pass --split-column"),
+    ],
+)
+def test_a_doubtful_split_is_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        read(*chain(LABELS, **columns))
+
+
+def test_what_only_resembles_a_split_is_a_feature():
+    columns = {"is_valid": PART == "test", "mode": ["train", "bus", "car", "train"] * 25, "split": np.arange(100) % 3}
+    assert set(read(*chain(LABELS, **columns), kind="split=category").features.columns) == set(columns)
+
+
+def test_a_flag_sets_a_columns_kind():
+    columns = {"zip": [10115, 80331, 20095, 50667] * 25, "size": ["01", "02", "10", "07"] * 25, "tag": PART}
+    kinds = {"zip": "category", "size": "number", "tag": "text"}
+    found = read(*chain(LABELS, **columns), kind=kinds).features.columns
+    assert {name: encoder.kind for name, encoder in found.items()} == kinds
+    for kind, message in {"tag=date": "is not a date", "tag=vector": "no lists", "zip=categry": "'category'"}.items():
+        with pytest.raises(InputError, match=message):
+            read(*chain(LABELS, **columns), kind=kind)
+
+
+@pytest.mark.parametrize(
+    "remark, leaks",
+    [
+        (lambda row, label: f"was {label}", True),
+        (lambda row, label: f"was {label}" if row % 5 < 2 else "pending", True),
+        (lambda row, label: "chargeback" if label == "Fraud case" else "", True),
+        (lambda row, label: ["was genuine", "was fraud case", ""][row % 3], False),
+    ],
+    ids=["always", "often", "another word", "by chance"],
+)
+def test_text_that_spells_out_the_label_is_found(remark, leaks):
+    labels = ["Fraud case", "genuine"] * 100
+    texts = [f"w{row % 17} w{row % 23} w{row % 29} {remark(row, label)}" for row, label in enumerate(labels)]
+    assert read(*chain(labels, remark=texts)).copies == (["remark"] if leaks else [])

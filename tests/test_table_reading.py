@@ -2,12 +2,18 @@
 
 import gzip
 import re
+import tracemalloc
+from contextlib import suppress
 from itertools import pairwise
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+import scipy.io
+import scipy.sparse as sp
+import torch
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dgl_deepgcn import InputError
@@ -16,7 +22,7 @@ from dgl_deepgcn.data.tables import reading
 from dgl_deepgcn.data.tables.network import read_network
 from dgl_deepgcn.data.tables.output import write_frame
 from dgl_deepgcn.data.tables.values import Cells
-from tests.tables import chain, contents, example, read, saved
+from tests.tables import chain, club, contents, example, read, saved
 
 
 def weighted_example():
@@ -48,6 +54,8 @@ FORMS = {
     "title": lambda t: with_lines(t, "Export of 1 May", ""),
     "padded title": lambda t: with_lines(t, "Members{}", "{}"),
     "comments": lambda t: with_lines(t, "# one", "# two"),
+    "a commented header": lambda t: "% Export\n% " + csv(t),
+    "comments among the rows": lambda t: "# one\n" + with_lines(t, "# two three", at=7) + "\n#\n",
     "header again": lambda t: with_lines(t, ",".join(t.columns), at=9),
     "padded, cased header": lambda t: csv(t.rename(columns=lambda name: f" {name.upper()} ")),
     "padded cells": lambda t: csv(t).replace(",", " , "),
@@ -180,6 +188,7 @@ def cells_of(folder, values, separator=",", **options):
         (["1,234", "5"], ";", {}, [1.234, 5]),
         (["1.234", "5"], ",", {}, [1.234, 5]),
         (["1.234", "5"], ";", {"decimal": ","}, [1234, 5]),
+        (["1.5", "2.25"], ",", {"decimal": ","}, [1.5, 2.25]),
         (["TRUE", "no", "Yes", ""], ",", {}, [1, 0, 1, np.nan]),
     ],
 )
@@ -210,6 +219,15 @@ def test_ambiguous_values_name_the_flag(tmp_path):
         ([1.0, 0.0, None], {}, ["0", "1"], [1, 0, -9]),
         (["EU", "NA", "eu", "EU"], {}, ["EU", "NA"], [0, 1, 0, 0]),
         (["a", "NA", "A"], {"unlabelled": "NA"}, ["A", "a"], [1, -9, 0]),
+        (["spam", "Unknown", "ham", "?", "NA", "n/a"], {}, ["ham", "spam"], [1, -9, 0, -9, -9, -9]),
+        (["mild", "none", "severe"], {}, ["mild", "none", "severe"], [0, 1, 2]),
+        (["a", "unknown", "b"], {"keep_class": "Unknown"}, ["a", "b", "unknown"], [0, 2, 1]),
+        ([0, -1, 1, 2], {}, ["0", "1", "2"], [0, -9, 1, 2]),
+        ([1.0, -999.0, 2.0], {}, ["1", "2"], [0, -9, 1]),
+        ([1, -1], {}, ["-1", "1"], [1, 0]),
+        ([-2, -1, 0, 1], {}, ["-2", "-1", "0", "1"], [0, 1, 2, 3]),
+        (["0", "-1.0", "1"], {"unlabelled": -1}, ["0", "1"], [0, -9, 1]),
+        ([0, -1, 1], {"keep_class": [-1]}, ["-1", "0", "1"], [1, 0, 2]),
         (["Health, Beauty", "Toys"], {}, ["Health, Beauty", "Toys"], [0, 1]),
         (["x|y", "y", "x", ""], {}, ["x", "y"], [[1, 1], [0, 1], [1, 0], [-9, -9]]),
         ([["x", "y"], ["y"], ["x"]], {}, ["x", "y"], [[1, 1], [0, 1], [1, 0]]),
@@ -218,6 +236,11 @@ def test_ambiguous_values_name_the_flag(tmp_path):
 def test_labels(labels, options, classes, first):
     problem = read(*chain(labels * 6), **options)
     assert (problem.target.classes, contents(problem)[4][: len(first)]) == (classes, first)
+
+
+def test_minus_one_beside_zero_and_one_is_asked_about():
+    with pytest.raises(InputError, match="--unlabelled=-1 or --keep-class=-1"):
+        read(*chain([0, -1, 1] * 9))
 
 
 def test_a_class_for_each_row_is_refused():
@@ -232,3 +255,198 @@ def test_formulas_are_escaped_in_text_files_only(tmp_path):
     assert pd.read_csv(tmp_path / "a.csv", dtype=str)["'=id"].tolist() == [f"'{text}" for text in risky] + plain
     assert write_frame(frame, tmp_path / "a.parquet") is None
     assert pd.read_parquet(tmp_path / "a.parquet").equals(frame)
+
+
+@pytest.fixture(scope="module")
+def clean_club():
+    return contents(read(*club()))
+
+
+def lines(pairs, form):
+    return "".join(form.format(*pair) + "\n" for pair in pairs.to_numpy())
+
+
+EDGE_LISTS = {
+    "snap": lambda e: "# Directed graph\n# Nodes: 300 Edges: 900\n# FromNodeId\tToNodeId\n" + lines(e, "{}\t{}"),
+    "konect": lambda e: "% sym unweighted\n% 900 300 300\n" + lines(e, "{} {} "),
+    "two words": lambda e: "# Shop\n" + lines(e, "{} {}") + "# end\n",
+    "numpy's header": lambda e: "# target source\n" + lines(e, "{1} {0}"),
+    "right-aligned": lambda e: lines(e, "{:6} {:6}"),
+    "left-aligned, with a header": lambda e: "source  target\r\n" + lines(e, "{:<8}{:<8}\r"),
+    "tabs and spaces": lambda e: lines(e[:50], "{}\t\t{}") + lines(e[50:], "{} \t {}"),
+    "networkx": lambda e: lines(e, "{} {} {{}}"),
+    "from 1": lambda e: "%MatrixMarket matrix coordinate pattern general\n% x\n300 300 900\n" + lines(e + 1, "{} {}"),
+}
+
+
+@pytest.mark.parametrize("form", EDGE_LISTS)
+def test_edge_lists_as_they_are_published(form, clean_club, tmp_path):
+    nodes, edges = club()
+    (tmp_path / "edges.txt").write_bytes(EDGE_LISTS[form](edges).encode())
+    assert contents(read(nodes, tmp_path / "edges.txt")) == clean_club
+
+
+def test_hashtags_are_ids_and_spaces_may_leave_a_cell_blank(tmp_path):
+    paths = saved(tmp_path, "id x y\n#a  1\n#b 2 \n%c 3 4\n", "#a #b\n%c #a\n")
+    network = read_network(*paths, ReadOptions(), True, str)
+    assert len(network.src) == 2 and network.nodes.original("x").tolist() == ["", "2", "3"]
+
+
+@pytest.mark.parametrize("ids", [[0, 1, 2], [1, 2, 3], ["c", "a", "b"]], ids=str)
+def test_a_matrix_is_numbered_as_the_nodes_are(ids, tmp_path):
+    matrix = sp.coo_matrix([[0, 2.5, 0], [0, 0, 0], [0, 4, 0]])
+    scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
+    (tmp_path / "a.mtx.gz").write_bytes(gzip.compress((tmp_path / "a.mtx").read_bytes()))
+    for edges in (tmp_path / "a.mtx", tmp_path / "a.mtx.gz", matrix):
+        network = read_network(pd.DataFrame({"id": ids}), edges, ReadOptions(), True, str)
+        names, (first, second, third) = np.array(network.ids.to_pylist()), map(str, ids)
+        found = set(zip(names[network.src], names[network.dst], network.weight, strict=True))
+        assert found == {(first, second, 2.5), (third, second, 4)}
+    with pytest.raises(InputError, match="a matrix of 3 rows, but there are 2 nodes"):
+        read_network(pd.DataFrame({"id": ["a", "b"]}), matrix, ReadOptions(), True, str)
+
+
+def test_a_workbook_gives_the_clean_result(clean, tmp_path):
+    nodes, edges = weighted_example()
+    with pd.ExcelWriter(path := tmp_path / "club.xlsx") as book:
+        edges.to_excel(book, sheet_name="Edges", index=False)
+        dated = nodes.assign(joined=pd.to_datetime(nodes["joined"]))
+        dated.to_excel(book, sheet_name="nodes", index=False, startrow=2, startcol=1)
+        book.sheets["nodes"]["B1"] = "Members"
+    assert contents(read(path, path, label="sport")) == clean
+    with pd.ExcelWriter(path) as book:
+        for name in ("2023", "2024"):
+            nodes[:3].to_excel(book, sheet_name=name)
+    with pytest.raises(InputError, match=r"Which sheet .* '2023', '2024'"):
+        read(path, edges)
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(InputError, match="Cannot read"):
+        read(path, edges)
+
+
+def test_a_networkx_graph_and_its_files_give_the_clean_result(tmp_path):
+    nodes, edges = club()
+    edges["weight"] = np.arange(900) % 4 + 0.5
+    graph = nx.from_pandas_edgelist(edges, edge_attr=True)
+    nx.set_node_attributes(graph, nodes.set_index("id").to_dict("index"))
+    nx.write_graphml(graph, tmp_path / "club.graphml")
+    nx.write_edgelist(graph, tmp_path / "club.edges")
+    expected = contents(read(nodes, edges))
+    for sources in ((graph, None), (nodes, graph), (tmp_path / "club.graphml", None), (nodes, tmp_path / "club.edges")):
+        assert contents(read(*sources)) == expected
+    with pytest.raises(InputError, match="Give the edges too"):
+        read(nodes, None)
+
+
+VECTORS = {
+    "arrays": np.array,
+    "lists": list,
+    "tensors": torch.tensor,
+    "commas": lambda row: ", ".join(map(str, row)),
+    "bare commas": lambda row: ",".join(map(str, row)),
+    "spaces": lambda row: " ".join(map(str, row)),
+    "json": lambda row: str(row.tolist()),
+    "numpy's text": str,
+    "numpy's scalars": lambda row: str(tuple(row)),
+    "decimal commas": lambda row: ";".join(map(str, row)).replace(".", ","),
+}
+
+
+@pytest.mark.parametrize("form", VECTORS)
+def test_a_column_of_vectors_is_as_many_columns(form, tmp_path):
+    nodes, edges = club()
+    cells = [VECTORS[form](row) for row in nodes.filter(like="x").to_numpy()]
+    packed = nodes[["id", "label"]].assign(x=pd.Series([None, *cells[1:]], dtype=object))
+    nodes.loc[0, ["x0", "x1", "x2", "x3"]] = np.nan
+    sources = [packed]
+    if form != "tensors":
+        packed.to_parquet(tmp_path / "nodes.parquet")
+        sources += [tmp_path / "nodes.parquet", *saved(tmp_path, csv(packed), "")[: form != "lists"]]
+    expected = contents(read(nodes, edges))
+    assert all(contents(read(source, edges)) == expected for source in sources)
+
+
+def test_what_is_no_vector():
+    sizes = np.arange(60) % 7
+    columns = {
+        "grouped": [f"1 {size}00 000" for size in sizes],
+        "price": [f"{size},5" for size in sizes],
+        "tags": [" ".join(map(str, range(10 + row % 11, 13 + row % 11 + size))) for row, size in enumerate(sizes)],
+    }
+    kinds = {name: each.kind for name, each in read(*chain(["a", "b"] * 30, **columns)).features.columns.items()}
+    assert kinds == {"grouped": "number", "price": "number", "tags": "text"}
+    with pytest.raises(InputError, match=r"row 60: .* is not a vector of 2 numbers"):
+        read(*chain(["a", "b"] * 30, x=[[0.5, size] for size in sizes[1:]] + [[0.5]]))
+    with pytest.raises(InputError, match="cut short"):
+        read(*chain(["a", "b"] * 30, x=str(np.arange(2000) / 7)))
+
+
+@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("closing", ['"Fast" rider', '6 feet"', "never"])
+@pytest.mark.parametrize("order", [["source", "note", "target"], ["source", "target", "note"]], ids=str)
+def test_stray_quotes_swallow_no_rows(separator, closing, order, clean_club, tmp_path):
+    nodes, edges = club()
+    edges["note"] = "ok"
+    edges.loc[[200, 800], "note"] = ['"Great coach', closing]
+    path = tmp_path / "edges.txt"
+    path.write_text(separator.join(order) + "\n" + lines(edges[order], separator.join(["{}"] * 3)))
+    with pytest.raises(InputError, match=r"line 202\b.*--quotes"):
+        read(nodes, path)
+    assert contents(read(nodes, path, quotes=False)) == clean_club
+
+
+def test_a_small_file_takes_little_memory_and_a_huge_gzip_is_refused_early(tmp_path):
+    nodes, edges = saved(tmp_path, NODES, EDGES)
+    (huge := tmp_path / "huge.csv.gz").write_bytes(gzip.compress(b"a,b\n" * 2**20) * 1100)
+    tracemalloc.start()
+    try:
+        read_network(nodes, edges, ReadOptions(), False, str)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+        with pytest.raises(InputError, match="over 4 GiB"):
+            read_network(nodes, huge, ReadOptions(), False, str)
+        assert tracemalloc.get_traced_memory()[1] < 2**28
+    finally:
+        tracemalloc.stop()
+
+
+CELLS = st.text(st.sampled_from('ab é東,;|\t"#%\n1.'), max_size=6).map(str.strip)
+
+
+@given(
+    notes=st.lists(CELLS, min_size=3, max_size=12),
+    separator=st.sampled_from(",;|\t"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    above=st.sampled_from(["", "Members\n", "\n\n", "# made on Monday\n"]),
+    quoting=st.sampled_from([0, 1]),
+    packed=st.booleans(),
+)
+@settings(max_examples=300)
+def test_any_table_comes_back_cell_for_cell_or_is_refused(
+    tmp_path_factory, notes, separator, ending, encoding, above, quoting, packed
+):
+    table = pd.DataFrame({"note": notes, "id": [f"n{row}" for row in range(len(notes))], "last": notes[::-1]})
+    content = (above + csv(table, sep=separator, lineterminator=ending, quoting=quoting)).encode(encoding)
+    path = tmp_path_factory.getbasetemp() / ("any.csv.gz" if packed else "any.csv")
+    path.write_bytes(gzip.compress(content) if packed else content)
+    try:
+        found = reading.read_table(path, "nodes", ReadOptions(), lambda *_: True, str)
+    except InputError as error:
+        assert "--quotes True" in str(error)
+        found = reading.read_table(path, "nodes", ReadOptions(quotes=True), lambda *_: True, str)
+    assert {name: cells.to_pylist() for name, cells in found.columns.items()} == table.to_dict("list")
+
+
+@given(st.data())
+@settings(max_examples=150)
+def test_a_mangled_file_is_read_or_refused_but_never_crashes(tmp_path_factory, data):
+    texts = [bytearray(csv(table).encode()) for table in chain(["a", "b"] * 10, x=np.arange(20) / 4)]
+    for _ in range(data.draw(st.integers(1, 4))):
+        text = data.draw(st.sampled_from(texts))
+        at = data.draw(st.integers(0, len(text)))
+        text[at : at + data.draw(st.sampled_from([0, 1, 9, 999]))] = data.draw(
+            st.sampled_from([b"", b'"', b",", b"\n", b"\r", b"\n# ", b"\xff", b"  ", b"[1 2]"])
+        )
+    with suppress(InputError):
+        problem = read(*saved(tmp_path_factory.getbasetemp(), *map(bytes, texts)))
+        assert problem.dataset.feat.to_dense().isfinite().all()

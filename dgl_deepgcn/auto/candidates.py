@@ -53,9 +53,22 @@ def candidates(given: dict[str, Any], width: int, with_labels: bool) -> dict[str
     return configs
 
 
+def label_candidates(given: dict[str, Any]) -> dict[str, RunConfig]:
+    """Those that read the neighbours' known labels and no column, the one that suits most graphs first."""
+    if "label_input" in given or "model" in given:
+        return {}
+    configs = candidates(given, width=1, with_labels=True)
+    names = sorted(set(configs) - {MLP, GCN}, key=lambda name: (configs[name].model != "graphsage", name))
+    return {f"{name}-labels": configs[name] for name in names}
+
+
 def name_of(config: RunConfig, taken: Any) -> str:
-    name = config.model + "*" * (config.variant not in (None, "plain")) + f"-{config.layers}" * bool(config.layers)
-    return name + ("-no-loops" if config.normalization == "symmetric" else "-yours") * (name in taken)
+    name = config.model if config.variant in (None, "plain") else f"{config.model}*"
+    if config.layers:
+        name += f"-{config.layers}"
+    if name in taken:
+        name += "-no-loops" if config.normalization == "symmetric" else "-yours"
+    return name
 
 
 def check_tuning(trials: int) -> None:

@@ -1,19 +1,24 @@
 """`fit_tables`: read, train the candidates, choose, and report."""
 
+from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
-from dgl_deepgcn.auto.candidates import GCN, MLP, candidates, check_tuning
-from dgl_deepgcn.auto.predictor import Card, Predictor
+from dgl_deepgcn.auto.candidates import GCN, MLP, candidates, check_tuning, label_candidates
+from dgl_deepgcn.auto.card import Card, Fallback
+from dgl_deepgcn.auto.predictor import Predictor, label_groups
 from dgl_deepgcn.auto.selection import Contest, Trained, class_shares
 from dgl_deepgcn.auto.summary import summarize_contest
-from dgl_deepgcn.config import DataOptions, RunConfig, TableOptions
-from dgl_deepgcn.data.shards import checksum
-from dgl_deepgcn.data.tables.labels import is_labelled
+from dgl_deepgcn.config import FREE_ON_RESUME, DataOptions, RunConfig, TableOptions
+from dgl_deepgcn.data.checksum import checksum, format_1_checksum
+from dgl_deepgcn.data.dataset import PARTS
+from dgl_deepgcn.data.tables.drift import Drift, profile_of
 from dgl_deepgcn.data.tables.output import write_frame
 from dgl_deepgcn.data.tables.problem import Problem, read_problem
 from dgl_deepgcn.data.tables.reading import Source
@@ -22,8 +27,8 @@ from dgl_deepgcn.data.tables.table import Note
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.files import note_to_stderr
 from dgl_deepgcn.models import build_model
-from dgl_deepgcn.recipes import run_folder
-from dgl_deepgcn.recipes.run_folder import RunFolder
+from dgl_deepgcn.recipes.outputs import write_history
+from dgl_deepgcn.recipes.run_folder import DATA, HISTORY, MODEL, PREDICTIONS, RESULTS, RunFolder
 from dgl_deepgcn.recipes.scores import mean_and_spread
 from dgl_deepgcn.training.world import World
 
@@ -39,7 +44,7 @@ class TableRun:
 
 def fit_tables(
     nodes: Source,
-    edges: Source,
+    edges: Source | None = None,
     *,
     out: str | Path | None = None,
     force: bool = False,
@@ -49,8 +54,11 @@ def fit_tables(
     """Learn a label column from a node table and an edge table, each a DataFrame or a file.
 
     Args:
+        nodes: A row for each node: its id, any columns, and a label or a blank. Or a NetworkX graph.
+        edges: The ids at the two ends of each edge; also a NetworkX graph or a sparse matrix. None takes the edges
+            of the graph `nodes`.
         out: A folder for the model, the scores and the predictions. The same call goes on after an interruption.
-        force: Replace a finished or different run there.
+        force: Replace a finished or different run there. Other files are never replaced.
         progress: Whether to say on stderr what was read, and show bars.
         options: Those of `config.TableOptions`, such as `label`; `split`, `inductive` and `seeds`; and any model or
             training option. With `model`, that model is the one saved.
@@ -60,26 +68,48 @@ def fit_tables(
     check_tuning(table_options.tune)
     if "model" in given:
         build_model(base, 1, 2)  # refuses wrong options before any work
-    if out is not None:
-        RunFolder.check_unfinished(Path(out), force)
 
     def note(text: str) -> None:
         if text not in notes:
             notes.append(text)
             say(text)
 
-    problem = read_problem(nodes, edges, table_options, base.split, bool(base.inductive), note)
     settings = {**table_options.model_dump(exclude_defaults=True), **given}
-    folder = None if out is None else RunFolder(Path(out), settings, [settings, checksum(problem.dataset)], force)
-    configs = candidates(given, problem.dataset.num_features, with_labels=not problem.features.columns)
-    metric = _metric(problem, table_options.metric)
+    with ExitStack() as held:
+        folder = None
+        if out is not None:
+            inputs = [source for source in (nodes, edges) if isinstance(source, str | Path)]
+            folder = held.enter_context(RunFolder(out, [*RESULTS, DATA], force, inputs))
+        problem = read_problem(nodes, edges, table_options, base.split, bool(base.inductive), note)
+        if folder is not None:
+            fixed = {name: value for name, value in settings.items() if name not in FREE_ON_RESUME}
+            folder.begin([fixed, checksum(problem.dataset)], [settings, format_1_checksum(problem.dataset)])
+        summary, team, predictor = _run_seeds(problem, table_options, given, folder, progress)
+        summary |= {"notes": notes, "config": settings}
+        predictions = _predictions(problem, team, predictor, note)
+        if folder is not None:
+            read = problem.dataset if team[0].member.reads_columns else problem.without_columns
+            predictor.save(folder.staged / MODEL, force=True)
+            save_snapshot(problem, read.feat, folder.staged / DATA)
+            write_history(team[0].result.history, folder.staged / HISTORY)
+            if escapes := write_frame(predictions, folder.staged / PREDICTIONS):
+                note(f"{folder.path / PREDICTIONS}: {escapes}")
+            folder.publish(settings, summary)
+    return TableRun(predictions, predictor, summary)
+
+
+def _run_seeds(
+    problem: Problem, options: TableOptions, given: dict[str, Any], folder: RunFolder | None, progress: bool
+) -> tuple[dict[str, Any], list[Trained], Predictor]:
+    """The summary of all seeds, and the team and the predictor of the best on validation."""
+    metric = _metric(problem, options.metric)
     runs: list[dict[str, Any]] = []
-    for seed in range(base.seeds):
-        contest = Contest(problem, metric, seed, folder.store.folder if folder else None, progress)
-        team = _hold(contest, configs, given, table_options.tune, say)
+    for seed in range(RunConfig.checked(given).seeds):
+        contest = Contest(problem, metric, seed, folder.work if folder else None, progress)
+        team = _train_and_choose(contest, given, options.tune, note_to_stderr(progress))
         report, result = summarize_contest(contest, team), team[0].result
         if all(report["valid"] > run["valid"] for run in runs):
-            best = report, team, _predictor(contest, team, table_options.directed)
+            best = report, team, _predictor(contest, team, options)
         facts = {name: report[name] for name in ("model", "valid", "test")}
         runs.append({"seed": seed, "split": result.split, **facts, "best_epoch": result.best_epoch})
     report, team, predictor = best
@@ -92,19 +122,8 @@ def fit_tables(
         "backend": team[0].result.backend,
         "regime": team[0].result.regime,
         "seconds_per_epoch": team[0].result.seconds_per_epoch,
-        "notes": notes,
-        "config": settings,
     }
-    predictions = predictor.frame(problem.network, [entry.shares for entry in team])
-    if folder is not None:
-        folder.claim()
-        predictor.save(folder.path / run_folder.MODEL, force=True)
-        save_snapshot(problem, folder.path / run_folder.DATA)
-        folder.write_history(team[0].result)
-        if escapes := write_frame(predictions, folder.path / run_folder.PREDICTIONS):
-            note(escapes)
-        folder.finish(summary)
-    return TableRun(predictions, predictor, summary)
+    return summary, team, predictor
 
 
 def _sorted_options(options: dict[str, Any]) -> tuple[TableOptions, dict[str, Any]]:
@@ -128,32 +147,68 @@ def _metric(problem: Problem, asked: str | None) -> str:
     return asked or ("macro-f1" if class_shares(problem).max() >= _ONE_SIDED else "accuracy")
 
 
-def _hold(
-    contest: Contest, configs: dict[str, RunConfig], given: dict[str, Any], trials: int, say: Note
-) -> list[Trained]:
-    for number, (name, config) in enumerate(configs.items(), 1):
-        entry = contest.entries[name] = contest.train(name, config)
-        say(f"trained {number} of {len(configs)}, seed {contest.seed}: {name}, {entry.result.epochs} epochs")
-    barred = (MLP, GCN) if "model" in given else ()
+def _train_and_choose(contest: Contest, given: dict[str, Any], trials: int, say: Note) -> list[Trained]:
+    problem, barred = contest.problem, (MLP, GCN) if "model" in given else ()
+
+    def enter(name: str, config: RunConfig, reads_columns: bool) -> None:
+        entry = contest.entries[name] = contest.train(name, config, reads_columns)
+        say(f"trained candidate {len(contest.entries)}, seed {contest.seed}: {name}, {entry.result.epochs} epochs")
+
+    def eligible() -> list[str]:
+        return [name for name in contest.entries if name not in barred]
+
+    has_columns = bool(problem.features.columns)
+    for name, config in candidates(given, problem.dataset.num_features, with_labels=not has_columns).items():
+        enter(name, config, reads_columns=True)
+    if has_columns and len(problem.network.src):
+        for name, config in label_candidates(given).items():
+            enter(name, config, reads_columns=False)
+            if not contest.labels_show_promise(eligible()):
+                break
     if trials:
-        contest.tune([name for name in contest.entries if name not in barred], given, trials, say)
-    return contest.choose([name for name in contest.entries if name not in barred])
+        contest.tune(eligible(), given, trials, say)
+    return contest.choose(eligible())
 
 
-def _predictor(contest: Contest, team: list[Trained], directed: bool) -> Predictor:
-    problem, members = contest.problem, [entry.member for entry in team]
-    network, dataset = problem.network, problem.dataset
-    unread = is_labelled(problem.labels)
-    unread[dataset.test.numpy()], unread[dataset.train.numpy()] = True, False
+def _predictor(contest: Contest, team: list[Trained], options: TableOptions) -> Predictor:
+    problem = contest.problem
+    network, dataset, profiles = problem.network, problem.dataset, dict(problem.drift.profiles)
+    if not dataset.multi_label:
+        profiles[problem.target.columns[0]] = profile_of(label_groups(dataset.labels.numpy()))
+    fallback, plain = None, []
+    if not all(entry.member.reads_columns for entry in team):
+        plain = contest.choose_plain(list(contest.entries))
+        loss = contest.score(team) - contest.score(plain)
+        fallback = Fallback(members=[entry.member for entry in plain], boosts=contest.boosts(plain), loss=loss)
     card = Card(
         roles=network.roles,
-        directed=directed,
+        directed=options.directed,
         unnamed_columns=None if network.nodes.has_header else len(network.nodes.columns),
         target=problem.target,
         features=problem.features,
         width=dataset.num_features,
-        members=members,
+        members=[entry.member for entry in team],
         boosts=contest.boosts(team),
-        held_out=network.ids.filter(unread).to_pylist() if any(member.reads_labels for member in members) else [],
+        spelling=options.model_dump(include={"decimal", "date_order"}, exclude_none=True),
+        profiles=profiles,
+        labelled_share=len(dataset.labelled("train")) / len(network.rows),
+        typical_weight=network.typical_weight,
+        fallback=fallback,
     )
-    return Predictor(card, nn.ModuleList(entry.model for entry in team))
+    return Predictor(card, nn.ModuleList(deepcopy(entry.model) for entry in team + plain))
+
+
+def _predictions(problem: Problem, team: list[Trained], predictor: Predictor, note: Note) -> pd.DataFrame:
+    """Rows in the split get what was scored; the others see the whole graph and the validation labels."""
+    in_split, members = np.zeros((len(problem.network), 1), bool), []
+    for part in PARTS:
+        in_split[getattr(problem.dataset, part).numpy()] = True
+    for number, entry in enumerate(team):
+        if in_split.all() or not (entry.member.reads_labels or problem.dataset.node_time is not None):
+            members.append(entry.shares)
+            continue
+        dataset = problem.dataset if entry.member.reads_columns else problem.without_columns
+        latest = predictor.probabilities(number, problem.network, dataset.feat, dataset.labels.numpy())
+        members.append(np.where(in_split, entry.shares, latest))
+    reads_columns = any(entry.member.reads_columns for entry in team)
+    return predictor.frame(problem.network, members, problem.drift if reads_columns else Drift({}), note)

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from dgl_deepgcn.auto.candidates import MLP
+from dgl_deepgcn.auto.comparison import Bootstrap, Gain, Verdict
 from dgl_deepgcn.auto.predictor import mixed
-from dgl_deepgcn.auto.scoring import correct, scores, squared_errors
+from dgl_deepgcn.auto.scoring import scores
 from dgl_deepgcn.auto.selection import Contest, Trained, class_shares
 from dgl_deepgcn.data.tables.labels import is_labelled
 from dgl_deepgcn.data.tables.table import listed
 
-_SURE = 2.0  # standard errors
 _FEW_NODES = 100
 _MAJORITY = "majority class"
+_METRIC_NAMES = {"accuracy": "accuracy", "micro-f1": "micro-F1", "macro-f1": "macro-F1"}
 
 
 def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
@@ -38,38 +39,54 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         rows[name] = row(name, shares([entry])) | {"options": entry.config.model_dump(exclude_defaults=True)}
     final = row(" + ".join(entry.member.name for entry in team), shares(team))
 
-    def beats(first: list[Trained], second: np.ndarray) -> bool:
-        """Whether `first` is right more often, beyond chance. Under macro-F1, whether it errs less."""
-        ours, truth = np.mean([entry.shares[judged] for entry in first], 0), labels[judged]
-        gains = correct(ours, truth) - correct(second[judged], truth)
-        if metric == "macro-f1":
-            gains = squared_errors(second[judged], truth) - squared_errors(ours, truth)
-        return bool(gains.mean() > _SURE * gains.std() / np.sqrt(len(gains)))
+    bootstrap = Bootstrap(labels[judged], len(classes), metric)
 
-    def best(hops: range) -> list[Trained]:
-        entries = [entry for entry in contest.entries.values() if entry.model.num_hops in hops]
-        return sorted(entries, key=lambda entry: contest.error([entry]))[:1]
+    def beats_guessing(entries: list[Trained]) -> bool:
+        ours = shares(entries)[judged]
+        gains = bootstrap.gain(ours, guess[judged]), bootstrap.gain_over_chance(ours)
+        return all(gain.verdict == "helps" for gain in gains)
 
-    def against(first: Trained, second: str) -> str:
-        part, ours, theirs = "test" if len(test) else "valid", rows[first.member.name], rows[second]
-        return f"{ours['model']} scores {100 * ours[part]:.1f} and {theirs['model']} {100 * theirs[part]:.1f}"
+    def compare(subject: str, first: Trained, second: Trained | None) -> tuple[Verdict, str]:
+        """What is tested is what is quoted: the run's metric on the judged nodes. None is the guess."""
+        theirs = guess if second is None else shares([second])
+        gain = bootstrap.gain(shares([first])[judged], theirs[judged])
+        pair = rows[first.member.name], rows[second.member.name if second else _MAJORITY]
+        part, nodes = ("test", "test nodes") if len(test) else ("valid", "validation nodes")
+        facts = " and ".join(f"{each['model']} {100 * each[part]:.1f}" for each in pair)
+        facts = f"{_METRIC_NAMES[metric]} on {len(judged):,} {nodes}: {facts}"
+        if gain.verdict == "helps" and not beats_guessing([first]):
+            return (
+                "cannot tell",
+                f"Cannot tell whether {subject} helps: neither model clearly beats guessing ({facts}).",
+            )
+        return gain.verdict, _finding(subject, gain, facts)
 
-    (linked,), deep, (shallow,) = best(range(1, 2**31)), best(range(3, 2**31)), best(range(1, 3))
-    # Without columns the MLP reads degrees, so only the guess does without the graph.
-    blind, unaided = (MLP, contest.entries[MLP].shares) if problem.features.columns else (_MAJORITY, guess)
-    graph_helps = contest.error([linked]) < contest.error_of(unaided[contest.valid]) and beats([linked], unaided)
-    depth_helps = graph_helps and bool(deep) and beats(deep, shallow.shares)
-    chance = "" if graph_helps else ": any gain is within chance"
-    findings = [f"The graph {'helps' if graph_helps else 'does not help'}{chance} ({against(linked, blind)})."]
-    if graph_helps and deep:
-        verdict = "helps" if depth_helps else "does not help: any gain is within chance"
-        findings.append(f"Depth {verdict} (of the best on validation, {against(deep[0], shallow.member.name)}).")
+    def best(hops: range, among: list[Trained]) -> Trained | None:
+        entries = [entry for entry in among if entry.model.num_hops in hops]
+        return min(entries, key=lambda entry: contest.error([entry]), default=None)
+
+    uses_labels = not all(entry.member.reads_columns for entry in team)
+    linked = best(
+        range(1, 2**31), [each for each in contest.entries.values() if uses_labels or each.member.reads_columns]
+    )
+    assert linked is not None
+    # An MLP without columns reads degrees, and one that does worse than the guess is no fair rival.
+    mlp = contest.entries[MLP]
+    is_rival = problem.features.columns and rows[MLP]["valid"] >= rows[_MAJORITY]["valid"]
+    verdicts: dict[str, Verdict | None] = {"graph": None, "depth": None}
+    verdicts["graph"], finding = compare("the graph", linked, mlp if is_rival else None)
+    findings = [finding]
+    alike = [each for each in contest.entries.values() if each.member.reads_columns == linked.member.reads_columns]
+    deep, shallow = best(range(3, 2**31), alike), best(range(1, 3), alike)
+    if verdicts["graph"] == "helps" and deep and shallow:
+        verdicts["depth"], finding = compare("depth", deep, shallow)
+        findings.append(finding)
     warnings = [
-        f"The column {listed([name])} all but copies the label. If it is not known before the label is, these scores "
-        "are too good: leave it out with --ignore."
+        f"The column {listed([name])} all but copies the label, or spells it out. "
+        "If it is not known before the label is, these scores are too good: leave it out with --ignore."
         for name in problem.copies
     ]
-    if not beats(team, guess):
+    if not beats_guessing(team):
         warnings.append("The model is not clearly better than guessing the majority class. Do not rely on it.")
     if not len(test):
         warnings.append("No test row has a label, and validation scores flatter the model that they chose.")
@@ -83,8 +100,15 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         **final,
         "test_nodes": len(test),
         "candidates": list(rows.values()),
-        "graph_helps": graph_helps,
-        "depth_helps": depth_helps,
+        "graph_helps": verdicts["graph"] == "helps",
+        "depth_helps": verdicts["depth"] == "helps",
+        "verdicts": verdicts,
         "findings": findings,
         "warnings": warnings,
     }
+
+
+def _finding(subject: str, gain: Gain, facts: str) -> str:
+    if gain.verdict == "cannot tell":
+        return f"Cannot tell whether {subject} helps ({facts}; a gap of {100 * gain.margin:.1f} could be chance)."
+    return f"{subject.capitalize()} {gain.verdict} ({facts})."

@@ -39,4 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
+        except OSError as error:  # such as a full disk under stdout or a cache
+            print(f"dgl-deepgcn: {error}", file=sys.stderr)
+            return 2
     return 0

@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 from dgl_deepgcn.cli.text import note, parse
-from dgl_deepgcn.config import Options, ReadOptions
+from dgl_deepgcn.config import Options, PredictOptions
 from dgl_deepgcn.errors import InputError
 
 
@@ -26,7 +26,7 @@ class Arguments(Options):
     """Another such file, for each node's hidden vector."""
     force: bool = False
     """Replace these files if they exist."""
-    reading: Annotated[ReadOptions, tyro.conf.arg(name="")] = ReadOptions()
+    reading: Annotated[PredictOptions, tyro.conf.arg(name="")] = PredictOptions()
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -43,5 +43,5 @@ def main(arguments: Sequence[str]) -> None:
     answer = Predictor.load(given.run).answer(given.nodes, given.edges, given.reading, len(paths) > 1, note)
     for path, frame in zip(paths, (frame for frame in answer if frame is not None), strict=True):
         if escapes := write_frame(frame, path):
-            note(escapes)
+            note(f"{path}: {escapes}")
         print(f"{path}: {len(frame):,} rows")

@@ -14,7 +14,7 @@ from dgl_deepgcn.recipes import Recipe, load_recipe
 
 O = TypeVar("O", bound=Options)  # noqa: E741
 note = note_to_stderr()
-_SWITCHES = ("--header", "--inductive")  # may be None too, but stand for True alone
+_SWITCHES = ("--header", "--inductive", "--quotes")  # may be None too, but stand for True alone
 
 
 class RecipeArguments(Options):
@@ -50,7 +50,11 @@ def _spelled_out(arguments: Sequence[str]) -> list[str]:
             words += ["--header", "False"]
         elif word in _SWITCHES and after.lower() not in ("true", "false", "none"):
             words += [word, "True"]
-        elif word in ("true", "false") and before[2:].replace("-", "_") in (*RunConfig.model_fields, "header"):
+        elif word in ("true", "false") and before[2:].replace("-", "_") in (
+            *RunConfig.model_fields,
+            "header",
+            "quotes",
+        ):
             words.append(word.title())  # as TOML spells them
         else:
             words.append(word)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,19 +11,20 @@ import tyro
 
 from dgl_deepgcn.cli.table_report import table_report
 from dgl_deepgcn.cli.text import RecipeArguments, markdown, note, parse_with_recipe, score
-from dgl_deepgcn.config import DataOptions, RunConfig, TableOptions
+from dgl_deepgcn.config import FREE_ON_RESUME, DataOptions, RunConfig, TableOptions
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.recipes import Recipe
-from dgl_deepgcn.recipes.scores import Run, summarize
+from dgl_deepgcn.recipes.run_folder import RESULTS, RunFolder
+from dgl_deepgcn.recipes.scores import Run, RunStore, summarize
 
 
 class Arguments(RecipeArguments):
     """Train on your own two tables (--nodes, --edges) or on a built-in dataset. Flags override the recipe."""
 
     nodes: Path | None = None
-    """Your node table: an id, any columns, and a label on some rows. CSV, TSV, .gz or Parquet."""
+    """Your node table: an id, any columns, and a label on some rows. Text, Excel, Parquet or GraphML."""
     edges: Path | None = None
-    """Your edge table: the ids at the two ends of each edge."""
+    """Your edge table: the ids at the two ends of each edge. Also a Matrix Market file."""
     tables: Annotated[TableOptions, tyro.conf.arg(name="")] = TableOptions()
     out: Path | None = None
     """A folder for the config, scores, best model and predictions. The same command goes on after an interruption."""
@@ -59,20 +61,47 @@ def _chosen_options(config: RunConfig, recipe: Recipe | None, arguments: Sequenc
 
 
 def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
-    from dgl_deepgcn.recipes.run_folder import RunFolder
+    from dgl_deepgcn.training.world import World
+
+    if given.out is None:
+        return _run_jobs(given, recipe, None)
+    config, world = given.config, World.current()
+    folder = RunFolder(given.out, RESULTS, given.force)
+    with ExitStack() as held:
+
+        def begin() -> Path | InputError:
+            try:
+                held.enter_context(folder).begin(
+                    config.model_dump(exclude=FREE_ON_RESUME, exclude_defaults=True),
+                    config.model_dump(exclude={"save_every"}, exclude_defaults=True),
+                )
+            except InputError as error:
+                return error  # for every process to raise
+            return folder.work
+
+        if isinstance(work := world.decide(begin), InputError):
+            raise work
+        folder.work = work
+        summary = _run_jobs(given, recipe, folder)
+        if world.rank == 0:
+            folder.publish(config.model_dump(), summary)
+    return summary
+
+
+def _run_jobs(given: Arguments, recipe: Recipe | None, folder: RunFolder | None) -> dict[str, Any]:
+    from dgl_deepgcn.recipes.outputs import keep_if_best
     from dgl_deepgcn.recipes.runner import Runner, jobs_of
 
-    config = given.config
-    folder = None if given.out is None else RunFolder.of(given.out, config, given.force)
-    runner = Runner(given.data_dir, folder.store if folder else None, partition_dir=given.partition_dir)
+    config, store = given.config, RunStore(folder.work) if folder else None
+    runner = Runner(given.data_dir, store, partition_dir=given.partition_dir)
     jobs = jobs_of(config)
     note(repr(runner.dataset(config, jobs[0][0])[0]))
     runs: list[Run] = []
     for job in jobs:
-        run = runner.run(config, job, trained=partial(folder.keep_if_best, runs) if folder else None)
+        run = runner.run(config, job, trained=partial(keep_if_best, folder.staged, runs) if folder else None)
         runs.append(run)
         note(f"run {len(runs)} of {len(jobs)}: {run.split}, seed {run.seed}, validation {100 * run.valid:.2f}")
-    summary = {
+    return {
         "model": config.model,
         "dataset": config.dataset,
         "split": config.split or runs[0].split,
@@ -80,9 +109,6 @@ def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
         "published": recipe.published_for(config) if recipe else None,
         "config": config.model_dump(exclude_none=True),
     }
-    if folder and runner.world.rank == 0:
-        folder.finish(summary)
-    return summary
 
 
 def _report(summary: dict[str, Any]) -> str:

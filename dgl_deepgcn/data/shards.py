@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import pooch
 import torch
 
 from dgl_deepgcn.config import DataOptions
+from dgl_deepgcn.data.checksum import format_1_checksum
 from dgl_deepgcn.data.dataset import PARTS, Dataset
-from dgl_deepgcn.data.source import places, reading
+from dgl_deepgcn.data.source import places
+from dgl_deepgcn.data.storage import check_format, opening
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest, write_text, writing
 from dgl_deepgcn.graph import Adjacency, Edges
@@ -21,6 +24,7 @@ from dgl_deepgcn.graph.partition import partition
 _MANIFEST = "manifest.json"
 _FORMAT = 1
 _NODES_A_PART, _FEWEST_PARTS = 16_384, 16
+_ADVICE = "Delete that folder, and it is made again."
 
 
 def usual_parts(nodes: int) -> int:
@@ -45,87 +49,106 @@ def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
     return parts
 
 
-def checksum(dataset: Dataset) -> str:
-    """Names the dataset's contents. A mapped one is not read again."""
-    matrix = dataset.matrix()
-
-    def compute() -> str:
-        feat = dataset.feat.detach().cpu()
-        entries = feat.to_sparse_coo().coalesce() if feat.layout != torch.strided else None
-        features = [feat] if entries is None else [entries.indices(), entries.values()]
-        tensors = [
-            *features,
-            dataset.labels,
-            *(getattr(dataset, part) for part in PARTS),
-            matrix.weight,
-            matrix.diagonal,
-        ]
-        arrays = [t.detach().contiguous().view(torch.uint8).numpy() for t in tensors if t is not None and t.numel()]
-        arrays += [matrix.edges.indptr, matrix.edges.src]
-        return digest([dataset.inductive, dataset.metric, *((array.shape, zlib.crc32(array.data)) for array in arrays)])
-
-    return matrix.derived("checksum", compute) if isinstance(dataset.graph, Adjacency) else compute()
-
-
 class Shards:
     """The folder for one split of one dataset, cut into `num_parts`. `root` None is the user's cache folder."""
 
     def __init__(self, options: DataOptions, num_parts: int | None, root: Path | None, data_dir: Path | None) -> None:
         self.options, self.num_parts, self.data_dir = options, num_parts, data_dir
-        self._is_cache = root is None
+        self._is_cache, self._verified = root is None, False
         if root is None:
             root = pooch.os_cache("dgl-deepgcn") / "partitions" / digest([self._origin()["config"], str(data_dir)])
         self.folder = root / str(options.split).replace(":", "-")
 
     def ensure(self, load: Callable[[], Dataset]) -> None:
-        """Partition and write the dataset, unless that is done. One process on each machine calls this."""
+        """Partition and write the dataset, unless that is done. One process on each machine calls this.
+
+        A stale or damaged partition is made again in the cache folder, and refused in the user's.
+        """
         if (self.folder / _MANIFEST).exists():
-            if self._manifest()["origin"] == self._origin():
+            try:
+                manifest = self._verified_manifest()
+                if "file_checksums" not in manifest:
+                    self._add_checksums(manifest, load())
                 return
-            if not self._is_cache:
-                raise self._mismatch()
+            except InputError:
+                if not self._is_cache:
+                    raise
             (self.folder / _MANIFEST).unlink()
         dataset = load()
         if dataset.feat.is_sparse:
             raise InputError(f"The features of {dataset.name} are too wide to be mapped as a dense matrix.")
+        if dataset.edge_time is not None:
+            raise InputError(f"The edges of {dataset.name} have times, which a mapped graph cannot hold.")
         parts = assign_parts(dataset, self.num_parts)
-        order = np.argsort(np.where(parts < 0, len(parts), parts), kind="stable")
-        new_ids, matrix = np.argsort(order), dataset.matrix().induced(order)
-        arrays: dict[str, Any] = {"indptr": matrix.edges.indptr, "src": matrix.edges.src, "new_ids": new_ids}
-        arrays |= {name: getattr(matrix, name) for name in ("weight", "diagonal", "loop_count")}
-        arrays |= {part: np.sort(new_ids[getattr(dataset, part).numpy()]) for part in PARTS}
-        arrays |= {"feat": dataset.feat[order], "labels": dataset.labels[order], "parts": parts[order]}
-        arrays = {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+        arrays = _arrays(dataset, parts)
         for name, array in arrays.items():
             with writing(self.folder / f"{name}.npy") as path, path.open("wb") as file:
                 np.save(file, array)
         facts = {name: getattr(dataset, name) for name in ("name", "split", "inductive", "metric", "evaluator")}
-        contents = digest([checksum(dataset), zlib.crc32(parts.data)])
-        manifest = {"origin": self._origin(), "arrays": list(arrays), "facts": facts, "checksum": contents}
-        write_text(self.folder / _MANIFEST, json.dumps(manifest, indent=2))  # last, as it vouches for the rest
+        contents = digest([format_1_checksum(dataset), zlib.crc32(parts.data)])
+        self._write_manifest(  # last, as it vouches for the rest
+            {"origin": self._origin(), "arrays": list(arrays), "facts": facts, "checksum": contents}
+        )
 
     def open(self) -> tuple[Dataset, np.ndarray]:
         """The mapped dataset, and the id in it of each of the original nodes."""
-        manifest = self._manifest()
-        if manifest["origin"] != self._origin():
-            raise self._mismatch()
-        with reading(self.folder):
-            # Copy-on-write, as numba and torch want writable arrays. Nothing writes.
-            arrays = {
-                name: np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c")) for name in manifest["arrays"]
-            }
+        manifest = self._verified_manifest()
+        with opening(self.folder, "a partition", _ADVICE):
+            arrays = self._mapped(manifest)
             tensors: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
             edges = Edges(arrays["indptr"], arrays["src"], len(arrays["labels"]))
             matrix = Adjacency(
                 edges, tensors.get("weight"), diagonal=tensors["diagonal"], loop_count=tensors["loop_count"]
             )
-        matrix.derived("checksum", lambda: manifest["checksum"])
-        fields = {name: tensors[name] for name in ("feat", "labels", "parts", *PARTS)}
-        return Dataset(matrix, **fields, **manifest["facts"]), arrays["new_ids"]
+            names = ("feat", "labels", "parts", "node_time", *PARTS)
+            fields = {name: tensors[name] for name in names if name in tensors}
+            dataset = Dataset(matrix, **fields, **manifest["facts"])
+        object.__setattr__(dataset, "stored_checksum", manifest["checksum"])
+        return dataset, arrays["new_ids"]
 
-    def _manifest(self) -> dict[str, Any]:
-        with reading(self.folder / _MANIFEST) as path:
-            return json.loads(path.read_bytes())
+    def _mapped(self, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
+        # Copy-on-write, as numba and torch want writable arrays. Nothing writes.
+        arrays = {name: np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c")) for name in manifest["arrays"]}
+        if "file_checksums" not in manifest:
+            _check_structure(arrays)
+        return arrays
+
+    def _verified_manifest(self) -> dict[str, Any]:
+        with opening(self.folder, "a partition", _ADVICE):
+            manifest = json.loads((self.folder / _MANIFEST).read_bytes())
+            check_format(self.folder, manifest["origin"]["format"], _FORMAT)
+            if manifest["origin"] != self._origin():
+                raise InputError(
+                    f"{self.folder} was cut from another graph or config. Delete it, or choose another --partition-dir."
+                )
+            if "file_checksums" in manifest and not self._verified:
+                for name, found in self._file_checksums(manifest).items():
+                    if manifest["file_checksums"][name] != found:
+                        raise ValueError(f"the checksum of {name} does not match")
+                self._verified = True
+        return manifest
+
+    def _add_checksums(self, manifest: dict[str, Any], dataset: Dataset) -> None:
+        """The first releases wrote none, so their files are compared with the `dataset` itself."""
+        with opening(self.folder, "a partition", _ADVICE):
+            stored = self._mapped(manifest)
+            for name, array in _arrays(dataset, stored["parts"][stored["new_ids"]]).items():
+                if not _agree(stored[name], array):
+                    raise ValueError(f"{name}.npy differs from {dataset.name}")
+        with suppress(InputError):  # a read-only folder is compared each time
+            self._write_manifest(manifest)
+
+    def _write_manifest(self, manifest: dict[str, Any]) -> None:
+        complete = {**manifest, "file_checksums": self._file_checksums(manifest)}
+        write_text(self.folder / _MANIFEST, json.dumps(complete, indent=2))
+        self._verified = True
+
+    def _file_checksums(self, manifest: dict[str, Any]) -> dict[str, int | str]:
+        found: dict[str, int | str] = {
+            f"{name}.npy": _crc_of_file(self.folder / f"{name}.npy") for name in manifest["arrays"]
+        }
+        found[_MANIFEST] = digest([manifest[name] for name in ("arrays", "facts", "checksum")])
+        return found
 
     def _origin(self) -> dict[str, Any]:
         """What the folder was made from: the options, and each source file's size and time."""
@@ -137,7 +160,49 @@ class Shards:
         stamps = [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in sorted(files) if file.is_file()]
         return {"format": _FORMAT, "config": {**self.options.model_dump(), "parts": self.num_parts}, "files": stamps}
 
-    def _mismatch(self) -> InputError:
-        return InputError(
-            f"{self.folder} was cut from another graph or config. Delete it, or choose another --partition-dir."
-        )
+
+def _arrays(dataset: Dataset, parts: np.ndarray) -> dict[str, np.ndarray]:
+    """What the folder holds, by the names of its files."""
+    order = np.argsort(np.where(parts < 0, len(parts), parts), kind="stable")
+    new_ids, matrix = np.argsort(order), dataset.matrix().induced(order)
+    arrays: dict[str, Any] = {"indptr": matrix.edges.indptr, "src": matrix.edges.src, "new_ids": new_ids}
+    arrays |= {name: getattr(matrix, name) for name in ("weight", "diagonal", "loop_count")}
+    arrays |= {part: np.sort(new_ids[getattr(dataset, part).numpy()]) for part in PARTS}
+    arrays |= {"feat": dataset.feat[order], "labels": dataset.labels[order], "parts": parts[order]}
+    if dataset.node_time is not None:
+        arrays["node_time"] = dataset.node_time[order]
+    return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+
+
+def _check_structure(arrays: dict[str, np.ndarray]) -> None:
+    """All that the kernels index with, unchecked."""
+    indptr, src, nodes = arrays["indptr"], arrays["src"], len(arrays["labels"])
+    if (indptr.dtype, src.dtype, indptr.shape) != (np.int64, np.int32, (nodes + 1,)):
+        raise ValueError("indptr.npy or src.npy has another type or length")
+    if indptr[0] != 0 or indptr[-1] != len(src) or (np.diff(indptr) < 0).any():
+        raise ValueError("indptr.npy does not rise from 0 to the number of edges")
+    if len(src) and not 0 <= src.min() <= src.max() < nodes:
+        raise ValueError("src.npy names a node that the graph does not have")
+    if not -1 <= arrays["parts"].min() <= arrays["parts"].max() < nodes:
+        raise ValueError("parts.npy names a part that cannot exist")
+    if not np.array_equal(np.sort(arrays["new_ids"]), np.arange(nodes)):
+        raise ValueError("new_ids.npy is not an order of the nodes")
+
+
+def _agree(stored: np.ndarray, expected: np.ndarray) -> bool:
+    """Floats may differ by rounding, as sums do with the number of threads."""
+    if (stored.shape, stored.dtype) != (expected.shape, expected.dtype):
+        return False
+    if expected.dtype.kind != "f":
+        return np.array_equal(stored, expected)
+    pieces = [np.array_split(array, 64) for array in (stored, expected)]  # bounds the temporaries
+    return all(np.allclose(first, second, 1e-4, 1e-6, equal_nan=True) for first, second in zip(*pieces, strict=True))
+
+
+def _crc_of_file(path: Path) -> int:
+    """Read in pieces and not through a map, so that the process's memory does not grow."""
+    total = 0
+    with path.open("rb") as file:
+        while piece := file.read(2**22):
+            total = zlib.crc32(piece, total)
+    return total

@@ -13,7 +13,7 @@ from dgl_deepgcn.diagnostics import plots
 from dgl_deepgcn.diagnostics.diagnosis import EPSILON, Diagnosis
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import check_writable, write_text, writing
-from dgl_deepgcn.recipes.run_folder import COMPARISON, REPORT, is_our_report
+from dgl_deepgcn.recipes.run_folder import COMPARISON, REPORT, VERDICTS, report_files
 
 _OVERLAID = {"history": plots.history, "layers": plots.layers, "degrees": plots.degrees}
 _SINGLE = {"map": plots.scatter, "confusion": plots.confusion}
@@ -23,8 +23,9 @@ def report_path(folders: Sequence[Path], force: bool) -> Path:
     """Where the page goes. Only an earlier page of ours is replaced unasked."""
     page = folders[0] / (REPORT if len(folders) == 1 else COMPARISON)
     check_writable(page.parent)
-    for path in (page, page.with_suffix("")):
-        if path.exists() and not (force or is_our_report(page)):
+    folder, ours = page.with_suffix(""), report_files(page)
+    for path, proof in ((page, page), (folder, folder / VERDICTS)):
+        if path.exists() and proof not in ours and not force:
             raise InputError(f"{path} exists, and is not part of an earlier report. Move it, or pass --force.")
     return page
 
@@ -49,11 +50,11 @@ def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
         epsilon=EPSILON,
         files=page.stem,
     )
-    write_text(page, html)  # first, as it vouches for the folder
     folder = page.with_suffix("")
+    write_text(page, html)  # these two first, as they vouch for the rest
+    write_text(folder / VERDICTS, json.dumps([each.summary() for each in diagnoses], indent=2) + "\n")
     for kind, svg in figures.items():
         with writing(folder / f"{kind}.svg") as path:
             path.write_bytes(svg)
     for kind, table in tables.items():
         write_frame(table, folder / f"{kind}.csv")
-    write_text(folder / "verdicts.json", json.dumps([each.summary() for each in diagnoses], indent=2) + "\n")

@@ -15,7 +15,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from dgl_deepgcn import __version__
-from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.config import FREE_ON_RESUME, RunConfig
 from dgl_deepgcn.data.ogb import DATASETS
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import write_text
@@ -25,7 +25,7 @@ from dgl_deepgcn.recipes.scores import Run, summarize
 from dgl_deepgcn.stack import dgl
 
 SEEDS = 10
-_PLACE_BOUND = {"seeds", "device", "checkpoint", "save_every", "memory_gb"}  # may differ between the jobs of one entry
+_PLACE_BOUND = {"seeds", "device", "checkpoint", *FREE_ON_RESUME}  # may differ between the jobs of one entry
 
 
 class Record(BaseModel):

@@ -1,108 +1,244 @@
-"""What `train --out` leaves: the config, the scores, the best model and its predictions."""
+"""The folder of `--out`: locked while a run works in it, and changed only by a whole run.
 
-import csv
+.unfinished/.lock   held by the one run that may write
+.unfinished/ID/     a run's checkpoints and, in staged/, the files that it will publish
+.run.json           the names of the published files; no other file is replaced or removed
+"""
+
 import json
 import shutil
-from dataclasses import astuple, fields
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import filelock
 import tomlkit
-import torch
-from safetensors.torch import save_file
 
-from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.files import check_writable, digest, write_text, writing
-from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.recipes.scores import Run, RunStore
-from dgl_deepgcn.training import Epoch, Result
+from dgl_deepgcn.files import check_writable, digest, explaining_write_errors, write_text
 
-FORMAT = 1
-CONFIG, SCORES, MODEL, PREDICTIONS = "config.toml", "scores.json", "model.safetensors", "predictions.csv"
-HISTORY, DATA, REPORT, COMPARISON = "history.csv", "data.safetensors", "report.html", "comparison.html"
-_UNFINISHED = ".unfinished"
+CONFIG, SCORES, MODEL = "config.toml", "scores.json", "model.safetensors"
+PREDICTIONS, HISTORY, DATA = "predictions.csv", "history.csv", "data.safetensors"
+REPORT, COMPARISON, VERDICTS = "report.html", "comparison.html", "verdicts.json"
+RESULTS = (MODEL, HISTORY, PREDICTIONS)  # what every run stages
 
-
-def is_our_report(page: Path) -> bool:
-    """Whether `diagnose` wrote this page, and so the folder of the same name."""
-    return page.is_file() and b'<meta name="generator" content="dgl-deepgcn">' in page.read_bytes()
+_LOCK, _UNFINISHED, _MANIFEST = ".lock", ".unfinished", ".run.json"
+_STAGED, _REPLACED, _JOURNAL, _DISCARDED = "staged", "replaced", "journal", "discarded"
+_ANY_ID = "[0-9a-f]" * 16
+_FIGURES = ("history", "layers", "degrees", "map", "confusion", "mistakes")
 
 
 class RunFolder:
-    """A run with the same `identity` goes on from its last checkpoint. Anything else in the way needs `force`."""
+    """A context in which one run works, and which it leaves as it was unless it calls `publish`.
 
-    def __init__(self, path: Path, options: dict[str, Any], identity: object, force: bool) -> None:
-        self.path, self.options = path, options
-        self.store = RunStore(path / _UNFINISHED / digest(identity))
-        if not self.store.folder.exists():
-            self.check_unfinished(path, force, resumable=False)
-        check_writable(path)
+    Args:
+        path: The folder. It may hold the user's own files.
+        results: The names of the files that the run will stage.
+        force: Whether a finished or different run may be replaced.
+        inputs: Files that the run reads.
 
-    @staticmethod
-    def of(path: Path, config: RunConfig, force: bool) -> "RunFolder":
-        identity = config.model_dump(exclude={"save_every"}, exclude_defaults=True)
-        return RunFolder(path, config.model_dump(), identity, force)
+    Example:
+        >>> with RunFolder("runs/a", [MODEL]) as folder:
+        ...     folder.begin(identity=options)
+        ...     model = train(checkpoints=folder.work)
+        ...     save(model, folder.staged / MODEL)
+        ...     folder.publish(options, scores)
+    """
 
-    @staticmethod
-    def check_unfinished(path: Path, force: bool, resumable: bool = True) -> None:
-        """Refuse a folder with a result in it. If `resumable`, one with checkpoints passes, as they may be ours."""
-        check_writable(path)
-        if force or (resumable and (path / _UNFINISHED).exists()):
+    work: Path  # set by `begin`; it outlasts an interruption
+
+    def __init__(
+        self,
+        path: str | Path,
+        results: Sequence[str],
+        force: bool = False,
+        inputs: Iterable[str | Path] = (),
+    ) -> None:
+        self.path, self.force = Path(path).expanduser(), force
+        self._names = [_MANIFEST, *results, CONFIG, SCORES]  # the scores mark a run as whole
+        self._inputs = [Path(file).expanduser() for file in inputs]
+        self._unfinished = self.path / _UNFINISHED
+        self._lock = filelock.FileLock(self.path / _UNFINISHED / _LOCK, timeout=0)
+
+    @property
+    def staged(self) -> Path:
+        return self.work / _STAGED
+
+    def __enter__(self) -> "RunFolder":
+        """Lock the folder, and refuse what can be refused before the run's identity is known."""
+        check_writable(self.path)
+        self._made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        try:
+            with explaining_write_errors(self.path):
+                self._acquire()
+                for journal in self._unfinished.glob(f"{_ANY_ID}/{_JOURNAL}"):
+                    self._roll_back(journal.parent)
+            self._check_users_files()
+            if not self._interrupted():
+                self._check_no_earlier_run()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Unlock, and leave no empty folder of ours behind."""
+        if not self._lock.is_locked:
             return
-        if (path / SCORES).exists():
-            raise InputError(f"{path} holds a finished run. Choose another folder, or replace it with --force.")
-        if (path / _UNFINISHED).exists():
-            raise InputError(
-                f"{path} holds another run, interrupted, with other options or data. Its own command finishes it, "
-                "and --force replaces it."
-            )
-        for name in (CONFIG, MODEL, PREDICTIONS, HISTORY, DATA):
-            if (path / name).exists():
+        try:
+            shutil.rmtree(self._unfinished / _DISCARDED, ignore_errors=True)
+            for work in set(self._unfinished.glob(_ANY_ID)) - set(self._interrupted()):
+                shutil.rmtree(work, ignore_errors=True)
+            with suppress(OSError):  # Windows refuses, and there filelock does it
+                (self._unfinished / _LOCK).unlink()
+        finally:
+            self._lock.release()
+        with suppress(OSError):
+            for folder in (self._unfinished, *self._made):
+                folder.rmdir()
+
+    def begin(self, identity: object, former_identity: object = None) -> None:
+        """Go on with the interrupted run of the same `identity`, or start one.
+
+        `former_identity` is what the first releases, which staged nothing, called the same run.
+        """
+        self.work = self._unfinished / digest(identity)
+        with explaining_write_errors(self.path):
+            former = self._unfinished / digest(former_identity)
+            if former.is_dir() and not (former / _STAGED).exists():
+                self._adopt(former)
+            interrupted = self._interrupted()
+            if self.work not in interrupted:
+                if interrupted and not self.force:
+                    raise InputError(
+                        f"{self.path} holds another run, interrupted, with other options or data. "
+                        "Its own command finishes it, and --force replaces it."
+                    )
+                self._check_no_earlier_run()
+            self.staged.mkdir(parents=True, exist_ok=True)
+
+    def publish(self, options: dict[str, Any], scores: dict[str, Any]) -> None:
+        """Replace the earlier run, if any, by the staged files with these options and scores.
+
+        All old files leave before a new one comes. After a failure or a kill in between, the old
+        ones are put back: at once, or by the next run.
+        """
+        given = {name: value for name, value in options.items() if value is not None}
+        write_text(self.staged / CONFIG, tomlkit.dumps(given))
+        write_text(self.staged / SCORES, json.dumps(scores, indent=2) + "\n")
+        write_text(self.staged / _MANIFEST, json.dumps({"files": self._names}))
+        if missing := [name for name in self._names if not (self.staged / name).is_file()]:
+            raise InputError(f"{self.work} has lost {missing[0]}. Delete it to start again.")
+        self._check_users_files()
+        old = self._replaceable()
+        with explaining_write_errors(self.path):
+            for other in set(self._unfinished.glob(_ANY_ID)) - {self.work}:
+                self._discard(other)
+            try:
+                write_text(self.work / _JOURNAL, json.dumps(self._names))
+                for name in old:
+                    _move(self.path / name, self.work / _REPLACED / name)
+                for name in self._names:
+                    _move(self.staged / name, self.path / name)
+                self._discard(self.work)  # with the journal, so from here on the new run stands
+            finally:
+                if (self.work / _JOURNAL).exists():
+                    self._roll_back(self.work)
+        for report in {(self.path / name).parent for name in old} - {self.path}:
+            with suppress(OSError):  # the user's files may be in it
+                report.rmdir()
+
+    def _acquire(self) -> None:
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another run is working in {self.path}. Wait for it, or choose another folder.") from None
+
+    def _roll_back(self, work: Path) -> None:
+        """Undo a publication that was cut off. This may itself be cut off, and done again."""
+        for name in reversed(json.loads((work / _JOURNAL).read_bytes())):
+            if not (work / _STAGED / name).exists() and (self.path / name).exists():
+                _move(self.path / name, work / _STAGED / name)
+        replaced = [file for file in (work / _REPLACED).rglob("*") if not file.is_dir()]
+        for file in sorted(replaced, key=lambda file: file.name == SCORES):
+            _move(file, self.path / file.relative_to(work / _REPLACED))
+        (work / _JOURNAL).unlink()
+
+    def _discard(self, work: Path) -> None:
+        """In one step, so that nothing goes on from a half-deleted run."""
+        shutil.rmtree(self._unfinished / _DISCARDED, ignore_errors=True)
+        work.replace(self._unfinished / _DISCARDED)
+
+    def _adopt(self, former: Path) -> None:
+        """Those releases put a series' best model so far straight into the folder."""
+        if any(former.glob("*.json")):
+            write_text(self.path / _MANIFEST, json.dumps({"files": self._published()}))
+            (former / _STAGED).mkdir()
+            for name in RESULTS:
+                shutil.copyfile(self.path / name, former / _STAGED / name)
+        former.replace(self.work)
+
+    def _interrupted(self) -> list[Path]:
+        runs = self._unfinished.glob(_ANY_ID)
+        return [work for work in runs if any(file.is_file() for file in work.rglob("[!.]*"))]
+
+    def _published(self) -> list[str]:
+        """The files here that a run wrote, the scores first."""
+        names = _read_json(self.path / _MANIFEST).get("files")
+        if names is None:  # the first releases kept no list
+            scores = _read_json(self.path / SCORES)
+            if {"runs", "config"} <= set(scores):
+                names = [*RESULTS, CONFIG, SCORES] + ([DATA] if "candidates" in scores else [])
+            elif any(not (seed.parent / _STAGED).exists() for seed in self._unfinished.glob(f"{_ANY_ID}/*.json")):
+                names = [*RESULTS, CONFIG]
+        present = {file.name for file in self.path.iterdir() if file.is_file()}
+        return sorted(present & {_MANIFEST, *(names or [])}, key=lambda name: name != SCORES)
+
+    def _replaceable(self) -> list[str]:
+        """The published files, and the reports on them."""
+        reports = [file for page in (REPORT, COMPARISON) for file in report_files(self.path / page)]
+        return self._published() + [str(file.relative_to(self.path)) for file in reports]
+
+    def _check_no_earlier_run(self) -> None:
+        earlier = set(self._published()) - {_MANIFEST}
+        if earlier and not self.force:
+            what = "a finished run" if SCORES in earlier else "part of another run"
+            raise InputError(f"{self.path} holds {what}. Choose another folder, or replace it with --force.")
+
+    def _check_users_files(self) -> None:
+        ours = self._replaceable()
+        for name in (*self._names, *ours):
+            file = self.path / name
+            if file.exists() and any(read.exists() and read.samefile(file) for read in self._inputs):
+                raise InputError(f"{file} is an input of this run, which would replace it. Choose another folder.")
+            if file.exists() and name not in ours:
                 raise InputError(
-                    f"{path} holds another run, or a file {name}. Choose another folder, or replace it with --force."
+                    f"{file} is in the way, and no run wrote it, so not even --force replaces it. "
+                    "Move it, or choose another folder."
                 )
 
-    def claim(self) -> None:
-        """Clear an earlier run away, which happens only once the new one has a result."""
-        self.store.folder.mkdir(parents=True, exist_ok=True)
-        for page in (self.path / REPORT, self.path / COMPARISON):
-            if is_our_report(page):
-                shutil.rmtree(page.with_suffix(""), ignore_errors=True)
-                page.unlink()
-        for name in (SCORES, DATA):
-            (self.path / name).unlink(missing_ok=True)
-        for other in set(self.store.folder.parent.iterdir()) - {self.store.folder}:
-            shutil.rmtree(other)
-        options = {name: value for name, value in self.options.items() if value is not None}
-        write_text(self.path / CONFIG, tomlkit.dumps(options))
 
-    def keep_if_best(self, earlier: list[Run], run: Run, model: GraphModel, result: Result) -> None:
-        """Save the model if it is the first split's best so far, by validation."""
-        from dgl_deepgcn.data.tables.output import prediction_frame, with_ids, write_frame  # pandas is slow to import
+def report_files(page: Path) -> list[Path]:
+    """What `diagnose` wrote of this page and of the folder of the same name."""
+    if not page.is_file() or b'<meta name="generator" content="dgl-deepgcn">' not in page.read_bytes():
+        return []
+    folder = page.with_suffix("")
+    if not (folder / VERDICTS).is_file():
+        return [page]
+    names = [VERDICTS, *(f"{figure}.{form}" for figure in _FIGURES for form in ("svg", "csv"))]
+    return [page, *(folder / name for name in names if (folder / name).is_file())]
 
-        if not earlier:
-            self.claim()
-        first_split = (earlier or [run])[0].split
-        if run.split != first_split or any(other.valid >= run.valid for other in earlier if other.split == first_split):
-            return
-        facts = {"format": FORMAT, "in_feats": model.in_feats, "out_feats": model.out_feats, "seed": run.seed}
-        with writing(self.path / MODEL) as path:
-            save_file(model.state_dict(), path, {name: str(value) for name, value in facts.items()})
-        self.write_history(result)
-        several, scores = result.metric != "accuracy", result.logits.float()
-        if model.reads_labels:  # not logits, but how much of each label arrives
-            shares = scores.clamp(0, 1) if several else torch.nn.functional.normalize(scores + 1e-30, p=1, eps=0)
-        else:
-            shares = scores.sigmoid() if several else scores.softmax(1)
-        frame = prediction_frame(shares.numpy(), list(map(str, range(model.out_feats))), " " if several else None)
-        write_frame(with_ids("node", np.arange(len(frame)), frame), self.path / PREDICTIONS)
 
-    def write_history(self, result: Result) -> None:
-        with writing(self.path / HISTORY) as path, path.open("w", newline="") as file:
-            csv.writer(file).writerows([[field.name for field in fields(Epoch)], *map(astuple, result.history)])
+def _move(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    file.replace(target)
 
-    def finish(self, summary: dict[str, Any]) -> None:
-        write_text(self.path / SCORES, json.dumps(summary, indent=2) + "\n")
-        shutil.rmtree(self.path / _UNFINISHED, ignore_errors=True)
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """Empty unless the file holds an object."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}

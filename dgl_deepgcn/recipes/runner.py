@@ -12,7 +12,8 @@ import torch
 from dgl_deepgcn.config import DataOptions, RunConfig, TrainOptions
 from dgl_deepgcn.data import Dataset, load_splits
 from dgl_deepgcn.data.catalog import split_names
-from dgl_deepgcn.data.shards import Shards, checksum
+from dgl_deepgcn.data.checksum import checksum
+from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.errors import CollapseWarning, InputError
 from dgl_deepgcn.models import GraphModel, build_model
 from dgl_deepgcn.recipes.scores import Run, RunStore

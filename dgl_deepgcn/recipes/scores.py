@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from dgl_deepgcn import __version__
-from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.config import FREE_ON_RESUME, RunConfig
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest, write_text
 
@@ -80,7 +80,13 @@ class RunStore:
         return self._path(config, split, seed).with_suffix(".safetensors")
 
     def _path(self, config: RunConfig, split: str, seed: int) -> Path:
-        options = config.model_dump(exclude={"seeds", "split", "save_every"}, exclude_defaults=True)
+        former = self._named(config, split, seed, {"save_every"})  # as the first releases did
+        if former.exists() or former.with_suffix(".safetensors").exists():
+            return former
+        return self._named(config, split, seed, FREE_ON_RESUME)
+
+    def _named(self, config: RunConfig, split: str, seed: int, free: set[str]) -> Path:
+        options = config.model_dump(exclude={"seeds", "split", *free}, exclude_defaults=True)
         if (file := Path(config.dataset).expanduser()).suffix.lower() == ".npz" and file.is_file():
             options["file"] = file.stat().st_size, file.stat().st_mtime_ns  # a user's graph can change under its name
         name = f"{config.model}-{digest([__version__, options])}-{split.replace(':', '-')}-seed{seed}.json"

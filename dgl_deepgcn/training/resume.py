@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from dgl_deepgcn.config import TrainOptions
+from dgl_deepgcn.config import FREE_ON_RESUME, TrainOptions
 from dgl_deepgcn.data import Dataset
-from dgl_deepgcn.data.shards import checksum
+from dgl_deepgcn.data.checksum import checksum, format_1_checksum
+from dgl_deepgcn.data.storage import check_finite, check_format, load_file, opening, save_file
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import check_writable, digest, writing
 from dgl_deepgcn.training.plan import Plan
@@ -24,7 +23,8 @@ from dgl_deepgcn.training.results import Epoch
 from dgl_deepgcn.training.stopping import EarlyStopping
 from dgl_deepgcn.training.world import World
 
-_FORMAT = 1
+_FORMAT = 2  # format 1 has no checksum of its own, and a weaker one of its dataset
+_ADVICE = "Delete it, or choose another."
 _Saved = tuple[dict[str, Any], dict[str, Tensor]]
 
 
@@ -34,27 +34,22 @@ class Resumer:
     def __init__(
         self, path: Path, model: nn.Module, dataset: Dataset, config: TrainOptions, seed: int | None, world: World
     ) -> None:
-        self.path, self.model, self.dataset, self.config, self.seed, self.world = (
-            path,
-            model,
-            dataset,
-            config,
-            seed,
-            world,
-        )
+        self.path, self.model, self.dataset = path.expanduser(), model, dataset
+        self.config, self.seed, self.world = config, seed, world
         self._saved_at = time.monotonic()
         self._found = world.decide(self._read)
         if self._found is not None:
-            for what, expected in self._identity.items():
-                if self._found[0]["identity"][what] != expected:
-                    raise InputError(
-                        f"{path} is the checkpoint of a run with another {what}. Delete it, or choose another."
-                    )
+            self._check_identity(self._found[0])
 
     @property
     def plan(self) -> Plan | None:
-        """The interrupted run's, which holds whatever memory is free now."""
-        return None if self._found is None else Plan(**self._found[0]["plan"])
+        """The interrupted run's, whatever memory is free now, unless it exceeds `memory_gb`."""
+        if self._found is None:
+            return None
+        with opening(self.path, "a checkpoint", _ADVICE):
+            plan = Plan(**self._found[0]["plan"])
+        allowed = self.config.memory_gb
+        return plan if allowed is None or plan.peak_bytes <= allowed * 1e9 else None
 
     def restore(self, optimizers: dict[str, Optimizer], stopping: EarlyStopping) -> list[Epoch]:
         """Load the checkpoint if there is one. Returns the epochs that it has done."""
@@ -65,18 +60,23 @@ class Resumer:
         def section(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
-        self.model.load_state_dict(section("model."))
-        for name, optimizer in optimizers.items():
-            states = {i: state for i in range(len(list(self.model.parameters()))) if (state := section(f"{name}.{i}."))}
-            optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
-        for index, best in enumerate(stopping.saved):
-            best.copy_(tensors[f"best.{index}"])
-        stopping.best, stopping.best_epoch = facts["best"]
-        generators = section(f"random.{self.world.rank}.")
-        torch.set_rng_state(generators["cpu"])
-        if "cuda" in generators:
-            torch.cuda.set_rng_state(generators["cuda"], self._device)
-        return [Epoch(*epoch) for epoch in facts["history"]]
+        with opening(self.path, "a checkpoint", _ADVICE):
+            self.model.load_state_dict(section("model."))
+            for name, optimizer in optimizers.items():
+                parameters = [each for group in optimizer.param_groups for each in group["params"]]
+                states = {i: state for i in range(len(parameters)) if (state := section(f"{name}.{i}."))}
+                for index, state in states.items():
+                    _check_state(state, parameters[index])
+                optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
+            for index, best in enumerate(stopping.saved):
+                best.copy_(tensors[f"best.{index}"])
+            check_finite(dict(self.model.named_parameters()))
+            stopping.best, stopping.best_epoch = facts["best"]
+            generators = section(f"random.{self.world.rank}.")
+            torch.set_rng_state(generators["cpu"])
+            if "cuda" in generators:
+                torch.cuda.set_rng_state(generators["cuda"], self._device)
+            return [Epoch(*epoch) for epoch in facts["history"]]
 
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= self.config.save_every
@@ -118,11 +118,18 @@ class Resumer:
         return {
             "dataset": checksum(self.dataset),
             "model": digest([shapes, [settings(module) for module in self.model.modules()]]),
-            "config": digest(
-                [self.seed, self.config.model_dump(exclude={"save_every", "memory_gb"}, exclude_defaults=True)]
-            ),
+            "config": digest([self.seed, self.config.model_dump(exclude=FREE_ON_RESUME, exclude_defaults=True)]),
             "number of processes": self.world.size,
         }
+
+    def _check_identity(self, facts: dict[str, Any]) -> None:
+        expected = self._identity
+        if facts["format"] == 1:
+            expected = {**expected, "dataset": format_1_checksum(self.dataset)}
+        with opening(self.path, "a checkpoint", _ADVICE):
+            others = [what for what in expected if facts["identity"][what] != expected[what]]
+        if others:
+            raise InputError(f"{self.path} is the checkpoint of a run with another {others[0]}. {_ADVICE}")
 
     def _read(self) -> _Saved | None:
         if self.path.is_dir():
@@ -132,14 +139,18 @@ class Resumer:
             torn.unlink()
         if not self.path.exists():
             return None
-        try:
-            with safe_open(self.path, "pt") as file:
-                facts = json.loads(file.metadata()["facts"])
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  not a dict
-        except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.path} is damaged or not a checkpoint ({error}). Delete it, or choose another."
-            ) from None
-        if facts["format"] > _FORMAT:
-            raise InputError(f"{self.path} was written by a newer version of dgl-deepgcn.")
+        with opening(self.path, "a checkpoint", _ADVICE):
+            tensors, metadata = load_file(self.path)
+            facts = json.loads(metadata["facts"])
+            check_format(self.path, facts["format"], _FORMAT)
         return facts, tensors
+
+
+def _check_state(state: dict[str, Tensor], parameter: Tensor) -> None:
+    """An optimiser takes any state, and its fused kernels trust the shapes."""
+    check_finite(state)
+    for name, value in state.items():
+        if value.dim() and value.shape != parameter.shape:
+            raise ValueError(f"the optimiser's {name} has the shape {tuple(value.shape)}")
+        if name in ("step", "exp_avg_sq") and (value < 0).any():
+            raise ValueError(f"the optimiser's {name} is negative")

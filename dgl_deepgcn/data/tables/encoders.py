@@ -1,7 +1,10 @@
 """One column as numbers. An encoder is the plain data that rebuilds a scikit-learn transformer, so it saves as JSON."""
 
+import re
 import unicodedata
-from typing import Annotated, Literal, TypeAlias
+from collections import Counter
+from decimal import Decimal
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,15 +13,23 @@ from pydantic import BaseModel, Field
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
-from dgl_deepgcn.data.tables.values import Cells
+from dgl_deepgcn.data.tables.drift import BLANK, ORDINARY, UNFAMILIAR
+from dgl_deepgcn.data.tables.table import is_text
+from dgl_deepgcn.data.tables.values import MISSING, Cells, is_missing
 
 MAX_CATEGORIES, MAX_WORDS = 1000, 5000  # the commonest of a column
 _QUANTILES, _FARTHEST = 200, 3.0  # standard deviations
 _MOSTLY_ZERO = 0.3  # the largest share of other values
-_WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese by the character
+WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese by the character
 _CYCLES = 365.2425, 7.0  # days
+_GROUPS = 10  # of a column of numbers
 
 Block: TypeAlias = np.ndarray | sp.spmatrix  # (rows, width)
+
+
+class Encoded(NamedTuple):
+    block: Block
+    groups: np.ndarray  # (rows,); see `drift`
 
 
 class Number(BaseModel):
@@ -40,13 +51,20 @@ class Number(BaseModel):
         normal = np.nan_to_num(ranker.transform(values[:, None])).clip(-_FARTHEST, _FARTHEST)
         return np.column_stack([normal, np.isnan(values)]) if self.gaps else normal
 
-    def encode(self, cells: Cells) -> Block:
+    def encode(self, cells: Cells) -> Encoded:
         values = cells.numbers(required=True)
         assert values is not None
-        blank = np.isnan(values)
-        familiar = (values >= self.quantiles[0]) & (values <= self.quantiles[-1]) | (blank & self.gaps & ~blank.all())
-        _point_out(cells, ~familiar, "blank, or outside the range of the training rows")
-        return self.scaled(values)
+        return Encoded(self.scaled(values), self.groups(values))
+
+    def groups(self, values: np.ndarray) -> np.ndarray:
+        """The deciles. What lies half the range outside it is unfamiliar; of a few codes, any other."""
+        distinct = np.unique(self.quantiles)
+        deciles = np.unique(np.quantile(self.quantiles, np.arange(1, _GROUPS) / _GROUPS, method="lower"))
+        deciles = deciles[deciles < distinct[-1]]
+        cuts = (deciles + distinct[np.searchsorted(distinct, deciles) + 1]) / 2  # no rounding crosses these
+        margin = np.ptp(distinct) * (0.5 if len(distinct) > 2 * _GROUPS else 0.01) + 1e-6 * abs(distinct).max()
+        far = (values < distinct[0] - margin) | (values > distinct[-1] + margin)
+        return np.select([np.isnan(values), far], [BLANK, UNFAMILIAR], ORDINARY + np.searchsorted(cuts, values))
 
 
 class Flag(BaseModel):
@@ -56,7 +74,7 @@ class Flag(BaseModel):
     largest: float = Field(gt=0)
     gaps: bool
 
-    def encode(self, cells: Cells) -> Block:
+    def encode(self, cells: Cells) -> Encoded:
         values = cells.numbers(required=True)
         assert values is not None
         rows = np.flatnonzero(values > 0)
@@ -64,7 +82,10 @@ class Flag(BaseModel):
         gaps = np.flatnonzero(np.isnan(values)) if self.gaps else rows[:0]
         ends = [0, len(rows), len(rows) + len(gaps)][: 2 + self.gaps]
         parts = np.concatenate([sizes, np.ones(len(gaps))]), np.concatenate([rows, gaps]), ends
-        return sp.csc_matrix(parts, (len(values), 1 + self.gaps), np.float32)
+        groups = np.where(np.isnan(values), BLANK, ORDINARY)
+        groups[rows] += 1 + (3.5 * sizes.clip(max=1)).astype(int)  # four, by size
+        groups[(values < 0) | (values > 1.5 * self.largest)] = UNFAMILIAR
+        return Encoded(sp.csc_matrix(parts, (len(values), 1 + self.gaps), np.float32), groups)
 
 
 class Date(BaseModel):
@@ -74,11 +95,16 @@ class Date(BaseModel):
     days: Number
     day_first: bool | None
 
-    def encode(self, cells: Cells) -> Block:
+    def encode(self, cells: Cells) -> Encoded:
         days = cells.dates(required=True, day_first=self.day_first)
         assert days is not None
         angles = 2 * np.pi * days[:, None] / _CYCLES
-        return np.column_stack([self.days.scaled(days), np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)])) / 2])
+        circles = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)])) / 2
+        # Later dates are what new rows have. Only those from long before, such as 1970, are strange.
+        first, last = self.days.quantiles[0], self.days.quantiles[-1]
+        too_early = days < first - max(last - first, 10 * _CYCLES[0])
+        groups = np.select([np.isnan(days), too_early], [BLANK, UNFAMILIAR], ORDINARY)
+        return Encoded(np.column_stack([self.days.scaled(days), circles]), groups)
 
 
 class Category(BaseModel):
@@ -87,11 +113,14 @@ class Category(BaseModel):
     kind: Literal["category"] = "category"
     categories: list[str] = Field(min_length=1)
 
-    def encode(self, cells: Cells) -> Block:
+    def encode(self, cells: Cells) -> Encoded:
+        """An unseen value counts as the one category, if any, that pandas would read as the same."""
+        counts, known = Counter(map(_as_typed, self.categories)), set(self.categories)
+        spellings = {_as_typed(name): name for name in self.categories if counts[_as_typed(name)] == 1}
+        names = [name if name in known else spellings.get(_as_typed(name), name) for name in folded(cells)]
         encoder = OneHotEncoder(categories=[self.categories], handle_unknown="ignore", dtype=np.float32)
-        block = encoder.fit_transform(_folded(cells)[:, None])[cells.column.codes]
-        _point_out(cells, block.getnnz(1) == 0, "rare or unseen in training")
-        return block
+        block = encoder.fit_transform(np.array(names, object)[:, None])
+        return _by_row(cells, block, ORDINARY + (block @ np.arange(block.shape[1])).astype(int))
 
 
 class Text(BaseModel):
@@ -101,19 +130,25 @@ class Text(BaseModel):
     words: list[str]
     idf: list[float]
 
-    def encode(self, cells: Cells) -> Block:
-        vectorizer = TfidfVectorizer(token_pattern=_WORD, vocabulary=self.words, sublinear_tf=True)
+    def encode(self, cells: Cells) -> Encoded:
+        vectorizer = TfidfVectorizer(token_pattern=WORD, vocabulary=self.words, sublinear_tf=True)
         vectorizer.idf_ = np.array(self.idf)
-        return vectorizer.transform(_folded(cells))[cells.column.codes]
+        return _by_row(cells, vectorizer.transform(folded(cells)), ORDINARY)
 
 
 Encoder = Annotated[Number | Flag | Date | Category | Text, Field(discriminator="kind")]
 
 
-def fit_encoder(cells: Cells, rows: np.ndarray) -> tuple[Encoder | str, np.ndarray]:
-    """The encoder that suits a column, fitted on `rows`, or why it has no use. Also each row's value or its code."""
-    numbers = None if _has_codes(cells) else cells.numbers()
-    days = cells.dates() if numbers is None else None
+def fit_encoder(cells: Cells, rows: np.ndarray, kind: str | None = None) -> tuple[Encoder | str, np.ndarray]:
+    """The encoder that suits a column, fitted on `rows`, or why it has no use. Also each row's value or its code.
+
+    A `kind` of `config.COLUMN_KINDS` takes the place of the one that the values suggest.
+    """
+    numbers = days = None
+    if kind == "number" or (kind is None and not _has_codes(cells)):
+        numbers = cells.numbers(required=kind is not None)
+    if kind == "date" or (kind is None and numbers is None):
+        days = cells.dates(required=kind is not None)
     values = numbers if numbers is not None else days if days is not None else cells.column.codes
     seen = values[rows]
     known = seen[~np.isnan(seen)]
@@ -123,44 +158,54 @@ def fit_encoder(cells: Cells, rows: np.ndarray) -> tuple[Encoder | str, np.ndarr
     if days is not None:
         return Date(days=Number.fit(seen), day_first=cells.day_first), values
     if numbers is None:
-        return _fit_words(cells, seen), values
+        return _fit_words(cells, seen, kind), values
     largest, others = known.max(), np.count_nonzero(known)
     if known.min() >= 0 and (others <= _MOSTLY_ZERO * len(known) or np.count_nonzero(known == 1) == others):
         return Flag(largest=largest or 1, gaps=gaps), values
-    if len(known) >= 20 and (np.diff(np.sort(values)) == 1).all():
+    if kind is None and len(known) >= 20 and (np.diff(np.sort(values)) == 1).all():
         return "it numbers the rows", values
     return Number.fit(seen), values
 
 
-def _point_out(cells: Cells, strange: np.ndarray, what: str) -> None:
-    """A column that is mostly unlike the training rows may have changed its unit or its spelling."""
-    if strange.mean() > 0.5:
-        cells.table.note(f"Warning: {strange.sum():,} of {len(strange):,} values in column {cells.name!r} are {what}")
+def _by_row(cells: Cells, block: sp.spmatrix, ordinary: np.ndarray | int) -> Encoded:
+    """From a row of `block`, and an `ordinary` group, for each of a column's distinct values."""
+    codes, values = cells.column
+    groups = np.select([is_missing(values), block.getnnz(1) == 0], [BLANK, UNFAMILIAR], ordinary)
+    return Encoded(block[codes], groups[codes])
+
+
+def _as_typed(name: str) -> str | Decimal:
+    """The same for 01, 1 and 1.0, and for NA and a blank."""
+    if re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?", name):
+        return Decimal(name)
+    return "" if name in MISSING else name
 
 
 def _has_codes(cells: Cells) -> bool:
     """Whether digits keep leading zeros, as postal codes do and quantities do not."""
-    if cells.table.separator is None and not str(cells.table.columns[cells.name].type).endswith("string"):
+    if not is_text(cells.table.columns[cells.name].type):
         return False
     values = cells.column.values
     return len(values) > 2 and bool(pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py())
 
 
-def _folded(cells: Cells) -> np.ndarray:
+def folded(cells: Cells) -> np.ndarray:
     texts = cells.column.values.to_pylist()
     return np.array([unicodedata.normalize("NFKC", text).strip().casefold() for text in texts], object)
 
 
-def _fit_words(cells: Cells, codes: np.ndarray) -> Category | Text | str:
+def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None) -> Category | Text | str:
     counts = np.bincount(codes, minlength=len(cells.column.values))
-    texts = _folded(cells)[counts > 0]
+    texts = folded(cells)[counts > 0]
     names, name = np.unique(texts, return_inverse=True)
     counts = np.bincount(name, counts[counts > 0])
-    words = CountVectorizer(token_pattern=_WORD).build_tokenizer()
+    words = CountVectorizer(token_pattern=WORD).build_tokenizer()
     lengths = [len(words(text)) for text in names[:: max(1, len(names) // 500)]]
-    if len(names) > max(10, 0.05 * counts[names != ""].sum()) and np.mean(lengths) >= 2.5:
+    is_prose = len(names) > max(10, 0.05 * counts[names != ""].sum()) and np.mean(lengths) >= 2.5
+    if kind == "text" or (kind is None and is_prose):
         try:
-            fitted = TfidfVectorizer(token_pattern=_WORD, min_df=2, max_features=MAX_WORDS).fit(names)
+            fewest = 2 if is_prose else 1  # among a few distinct texts, a word need not recur
+            fitted = TfidfVectorizer(token_pattern=WORD, min_df=fewest, max_features=MAX_WORDS).fit(names)
         except ValueError:
             return "no word recurs"
         return Text(words=fitted.get_feature_names_out().tolist(), idf=fitted.idf_.tolist())

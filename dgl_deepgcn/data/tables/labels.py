@@ -12,13 +12,14 @@ from pydantic import BaseModel
 
 from dgl_deepgcn.config import ReadOptions, TableOptions
 from dgl_deepgcn.data.tables.network import LABEL_NAMES, Network
-from dgl_deepgcn.data.tables.table import Table, listed
+from dgl_deepgcn.data.tables.table import Table, key, listed
 from dgl_deepgcn.data.tables.values import MISSING, TRUTH, Cells
 from dgl_deepgcn.errors import InputError
 
 Kind = Literal["text", "integer", "boolean"]
 MAX_CLASSES = 1000
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_UNKNOWN = {"unknown", "unk", "not_known", "unlabelled", "unlabeled", "no_label", "missing", "undefined", "tbd", "??"}
 
 
 class Target(BaseModel):
@@ -43,15 +44,19 @@ class Target(BaseModel):
         table = network.nodes
         names = [table.require(name, "with the labels") for name in self.columns]
         if len(names) > 1:
-            return np.stack([_yes_or_no(Cells(table, name, options)) for name in names], 1)[network.rows]
+            return network.by_node(np.stack([_yes_or_no(Cells(table, name, options)) for name in names], 1), np.nan)
         codes, values = table.column(names[0])
         numbers = {_same(name): number for number, name in enumerate(self.classes)}
+        unpadded = {_unpadded(name): number for name, number in numbers.items()}  # pandas reads 01 as 1
+        unpadded = unpadded if len(unpadded) == len(numbers) else {}
+        unlabelled = set(map(_same, self.unlabelled))
         rows = np.full((len(values), len(self.classes) if self.multi_label else 1), np.nan, np.float32)
         for row, value in zip(rows, values.to_pylist(), strict=True):
-            if value.strip() and value not in self.unlabelled:
-                found = [numbers.get(_same(name), -1) for name in _parts(value, self.separator)]
+            if value.strip() and _same(value) not in unlabelled:
+                parts = map(_same, _parts(value, self.separator))
+                found = [numbers.get(name, unpadded.get(_unpadded(name), -1)) for name in parts]
                 row[:] = np.isin(np.arange(len(row)), found) if self.multi_label else found[0]
-        return (rows if self.multi_label else rows[:, 0])[codes[network.rows]]
+        return network.by_node((rows if self.multi_label else rows[:, 0])[codes], np.nan)
 
 
 @dataclass(frozen=True)
@@ -62,16 +67,40 @@ class _Spellings:
     name: str
     counts: Counter[str]
 
-    def unlabelled(self, asked: tuple[str, ...]) -> list[str]:
-        """Words such as NA mean no label among numbers or truth values. Among names they may be a class."""
-        marks = [value for value in self.counts if value.casefold() in MISSING and value not in asked]
-        others = [value for value in self.counts if value not in (*marks, *asked)]
-        if marks and len(others) > 1 and all(_NUMBER.fullmatch(value) or value.casefold() in TRUTH for value in others):
-            self.table.note(f"label: {listed(marks)} is read as no label")
-            return [*asked, *marks]
-        if marks:
-            self.table.note(f"label: {listed(marks)} is read as a class; if it means no label, pass it to --unlabelled")
-        return list(asked)
+    def unlabelled(self, asked: tuple[str, ...], kept: tuple[str, ...]) -> list[str]:
+        """The texts that mean no label: those `asked` for, and marks such as unknown unless they are `kept`."""
+        said, wanted = set(map(_same, asked)), set(map(_same, kept))
+        values = [value for value in self.counts if _same(value) not in said]
+        marks = [value for value in values if value.strip().casefold() in MISSING or key(value) in _UNKNOWN]
+        others = {_same(value) for value in values if value not in marks}
+        if others and all(map(_NUMBER.fullmatch, others)):
+            marks += self._placeholders([value for value in values if value not in marks], wanted)
+        elif not others <= set(TRUTH):  # among names, none is an amount, and among codes NA is a place
+            are_codes = all(re.fullmatch(r"\w{1,5}", name) for name in others) and any(
+                value.isupper() for value in values if value not in marks
+            )
+            wanted |= {"none", "na"} if are_codes else {"none"}
+        found = [value for value in marks if _same(value) not in wanted and len(others) > 1]
+        if found:
+            self.table.note(f"label: {listed(found)} is read as no label; --keep-class makes it a class")
+        if classes := [value for value in marks if value not in found]:
+            self.table.note(f"label: {listed(classes)} is read as a class; if it means no label, pass --unlabelled")
+        return list(dict.fromkeys([*asked, *(value for value in self.counts if _same(value) in said), *found]))
+
+    def _placeholders(self, numbers: list[str], wanted: set[str]) -> list[str]:
+        """The spellings of −1, −99 or the like, if it stands alone beside two or more classes from 0 up."""
+        distinct = set(map(_same, numbers))
+        negative = {name for name in distinct if name.startswith("-")}
+        if len(negative) != 1 or len(distinct) < 3 or negative & wanted:
+            return []
+        if not all(re.fullmatch(r"-(10*|9+)|\d+", name) for name in distinct):
+            return []
+        if distinct == {"-1", "0", "1"}:
+            raise InputError(
+                f"In column {self.name!r} of {self.table.name}, does -1 beside 0 and 1 mean no label, or is it a "
+                "class? Pass --unlabelled=-1 or --keep-class=-1."
+            )
+        return [value for value in numbers if _same(value) in negative]
 
     def separator(self) -> str | None:
         """A bar, or a mark whose parts recur in other cells, as labels do and the words of a class's name do not."""
@@ -120,7 +149,7 @@ def find_target(network: Network, options: TableOptions) -> Target:
     for value, count in zip(values.to_pylist(), np.bincount(codes).tolist(), strict=True):
         counts[value] += count * bool(value.strip())
     spellings = _Spellings(table, name, +counts)
-    unlabelled = spellings.unlabelled(options.unlabelled)
+    unlabelled = spellings.unlabelled(options.unlabelled, options.keep_class)
     separator = spellings.separator() if options.label_separator is None else options.label_separator or None
     classes = spellings.classes(separator, unlabelled)
     labelled = sum(count for value, count in counts.items() if value not in unlabelled)
@@ -150,6 +179,10 @@ def _plain(name: str) -> str:
     return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", name.strip())
 
 
+def _unpadded(name: str) -> str:
+    return re.sub(r"^0+(?=\d+$)", "", name)
+
+
 def _same(name: str) -> str:
     """What the spellings of one class share: 1 and 1.0, or Spam and spam, but not A and a."""
     name = unicodedata.normalize("NFKC", _plain(name))
@@ -161,6 +194,6 @@ def _yes_or_no(cells: Cells) -> np.ndarray:
         raise InputError(
             f"Several label columns must each hold 0 and 1, but {cells.name!r} of {cells.table.name} has text."
         )
-    for row in np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))[:1]:
-        raise cells.error(cells.column.codes[row], "is not 0 or 1, as each of several label columns must be")
+    if (wrong := (values != 0) & (values != 1) & ~np.isnan(values)).any():
+        raise cells.error(cells.column.codes[wrong.argmax()], "is not 0 or 1, as each of several label columns must be")
     return values.astype(np.float32)

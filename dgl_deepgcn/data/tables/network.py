@@ -3,42 +3,72 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
 from dgl_deepgcn.config import ReadOptions
-from dgl_deepgcn.data.tables.reading import Source, read_table
+from dgl_deepgcn.data.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, with_node_ids
+from dgl_deepgcn.data.tables.reading import Source, is_graph, read_table
 from dgl_deepgcn.data.tables.table import Note, Table, key, listed
+from dgl_deepgcn.data.tables.times import timelines
 from dgl_deepgcn.data.tables.values import Cells
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.stack import dgl
 
 ID_NAMES = ("id", "node", "node_id", "nodeid", "index")
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
-_END_NAMES = [("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination"), ("src", "dest")]
-_END_NAMES += [("node1", "node2"), ("node_1", "node_2"), ("id1", "id2"), ("id_1", "id_2"), ("head", "tail")]
-_END_NAMES += [(f"{first}_id", f"{second}_id") for first, second in _END_NAMES[:3]]
 _NUMERIC = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 _WHOLE = r"^([+-]?\d+)[.,]0+$"
+
+# The columns read as id, source, target and weight, and under "other_ids" the end, if any, of another kind.
+Roles = dict[str, str | None]
+
+
+class EdgeList(NamedTuple):
+    src: np.ndarray
+    dst: np.ndarray
+    weight: np.ndarray | None
+    time: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Nodes are numbered in the order of their ids, so the order of the rows changes nothing."""
+    """Nodes are numbered in the order of their ids, so the order of the rows changes nothing.
+
+    After those of the table come the `others`: ends of another kind, which have no row.
+    """
 
     nodes: Table
-    rows: np.ndarray  # the table's row of each node
+    rows: np.ndarray  # the table's row of each of its nodes
     ids: pa.Array  # as text, by node
+    others: int
     src: np.ndarray  # distinct edges without loops; an undirected one stands both ways
     dst: np.ndarray
     weight: np.ndarray | None
-    roles: dict[str, str | None]  # the columns read as id, source, target and weight
+    typical_weight: float | None  # the median of those above 0
+    node_time: np.ndarray | None
+    edge_time: np.ndarray | None
+    roles: Roles
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.rows) + self.others
+
+    def by_node(self, by_row: np.ndarray, fill: float) -> np.ndarray:
+        """Values for the table's rows in the order of the nodes, with `fill` for the others."""
+        padding = [(0, self.others)] + [(0, 0)] * (by_row.ndim - 1)
+        return np.pad(by_row[self.rows], padding, constant_values=fill)
+
+    def by_row(self, by_node: np.ndarray) -> np.ndarray:
+        return by_node[np.argsort(self.rows)]
+
+    @cached_property
+    def has_edges(self) -> np.ndarray:
+        return np.bincount(self.src, minlength=len(self)) + np.bincount(self.dst, minlength=len(self)) > 0
 
     @cached_property
     def graph(self) -> dgl.DGLGraph:
@@ -51,40 +81,95 @@ class Network:
 
 def read_network(
     nodes: Source,
-    edges: Source,
+    edges: Source | None,
     options: ReadOptions,
     directed: bool,
     note: Note,
     known: tuple[str, ...] = (),
-    usual: dict[str, str | None] | None = None,
+    usual: Roles | None = None,
+    time_columns: tuple[str | None, str | None] = (None, None),
 ) -> Network:
-    """`known` names columns of the node table, and `usual` the roles that held in training."""
-    usual = usual or {}
-    names = {key(name) for name in (*known, options.id or "", *ID_NAMES, *LABEL_NAMES) if not name.isdecimal()} - {""}
-    node_table = read_table(
-        nodes, "nodes", options, lambda name, rows: _nodes_have_header(name, rows, names, options.header), note
-    )
-    if not len(node_table):
-        raise InputError(f"{node_table.name} has a header but no rows.")
+    """Read both tables, and match the ends of the edges to the nodes.
+
+    Args:
+        known: Names of columns of the node table.
+        usual: The roles that held in training.
+        time_columns: The nodes' column of times, if times are wanted, and the edges', if it is known.
+    """
+    if edges is None and not is_graph(nodes):
+        raise InputError("Give the edges too. Only a NetworkX graph, or a file of one, holds both tables.")
+    usual, edges = usual or {}, nodes if edges is None else edges
+    node_table = _read_nodes(nodes, options, known, note)
     id_name = _id_column(node_table, options.id, usual.get("id"))
     rows, ids = _sorted_ids(node_table, id_name)
-    edge_table = read_table(edges, "edges", options, lambda _, rows: _edges_have_header(rows[0], ids, options), note)
-    roles = {"id": id_name, **_edge_columns(edge_table, options, usual)}
-    src, dst = (_nodes_at(edge_table, str(roles[end]), node_table, id_name, ids) for end in ("source", "target"))
+    edge_table = _read_edges(edges, options, ids, note)
+    if edge_table.matrix_shape is not None:
+        edge_table = with_node_ids(edge_table, node_table.text(id_name).combine_chunks())
+    roles = _edge_columns(edge_table, options, usual, ids)
+    unused = [name for name in edge_table.columns if name not in roles.values()]
+    roles = {"id": id_name, **roles}
+
+    other_end = _other_end(edge_table, roles, options, usual, ids)
+    ends, others = [], 0
+    for end in ENDS:
+        if end == other_end:
+            numbers, others = _other_nodes(edge_table, str(roles[end]))
+            ends.append(len(ids) + numbers)
+        else:
+            ends.append(_nodes_at(edge_table, str(roles[end]), node_table, id_name, ids))
     weight = None if roles["weight"] is None else _weights(Cells(edge_table, roles["weight"], options))
-    note("columns: " + ", ".join(f"{role} {name!r}" for role, name in roles.items() if name is not None))
-    if unused := [name for name in edge_table.columns if name not in list(roles.values())[1:]]:
-        note(f"{edge_table.name}: not used: {listed(unused)}" + "; --weight names a weight" * (weight is None))
-    src, dst, weight = _distinct(src, dst, weight, len(ids), directed, edge_table)
-    isolated = len(ids) - np.count_nonzero(np.bincount(src, minlength=len(ids)) + np.bincount(dst, minlength=len(ids)))
+    typical_weight = float(np.median(weight[weight > 0])) if weight is not None and weight.any() else None
+
+    node_time = edge_time = time_name = None
+    if time_columns[0] is not None:
+        cells = Cells(node_table, node_table.require(time_columns[0], "for --split-time"), options)
+        node_time, edge_time, time_name = timelines(cells, edge_table, unused, time_columns[1], options)
+        node_time = np.r_[node_time[rows], np.full(others, -np.inf)]  # only an edge brings one into play
+    read = {**roles, "time": time_name}
+    note("columns: " + ", ".join(f"{role} {name!r}" for role, name in read.items() if name is not None))
+    if unused := [name for name in unused if name != time_name]:
+        hint = "; --weight names a weight" if weight is None else ""
+        note(f"{edge_table.name}: not used: {listed(unused)}{hint}")
+
+    links = _distinct(EdgeList(ends[0], ends[1], weight, edge_time), len(ids) + others, directed, edge_table)
+    network = Network(
+        nodes=node_table,
+        rows=rows,
+        ids=ids,
+        others=others,
+        src=links.src,
+        dst=links.dst,
+        weight=links.weight,
+        typical_weight=typical_weight,
+        node_time=node_time,
+        edge_time=links.time,
+        roles={**roles, "other_ids": other_end},
+    )
     last = int(rows.argmax())
-    if key(ids[last].as_py()) in ("total", "totals", "sum", "grand_total") and last not in src and last not in dst:
+    if key(ids[last].as_py()) in ("total", "totals", "sum", "grand_total") and not network.has_edges[last]:
         raise InputError(
             f"{node_table.where(rows[last])} looks like a row of totals. Remove it; if it is a node, move it up."
         )
-    count, kind = (len(src), "directed") if directed else (len(src) // 2, "undirected")
-    note(f"graph: {len(ids):,} nodes, {count:,} {kind} edges; nodes without an edge: {isolated:,}")
-    return Network(node_table, rows, ids, src, dst, weight, roles)
+    count, kind = (len(links.src), "directed") if directed else (len(links.src) // 2, "undirected")
+    isolated = np.count_nonzero(~network.has_edges)
+    note(f"graph: {len(network):,} nodes, {count:,} {kind} edges; nodes without an edge: {isolated:,}")
+    return network
+
+
+def _read_nodes(source: Source, options: ReadOptions, known: tuple[str, ...], note: Note) -> Table:
+    names = {key(name) for name in (*known, options.id or "", *ID_NAMES, *LABEL_NAMES) if not name.isdecimal()} - {""}
+    table = read_table(
+        source, "nodes", options, lambda name, rows: _nodes_have_header(name, rows, names, options.header), note, names
+    )
+    if not len(table):
+        raise InputError(f"{table.name} has a header but no rows.")
+    return table
+
+
+def _read_edges(source: Source, options: ReadOptions, ids: pa.Array, note: Note) -> Table:
+    given = [name for name in (options.source, options.target, options.weight) if name and not name.isdecimal()]
+    names = {key(name) for name in (*given, *(name for pair in END_NAMES for name in pair), "weight")}
+    return read_table(source, "edges", options, lambda _, rows: _edges_have_header(rows[0], ids, options), note, names)
 
 
 def _nodes_have_header(name: str, rows: list[list[str]], known: set[str], said: bool | None) -> bool:
@@ -110,7 +195,7 @@ def _nodes_have_header(name: str, rows: list[list[str]], known: set[str], said: 
 def _edges_have_header(first: list[str], ids: pa.Array, options: ReadOptions) -> bool:
     keys = set(map(key, first))
     named = {key(name) for name in (options.source, options.target) if name and not name.isdecimal()}
-    if any(keys >= set(pair) for pair in _END_NAMES) or named & keys or (options.header and first[:2] == ["0", "1"]):
+    if any(keys >= set(pair) for pair in END_NAMES) or named & keys or (options.header and first[:2] == ["0", "1"]):
         return True
     is_node = pc.any(pc.is_in(ids, pa.array(first, ids.type))).as_py()
     return options.header is not False and not is_node and not any(map(_NUMERIC.fullmatch, first))
@@ -137,7 +222,7 @@ def _sorted_ids(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:
     return rows, ids
 
 
-def _edge_columns(table: Table, options: ReadOptions, usual: dict[str, str | None]) -> dict[str, str | None]:
+def _edge_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Array) -> Roles:
     roles = {
         role: None if (name := getattr(options, role)) is None else table.require(name, f"for --{role}")
         for role in ("source", "target", "weight")
@@ -148,18 +233,32 @@ def _edge_columns(table: Table, options: ReadOptions, usual: dict[str, str | Non
         roles["weight"] = table.find("weight", "weights") if not usual else table.find(str(usual["weight"]), "weight")
         if usual and roles["weight"] is None:
             table.require(str(usual["weight"]), "with the edge weights that the model was trained on (see --weight)")
-    pairs = [(str(usual["source"]), str(usual["target"]))] * bool(usual) if usual else []
-    found = [[table.find(end) for end in pair] for pair in (*pairs, *_END_NAMES)]
-    ends = next((pair for pair in found if all(pair)), [])
-    free = [name for name in (*ends, *table.columns) if name not in roles.values()]
-    if not ends and table.has_header and len(free) > 2 and free[0] == "1":  # the unnamed index that pandas writes
-        free = free[1:]
-    for role in ("source", "target"):
-        if roles[role] is None:
-            if not free:
-                raise InputError(f"{table.name} needs a source and a target column, but has {listed(table.columns)}.")
-            roles[role] = free.pop(0)
-    return roles
+    pairs = [(str(usual["source"]), str(usual["target"]))] if usual else []
+    return {**roles, **find_ends(table, roles, pairs, ids)}
+
+
+def _other_end(table: Table, roles: Roles, options: ReadOptions, usual: Roles, ids: pa.Array) -> str | None:
+    if options.other_ids is None and usual:
+        return usual.get("other_ids")
+    if options.other_ids is None:
+        return find_other_end(table, [str(roles[end]) for end in ENDS], str(roles["id"]), ids)
+    end = None if options.other_ids == "neither" else options.other_ids
+    if usual and (end is None) != (usual.get("other_ids") is None):
+        raise InputError(f"The model was trained with --other-ids {usual.get('other_ids') or 'neither'}.")
+    return end
+
+
+def _other_nodes(table: Table, name: str) -> tuple[np.ndarray, int]:
+    """The number of each row's value among the column's distinct ones, and their count."""
+    ends = table.text(name)
+    if (blank := pc.index(ends, "").as_py()) >= 0:
+        raise InputError(f"{table.where(blank)}: the id in column {name!r} is blank.")
+    distinct = pc.unique(ends).sort()
+    table.note(
+        f"{table.name}: the ids in column {name!r} are not the nodes', so they are {len(distinct):,} nodes of "
+        "their own; --other-ids neither undoes that"
+    )
+    return pc.index_in(ends, distinct).to_numpy().astype(np.int64), len(distinct)
 
 
 def _nodes_at(edges: Table, name: str, nodes: Table, id_name: str, ids: pa.Array) -> np.ndarray:
@@ -195,37 +294,53 @@ def _why(ends: pa.ChunkedArray, row: int, nodes: Table, ids: pa.Array) -> str:
         return f"Ids are exact text, and the nodes have {listed(similar.to_pylist())}: spell them alike in both files."
     if re.fullmatch(r"\d[.,]\d+[eE]\+?\d+", value):
         return "A spreadsheet has rounded this id. Save the column as text."
-    return "Add the node, or remove the edge. --id, --source and --target name the columns."
+    return (
+        "Add the node, or remove the edge. --id, --source and --target name the columns, and --other-ids an end "
+        "that holds other things than nodes."
+    )
 
 
 def _weights(cells: Cells) -> np.ndarray:
     weight = cells.numbers(required=True)
     assert weight is not None
-    for row in np.flatnonzero(~(weight >= 0))[:1]:
-        raise cells.error(cells.column.codes[row], "is not a weight, which is a finite number of 0 or more")
+    if not (sound := weight >= 0).all():
+        raise cells.error(cells.column.codes[sound.argmin()], "is not a weight, which is a finite number of 0 or more")
     return weight
 
 
-def _distinct(
-    src: np.ndarray, dst: np.ndarray, weight: np.ndarray | None, nodes: int, directed: bool, table: Table
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def _distinct(edges: EdgeList, nodes: int, directed: bool, table: Table) -> EdgeList:
+    """Each pair of nodes once, with its largest weight and its first time.
+
+    With both, a pair whose largest weight rose comes again at that time, with the rise. So its
+    weights up to any moment add up to the largest that was known then.
+    """
+    src, dst, weight, time = edges
     proper = src != dst
     pairs = (dst * nodes + src if directed else np.maximum(src, dst) * nodes + np.minimum(src, dst))[proper]
-    if weight is None:
+    if weight is None and time is None:
         pairs.sort()
     else:
-        order = pairs.argsort()
-        pairs, weight = pairs[order], weight[proper][order]
-    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
+        order = pairs.argsort() if time is None else np.lexsort((time[proper], pairs))
+        pairs = pairs[order]
+        weight, time = (None if values is None else values[proper][order] for values in (weight, time))
+    kept = np.diff(pairs, prepend=-1) != 0
     if loops := len(src) - len(pairs):
         table.note(f"{table.name}: left out edges from a node to itself, which every node gets anyway: {loops:,}")
-    if repeats := len(pairs) - len(starts):
+    if repeats := np.count_nonzero(~kept):
         table.note(
             f"{table.name}: edges listed again{'' if directed else ', or the other way'}, that count once"
             f"{'' if weight is None else ', with their largest weight'}: {repeats:,}"
         )
-    dst, src = np.divmod(pairs[starts], nodes)
-    weight = weight if weight is None or not len(starts) else np.maximum.reduceat(weight, starts)
+    if weight is not None and repeats and time is None:
+        weight = np.maximum.reduceat(weight, np.flatnonzero(kept))[kept.cumsum() - 1]
+    elif weight is not None and repeats:
+        largest = pd.Series(weight).groupby(pairs).cummax().to_numpy()
+        weight = np.where(kept, largest, np.diff(largest, prepend=0))
+        kept |= weight > 0
+    dst, src = np.divmod(pairs[kept], nodes)
+    weight, time = (
+        None if values is None else np.tile(values[kept], 1 if directed else 2) for values in (weight, time)
+    )
     if directed:
-        return src, dst, weight
-    return np.concatenate([src, dst]), np.concatenate([dst, src]), None if weight is None else np.tile(weight, 2)
+        return EdgeList(src, dst, weight, time)
+    return EdgeList(np.concatenate([src, dst]), np.concatenate([dst, src]), weight, time)

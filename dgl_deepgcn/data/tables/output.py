@@ -67,4 +67,4 @@ def write_frame(frame: pd.DataFrame, path: Path) -> str | None:
             chunk.to_csv(file, sep=separator, index=False, header=not start and header, lineterminator="\r\n")
     if not count:
         return None
-    return f"{path}: cells that a spreadsheet would run as formulas now begin with ': {count:,}. Parquet is exact."
+    return f"cells that a spreadsheet would run as formulas now begin with ': {count:,}. Parquet is exact."

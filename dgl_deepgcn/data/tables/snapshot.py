@@ -4,44 +4,50 @@ import json
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
 
 from dgl_deepgcn.data.dataset import PARTS, Dataset
-from dgl_deepgcn.data.source import reading
+from dgl_deepgcn.data.storage import check_finite, check_format, load_file, opening, save_file
 from dgl_deepgcn.data.tables.problem import Problem
+from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import writing
 from dgl_deepgcn.stack import dgl
 
-_FORMAT = 1
+_FORMAT = 2  # format 1 has no times and no checksum
 
 
-def save_snapshot(problem: Problem, path: Path) -> None:
-    dataset, feat = problem.dataset, problem.dataset.feat
-    src, dst = problem.network.graph.edges()
+def save_snapshot(problem: Problem, feat: torch.Tensor, path: Path) -> None:
+    """`feat` is what the network to be diagnosed reads."""
+    dataset, network = problem.dataset, problem.network
+    src, dst = network.graph.edges()
     labels = torch.from_numpy(problem.labels)
     tensors = {"src": src.int(), "dst": dst.int(), "labels": labels.where(labels >= 0, torch.nan)}
-    tensors |= {part: getattr(dataset, part) for part in PARTS}
     tensors |= {"places": feat.indices(), "feat": feat.values()} if feat.is_sparse else {"feat": feat}
-    tensors |= {} if dataset.edge_weight is None else {"edge_weight": dataset.edge_weight}
-    tensors["ids"] = torch.frombuffer(
-        bytearray(json.dumps(problem.network.ids.to_pylist()), "ascii"), dtype=torch.uint8
-    )
+    for name in (*PARTS, "edge_weight", "node_time", "edge_time"):
+        if (tensor := getattr(dataset, name)) is not None:
+            tensors[name] = tensor
+    ids = json.dumps(network.ids.to_pylist() + [""] * network.others)
+    tensors["ids"] = torch.frombuffer(bytearray(ids, "ascii"), dtype=torch.uint8)
     facts = {"format": _FORMAT, "shape": feat.shape, "names": {"name": dataset.name, "split": dataset.split}}
     with writing(path) as partial:
-        save_file(
-            {name: tensor.contiguous() for name, tensor in tensors.items()}, partial, {"facts": json.dumps(facts)}
-        )
+        save_file(tensors, partial, {"facts": json.dumps(facts)})
 
 
 def load_snapshot(path: Path) -> tuple[Dataset, list[str]]:
     """The dataset, and each node's id."""
-    with reading(path), safe_open(path, "pt") as file:
-        facts, tensors = json.loads(file.metadata()["facts"]), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    with opening(path, "the data of a run", "Train again to diagnose it."):
+        tensors, metadata = load_file(path)
+        facts = json.loads(metadata["facts"])
+        check_format(path, facts["format"], _FORMAT)
         feat, ids = tensors.pop("feat"), json.loads(tensors.pop("ids").numpy().tobytes())
+        check_finite({"a feature": feat})
         if "places" in tensors:
-            feat = torch.sparse_coo_tensor(
-                tensors.pop("places"), feat, facts["shape"], check_invariants=True
-            ).coalesce()
-        graph = dgl.graph((tensors.pop("src"), tensors.pop("dst")), num_nodes=len(feat))
-        return Dataset(graph, feat, **tensors, **facts["names"]), ids
+            feat = torch.sparse_coo_tensor(tensors.pop("places"), feat, facts["shape"], check_invariants=True)
+            feat = feat.coalesce()
+        ends = torch.stack([tensors.pop("src"), tensors.pop("dst")])
+        if len(ids) != len(feat) or ((ends < 0) | (ends >= len(ids))).any():
+            raise ValueError("its ids, edges and features are of different graphs")
+        graph = dgl.graph(tuple(ends), num_nodes=len(feat))
+        try:
+            return Dataset(graph, feat, **(tensors | facts["names"])), ids
+        except InputError as error:  # no fault of the caller's
+            raise ValueError(str(error).rstrip(".")) from None

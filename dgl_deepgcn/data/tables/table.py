@@ -22,6 +22,20 @@ def key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def words(name: str) -> list[str]:
+    """The words of a column's name: from, user and id for `fromUserID` or `from_user_id`."""
+    return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*|\d+", name)]
+
+
+def is_list(held: pa.DataType) -> bool:
+    return pa.types.is_list(held) or pa.types.is_large_list(held) or pa.types.is_fixed_size_list(held)
+
+
+def is_text(held: pa.DataType) -> bool:
+    held = held.value_type if pa.types.is_dictionary(held) else held
+    return pa.types.is_string(held) or pa.types.is_large_string(held)
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     """Quoted, so that no control character in a user's text reaches the terminal."""
     shown = [repr(name if len(str(name)) <= 60 else f"{str(name)[:57]}...") for name in names]
@@ -43,6 +57,7 @@ class Table:
     note: Note
     separator: str | None = None  # None for typed data, whose text is exact
     has_header: bool = True
+    matrix_shape: tuple[int, int] | None = None  # if the rows are a matrix's entries
     _keys: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -69,30 +84,38 @@ class Table:
         )
 
     def text(self, name: str) -> pa.ChunkedArray:
-        return self._as_text(self.columns[name], name)
+        return self.as_text(self.columns[name], name)
 
     def original(self, name: str) -> Any:
         """A column for pandas, with the type that the user's data has."""
-        return (self.text(name) if self.separator else self.columns[name]).to_pandas()
+        return self.columns[name].to_pandas()
 
     def column(self, name: str) -> Column:
         cells = self.columns[name]
         if pa.types.is_nested(cells.type) or pa.types.is_dictionary(cells.type):
-            cells = self._as_text(cells, name)
+            cells = self.as_text(cells, name)
         coded = pc.dictionary_encode(cells.combine_chunks(), null_encoding="encode")
-        return Column(coded.indices.to_numpy(), self._as_text(coded.dictionary, name))
+        return Column(coded.indices.to_numpy(), self.as_text(coded.dictionary, name))
 
     @cached_property
     def sample(self) -> pa.Array:
         """The distinct text of some first rows, from which to learn how the file writes numbers."""
         rows = max(20, 200_000 // len(self.columns))
-        return pc.unique(pa.chunked_array([c for cells in self.columns.values() for c in cells[:rows].chunks]))
+        heads = (self.as_text(self.columns[name][:rows], name) for name in self.text_columns)
+        return pc.unique(pa.chunked_array([chunk for head in heads for chunk in head.chunks], pa.large_string()))
 
-    def _as_text(self, cells: pa.Array, name: str) -> pa.Array:
-        if self.separator is not None:
-            return pc.utf8_trim_whitespace(cells)
+    @cached_property
+    def text_columns(self) -> set[str]:
+        """Those of text, but for the many of a wide table that hold only a digit or two."""
+        names = (name for name, cells in self.columns.items() if is_text(cells.type))
+        return {name for name in names if (pc.max(pc.binary_length(self.text(name))).as_py() or 0) > 2}
+
+    def as_text(self, cells: pa.Array, name: str) -> pa.Array:
+        """Some `cells` of the column `name`."""
+        if cells.type == pa.large_string() and not cells.null_count:
+            return cells
         try:
-            if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+            if is_list(cells.type):
                 cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
             elif pa.types.is_floating(cells.type):
                 cells = pc.if_else(pc.is_nan(cells), None, cells)

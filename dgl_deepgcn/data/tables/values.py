@@ -18,6 +18,7 @@ TRUTH |= dict.fromkeys(["false", "no", "n", "f", "falsch", "faux"], 0.0)
 _MOST_STRAYS = 0.05  # the share of a column's cells that may be something else, and then count as missing
 _FAILED_FORMULA = r"^#[A-Z/0]+[!?]$"  # such as #DIV/0!; any share of these is missing
 _ORNAMENTS = r"[\s\x{a0}\x{202f}\x{2009}'’$€£¥%]"
+_SEVERAL_NUMBERS = r"\d,\s+[\d.+-]|\d\s+(\d{1,2}|\d{4,})(\D|$)"
 _NUMBER = {
     point: rf"^[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{point}\d*)?|\{point}\d+)([eE][+-]?\d+)?$"
     for point, group in (".,", ",.")
@@ -26,7 +27,7 @@ _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](?:\d{4}|\d{2})\b"
 _DATE = (
     rf"(?i)^(\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-](\d{{4}}|\d\d)|\d\d?[ -]{_MONTH},?[ -]\d{{2,4}}"
-    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ T,].{{0,32}})?$"
+    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ T,].{{0,32}})?$|^(19|20)\d\d-(0[1-9]|1[0-2])$"
 )
 
 
@@ -34,8 +35,26 @@ def _flags(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
-def _matches(values: pa.Array, pattern: str) -> np.ndarray:
+def matches(values: pa.Array, pattern: str) -> np.ndarray:
     return _flags(pc.match_substring_regex(values, pattern))
+
+
+def is_missing(values: pa.Array) -> np.ndarray:
+    return _flags(pc.is_in(pc.utf8_lower(values), pa.array(list(MISSING), values.type)))
+
+
+def is_number(values: pa.Array) -> np.ndarray:
+    """With either decimal mark."""
+    text = _bare(values)
+    return matches(text, _NUMBER["."]) | matches(text, _NUMBER[","])
+
+
+def _bare(values: pa.Array) -> pa.Array:
+    """Without currency signs, and without the spaces that group digits."""
+    text = pc.utf8_normalize(values, "NFKC")
+    text = pc.if_else(pc.match_substring_regex(text, _SEVERAL_NUMBERS), "several", text)
+    text = pc.replace_substring(pc.replace_substring_regex(text, _ORNAMENTS, ""), "−", "-")
+    return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
 
 
 class Cells:
@@ -66,7 +85,7 @@ class Cells:
     def dates(self, required: bool = False, day_first: bool | None = None) -> np.ndarray | None:
         """Days since 1970. `day_first` settles the order only where neither the dates nor the options do."""
         values = self.column.values
-        likely = _matches(values, _DATE)
+        likely = matches(values, _DATE)
         if self._by_row(np.where(likely, 0.0, np.nan), "a date", required, quiet=True) is None:
             return None
         text = pd.Series(values.to_pylist(), dtype=object).where(likely)
@@ -103,20 +122,19 @@ class Cells:
         )
 
     def _distinct_numbers(self) -> np.ndarray:
-        text = pc.utf8_normalize(self.column.values, "NFKC")
-        text = pc.replace_substring(pc.replace_substring_regex(text, _ORNAMENTS, ""), "−", "-")
-        text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
-        fits = {point: _matches(text, pattern) for point, pattern in _NUMBER.items()}
+        text = _bare(self.column.values)
+        fits = {point: matches(text, pattern) for point, pattern in _NUMBER.items()}
 
         def read(point: str) -> np.ndarray:
             digits = pc.replace_substring(pc.replace_substring(text, ",."[point == ","], ""), ",", ".")
             return _flags(pc.if_else(fits[point], pc.utf8_ltrim(digits, "+"), None).cast(pa.float64()))
 
-        point: str | None = self.options.decimal if self.table.separator else "."
-        if point is None and fits["."].sum() != fits[","].sum():
+        point: str | None = self.options.decimal
+        fewer, more = sorted(int(fit.sum()) for fit in fits.values())
+        if more - fewer > (_MOST_STRAYS * more if point else 0):  # a few strays overrule no option
             point = max(fits, key=lambda mark: fits[mark].sum())
         numbers = read(point or ".")
-        if point is None and len(unsure := np.flatnonzero(fits["."] & _matches(text, "[.,]"))):
+        if point is None and len(unsure := np.flatnonzero(fits["."] & matches(text, "[.,]"))):
             numbers = read(self._decimal_of_file(unsure[0]))
         if np.isnan(numbers).any():
             words = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH), text.type))
@@ -125,11 +143,11 @@ class Cells:
 
     def _decimal_of_file(self, unsure: int) -> str:
         """For a column of numbers such as 1.234: the mark of the other columns, or that goes with the separator."""
-        point, comma = (_matches(self.table.sample, pattern) for pattern in _NUMBER.values())
+        point, comma = (matches(self.table.sample, pattern) for pattern in _NUMBER.values())
         if (point & ~comma).any() != (comma & ~point).any():
             return "." if (point & ~comma).any() else ","
         mark = re.search("[.,]", self.column.values[unsure].as_py())[0]  # type: ignore[index]
-        if self.table.separator == "," or (mark == ",") == (self.table.separator == ";"):
+        if self.table.separator in (",", None) or (mark == ",") == (self.table.separator == ";"):
             return "," if self.table.separator == ";" else "."
         raise self.error(unsure, "may hold a decimal mark or a thousands mark. Pass --decimal . or --decimal ,")
 
@@ -140,7 +158,7 @@ class Cells:
             stray = np.isnan(distinct) & ~_flags(pc.is_in(pc.utf8_lower(values), missing))
             counts = np.bincount(codes, minlength=len(values))
             if strays := counts[stray].sum():
-                foreign = stray & ~_matches(values, _FAILED_FORMULA)
+                foreign = stray & ~matches(values, _FAILED_FORMULA)
                 if counts[foreign].sum() > _MOST_STRAYS * counts[foreign | ~np.isnan(distinct)].sum():
                     if required:
                         raise self.error(foreign.argmax(), f"is not {kind}")
