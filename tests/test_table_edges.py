@@ -89,7 +89,9 @@ def test_the_other_nodes_have_a_mark_and_no_features(sparse):
     assert feat[:, -1].tolist() == [0] * 300 + [1] * 60 and not feat[300:, :-1].any()
 
 
-@pytest.mark.parametrize("id_name, names", [("id", ("user_id", "item_id")), ("member", ("member", "gadget"))])
+@pytest.mark.parametrize(
+    "id_name, names", [("id", ("user_id", "item_id")), ("id", ("user", "gadget")), ("member", ("member", "gadget"))]
+)
 def test_ids_that_may_be_of_another_kind_are_asked_about(id_name, names):
     nodes, edges = NODES.rename(columns={"id": id_name}), purchases(*names)
     with pytest.raises(InputError, match="--other-ids"):

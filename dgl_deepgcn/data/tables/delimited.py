@@ -22,7 +22,8 @@ Row = tuple[int, list[str]]  # its first line, and its cells
 
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
 _SAMPLE_ROWS, _MOST_TITLES = 100, 20
-_COMMENTS_ABOVE = re.compile(rb"(\s*[#%]+( .*)?\r?\n)*")  # the space sets one apart from a hashtag
+# Pairs of numbers below a comment, or a space after its mark, set it apart from a hashtag.
+_COMMENTS_ABOVE = re.compile(rb"(\s*[#%].*\n)+(?=\s*\d+[ \t]+\d)|(\s*[#%]+( .*)?\r?\n)*")
 _PADDING = r'(?m)("[^"\n]*")|^ +| +(\r|$)|( ) +'
 
 
@@ -32,23 +33,13 @@ class Delimited:
     def __init__(self, data: bytes, name: str, options: ReadOptions, note: Note) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), 2**30))
         self.name, self.note, self.quotes = name, note, options.quotes
-        self.data = self._as_utf8(data, options.encoding)
-        above = _COMMENTS_ABOVE.match(self.data)[0]  # type: ignore[index]
+        data = self._as_utf8(data, options.encoding)
+        above = _COMMENTS_ABOVE.match(data)[0]  # type: ignore[index]
         self.comment = above.strip().rpartition(b"\n")[2].lstrip(b"#% ").decode()
-        self.data = b"\n" * above.count(b"\n") + self.data[len(above) :] if above else self.data
-        given = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator)
-        self.separator = given or max(_SEPARATORS, key=lambda mark: self._evidence(self.data, mark))
-        head = b"".join(islice(io.BytesIO(self.data), 2 * _SAMPLE_ROWS))
-        if given in (None, " ") and _unaligned(head) != head:
-            aligned = self._evidence(_unaligned(head), " ")[0]
-            if aligned and aligned >= self._evidence(head, self.separator)[0]:
-                self.data, self.separator = _unaligned(self.data), " "
-        comments = above.count(b"\n")
-        if (b"#" in self.data or b"%" in self.data) and b'"' not in self.data:  # else it may be in a cell
-            words = "." if self.separator == " " else f"[^{re.escape(self.separator)}\n]"
-            self.data, more = re.subn(rf"\n[#%]+( {words}*)?\r?(?=\n|\Z)".encode(), b"\n", self.data)
-            comments += more
-        self._note_skipped("lines of comments", comments)
+        # Comments become empty lines, so that messages still count lines as an editor does.
+        self.data = b"\n" * above.count(b"\n") + data[len(above) :] if above else data
+        self.separator = self._settle_separator(options.separator)
+        self._note_skipped("lines of comments", above.count(b"\n") + self._blank_later_comments())
 
     def table(self, has_header: HasHeader, known: Collection[str]) -> Table:
         """A comment above the rows is their header if it has one of the `known` names, and they do not."""
@@ -102,6 +93,26 @@ class Delimited:
         if b"\0" in data:
             raise InputError(f"{self.name} holds zero bytes. If it is text, pass its --encoding, such as utf-16-le.")
         return data if b"\n" in data else data.replace(b"\r", b"\n")
+
+    def _settle_separator(self, asked: str | None) -> str:
+        """Aligned columns are rewritten with one space between cells."""
+        separator = "\t" if asked in ("tab", "\\t") else asked
+        separator = separator or max(_SEPARATORS, key=lambda mark: self._evidence(self.data, mark))
+        head = b"".join(islice(io.BytesIO(self.data), 2 * _SAMPLE_ROWS))
+        if asked in (None, " ") and _unaligned(head) != head:
+            aligned = self._evidence(_unaligned(head), " ")[0]
+            if aligned and aligned >= self._evidence(head, separator)[0]:
+                self.data, separator = _unaligned(self.data), " "
+        return separator
+
+    def _blank_later_comments(self) -> int:
+        """Only those that can be neither a row nor part of a quoted cell."""
+        if b'"' in self.data or not (b"#" in self.data or b"%" in self.data):
+            return 0
+        letter = "." if self.separator == " " else f"[^{re.escape(self.separator)}\n]"
+        comment = rf"\n[#%]+( {letter}*)?\r?(?=\n|\Z)"
+        self.data, count = re.subn(comment.encode(), b"\n", self.data)
+        return count
 
     def _note_skipped(self, what: str, count: int) -> None:
         if count > 0:

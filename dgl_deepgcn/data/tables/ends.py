@@ -99,7 +99,7 @@ def find_other_end(table: Table, names: list[str], id_name: str, ids: pa.Array) 
         for name, kind in zip(names, kinds, strict=True)
     ]
     suspects = [end for end in (0, 1) if kinds[end] and not is_own[end] and (is_own[1 - end] or is_typed[end])]
-    if not suspects or (not any(is_own) and not all(is_typed) and not _THINGS & (kinds[0] | kinds[1])):
+    if not suspects or (not any(is_own) and not all(kinds) and not _THINGS & (kinds[0] | kinds[1])):
         return None
     samples = [_sample(table, name) for name in names]
     known = [_known_share(pc.unique(sample), ids) for sample in samples]
@@ -146,7 +146,7 @@ def _kind(name: str) -> set[str]:
 
 def _sample(table: Table, name: str) -> pa.Array:
     cells = table.columns[name]
-    if pa.types.is_nested(cells.type):
+    if not table.is_plain(name):
         return pa.array([], pa.large_string())
     rows = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS), dtype=int)
     text = table.as_text(cells.take(rows), name).combine_chunks()
@@ -163,7 +163,7 @@ def _are_numbers(ids: pa.Array) -> bool:
 
 
 def _counts_rows(table: Table, name: str) -> bool:
-    if len(table) < 10 or pa.types.is_nested(table.columns[name].type):
+    if len(table) < 10 or not table.is_plain(name):
         return False
     head = table.as_text(table.columns[name][:_SAMPLE_ROWS], name).combine_chunks()
     return bool(matches(head, r"^\d{1,18}$").all() and (np.diff(head.cast(pa.int64())) == 1).all())

@@ -72,14 +72,17 @@ class _Spellings:
         said, wanted = set(map(_same, asked)), set(map(_same, kept))
         values = [value for value in self.counts if _same(value) not in said]
         marks = [value for value in values if value.strip().casefold() in MISSING or key(value) in _UNKNOWN]
-        others = {_same(value) for value in values if value not in marks}
-        if others and all(map(_NUMBER.fullmatch, others)):
-            marks += self._placeholders([value for value in values if value not in marks], wanted)
-        elif not others <= set(TRUTH):  # among names, none is an amount, and among codes NA is a place
-            are_codes = all(re.fullmatch(r"\w{1,5}", name) for name in others) and any(
-                value.isupper() for value in values if value not in marks
-            )
-            wanted |= {"none", "na"} if are_codes else {"none"}
+        names = [value for value in values if value not in marks]
+        others = set(map(_same, names))
+        if all(map(_NUMBER.fullmatch, others)):
+            marks += self._placeholders(names, wanted)
+        elif not others <= set(TRUTH):
+            if set(filter(_NUMBER.fullmatch, others)) == {"-1"} and len(others) > 2:
+                marks += [name for name in names if _same(name) == "-1"]
+            if any(map(str.isupper, names)) and max(map(len, names)) <= 5:
+                wanted.add("na")  # among codes it may be a place
+            if "None" not in marks or not all(map(str.islower, names)):
+                wanted.add("none")  # an amount, unless Python wrote it
         found = [value for value in marks if _same(value) not in wanted and len(others) > 1]
         if found:
             self.table.note(f"label: {listed(found)} is read as no label; --keep-class makes it a class")

@@ -29,7 +29,7 @@ MAX_BYTES = 2**32  # of a text file or a workbook, unpacked
 _PIECE, _ENOUGH_TO_TELL = 2**20, 2**26  # bytes
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _GRAPHS = {".graphml": nx.read_graphml, ".gexf": nx.read_gexf, ".gml": nx.read_gml}
-_DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, zlib.error, zipfile.BadZipFile)
+_DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, MemoryError, zlib.error, zipfile.BadZipFile)
 
 
 def read_table(
@@ -46,7 +46,7 @@ def read_table(
     try:
         found = _load(Path(source).expanduser(), what) if is_file else source
         if isinstance(found, nx.Graph):
-            found = _node_frame(found) if what == "nodes" else nx.to_pandas_edgelist(found)
+            found = _node_frame(found) if what == "nodes" else nx.to_pandas_edgelist(found).fillna({"weight": 1})
     except InputError:
         raise
     except (*_DAMAGE, pa.ArrowException, CalamineError, nx.NetworkXError) as error:

@@ -83,6 +83,13 @@ class Table:
             f"{self.name} has no column {name!r} {purpose}.{hint} Its columns are {listed(self.columns)}.{numbered}"
         )
 
+    def is_plain(self, name: str) -> bool:
+        """Whether a column holds text, numbers or dates, and so may hold ids or times."""
+        held = self.columns[name].type
+        held = held.value_type if pa.types.is_dictionary(held) else held
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_date
+        return is_text(held) or any(is_kind(held) for is_kind in kinds)
+
     def text(self, name: str) -> pa.ChunkedArray:
         return self.as_text(self.columns[name], name)
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.data.tables.table import Table, listed, words
@@ -49,7 +48,7 @@ def timelines(
     if asked is not None:
         name = edges.require(asked, "for --edge-time") if asked else None
     elif (name := edges.find(node_cells.name)) not in free or node_cells.name.isdecimal():
-        name = _find(edges, {each: read(each) for each in free if not _is_opaque(edges, each)}, nodes)
+        name = _find(edges, {each: read(each) for each in free if edges.is_plain(each)}, nodes)
     if name is None:
         edges.note(f"{edges.name}: the edges have no time, so each is as old as its later end")
         return nodes.values, None, None
@@ -84,11 +83,6 @@ def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str 
             f"appeared: {listed(possible)}? Pass --edge-time with its name, {_NO_TIME}."
         )
     return None
-
-
-def _is_opaque(table: Table, name: str) -> bool:
-    held = table.columns[name].type
-    return pa.types.is_nested(held) or pa.types.is_boolean(held) or pa.types.is_duration(held)
 
 
 def _are_calendar(nodes: Times, edges: Times) -> bool:
