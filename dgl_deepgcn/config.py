@@ -251,13 +251,13 @@ class ReadOptions(Options):
     id: str | None = None
     """The column of node ids. None takes one named id or node, else the first."""
     source: str | None = None
-    """The column where an edge starts. None tells it by its name, such as source or from, or by its values."""
+    """The column where an edge starts. None tells it by its name, or by its values."""
     target: str | None = None
-    """The column where an edge ends. None tells it by its name, such as target or to, or by its values."""
+    """The column where an edge ends. None tells it by its name, or by its values."""
     weight: str | None = None
     """The column of edge weights. None takes one named weight, if there is one."""
     other_ids: Literal["source", "target", "neither"] | None = None
-    """The end whose ids name other things than the nodes, as items beside users. They become nodes of their own."""
+    """The end that holds other things, such as items beside users, which become new nodes."""
     header: bool | None = None
     """--header or --no-header: whether the first row names the columns, where the file leaves it open."""
     encoding: str | None = None
@@ -265,7 +265,7 @@ class ReadOptions(Options):
     separator: str | None = Field(default=None, pattern=r"^([ -!#-~\t]|tab|\\t)$")
     """The character between cells, or tab. None finds a comma, tab, semicolon, bar or space."""
     quotes: bool | None = None
-    """True: quotation marks enclose cells, whatever is in them. False: they are text. None refuses a stray one."""
+    """Whether quotation marks enclose cells, or are text. None refuses a stray one."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where numbers such as 1.234 leave it open."""
     date_order: Literal["day-first", "month-first"] | None = None
@@ -293,7 +293,7 @@ class TableOptions(ReadOptions):
     ignore: tuple[str, ...] = ()
     """Columns that must not become features."""
     kind: tuple[str, ...] = ()
-    """COLUMN=KIND, to read a column as a number, category, text, date or vector, whatever its values suggest."""
+    """COLUMN=KIND, to read a column as a number, category, text, date or vector."""
     directed: bool = False
     """Messages run only from source to target."""
     split_column: str | None = None
@@ -301,7 +301,7 @@ class TableOptions(ReadOptions):
     split_time: str | None = None
     """A column of dates or numbers: the earliest 60% of the labelled rows train, and the latest 20% test."""
     edge_time: str | None = None
-    """With split_time, the edges' column of dates or numbers, or '' if they have none. None finds it."""
+    """With split_time: the edges' column of times, or '' if they have none. None finds it."""
     metric: Literal["accuracy", "macro-f1"] | None = None
     """What predictions are made for. None takes macro-f1 if one class has four fifths of the labels."""
     tune: int = Field(default=0, ge=0)

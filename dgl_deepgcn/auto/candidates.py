@@ -54,7 +54,7 @@ def candidates(given: dict[str, Any], width: int, with_labels: bool) -> dict[str
 
 
 def label_candidates(given: dict[str, Any]) -> dict[str, RunConfig]:
-    """Those that read the neighbours' known labels and no column, the one that suits most graphs first."""
+    """Those that read the known labels and no column. The first suits most graphs."""
     if "label_input" in given or "model" in given:
         return {}
     configs = candidates(given, width=1, with_labels=True)

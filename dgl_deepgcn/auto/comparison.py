@@ -23,7 +23,7 @@ class Gain(NamedTuple):
 
 
 class Bootstrap:
-    """A paired bootstrap of `metric` over the nodes of `labels`, drawn in groups if they are many."""
+    """A paired bootstrap of `metric` over the nodes, drawn in groups if they are many."""
 
     def __init__(self, labels: np.ndarray, classes: int, metric: str) -> None:
         self.labels, self.metric = labels, metric

@@ -115,7 +115,7 @@ class Predictor:
         return Answer(self.frame(network, shares, drift, note), hidden)
 
     def probabilities(self, number: int, network: Network, feat: Tensor, labels: np.ndarray) -> np.ndarray:
-        """Those of member `number` on the whole graph, by node. `labels` are what it is shown, if it reads any."""
+        """Those of member `number`, by node. It is shown the `labels` if it reads any."""
         member, model = self.card.members[number], self.models[number]
         logits = model.inference(network.graph, self._input(member, feat, labels), None, network.edge_weight)  # type: ignore[operator]
         return shares_of(logits, member.temperature, self.card.target.multi_label)
@@ -128,7 +128,7 @@ class Predictor:
         frame["prediction"] = target.typed(frame["prediction"].to_numpy())
         frame["warning"] = remarks = drift.remarks(network.by_row(network.has_edges))
         if count := np.count_nonzero(remarks != ""):
-            note(f"rows that have no edges or are unlike those in training, marked in the column 'warning': {count:,}")
+            note(f"unusual rows, marked in the column 'warning': {count:,}")
         return _with_ids(network, frame)
 
     def save(self, path: str | Path, force: bool = False) -> None:
@@ -153,7 +153,7 @@ class Predictor:
         return with_labels(feat, torch.from_numpy(one_hot).float())
 
     def _without_own_labels(self, number: int, network: Network, feat: Tensor, labels: np.ndarray) -> np.ndarray:
-        """An unlabelled node is predicted from all known labels, and a labelled one from all but its fold's."""
+        """Unlabelled nodes see all known labels, and labelled ones all but their own fold's."""
         shares = self.probabilities(number, network, feat, labels)
         if self.card.members[number].reads_labels and self.card.held_out is None:
             nodes = np.random.RandomState(0).permutation(np.flatnonzero(is_labelled(labels)))
@@ -196,7 +196,8 @@ class Predictor:
     def _falling_back(self, drift: Drift, accepted: bool, note: Note) -> "Predictor":
         fallback = self.card.fallback
         assert fallback is not None
-        cost = f"{drift.summary()}. Without them it scored {100 * fallback.loss:.1f} points less on validation."
+        points = f"{100 * fallback.loss:.1f} points"
+        cost = f"{drift.summary()}. Without labels it scored {points} less on validation."
         if fallback.loss > _BEARABLE_LOSS and not accepted:
             raise InputError(f"The column {cost} Give the labels that you know, or pass --accept-changed to go on.")
         note(f"Warning: the column {cost}")
@@ -209,8 +210,9 @@ class Predictor:
             drift.changes[str(network.roles["weight"])] = f"has a median of {now:g}, against {before:g} in training"
         if drift.changes and not accepted:
             raise InputError(
-                f"A column no longer means what the model learned: {drift.summary()}. Write it as it was in "
-                "training, train again, or pass --accept-changed to go on with less reliable predictions."
+                f"A column no longer means what the model learned: {drift.summary()}. "
+                "Write it as it was in training, train again, or pass --accept-changed to go on "
+                "with less reliable predictions."
             )
         if drift.changes:
             note(f"Warning: {drift.summary()}")

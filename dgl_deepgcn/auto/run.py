@@ -54,9 +54,9 @@ def fit_tables(
     """Learn a label column from a node table and an edge table, each a DataFrame or a file.
 
     Args:
-        nodes: A row for each node: its id, any columns, and a label or a blank. Or a NetworkX graph.
-        edges: The ids at the two ends of each edge; also a NetworkX graph or a sparse matrix. None takes the edges
-            of the graph `nodes`.
+        nodes: Each node's id, any columns, and a label or a blank. Or a NetworkX graph.
+        edges: The ids at the two ends of each edge; also a NetworkX graph or a sparse matrix.
+            None takes the edges of the graph `nodes`.
         out: A folder for the model, the scores and the predictions. The same call goes on after an interruption.
         force: Replace a finished or different run there. Other files are never replaced.
         progress: Whether to say on stderr what was read, and show bars.
@@ -152,7 +152,7 @@ def _train_and_choose(contest: Contest, given: dict[str, Any], trials: int, say:
 
     def enter(name: str, config: RunConfig, reads_columns: bool) -> None:
         entry = contest.entries[name] = contest.train(name, config, reads_columns)
-        say(f"trained candidate {len(contest.entries)}, seed {contest.seed}: {name}, {entry.result.epochs} epochs")
+        say(f"trained {name}, seed {contest.seed}: {entry.result.epochs} epochs")
 
     def eligible() -> list[str]:
         return [name for name in contest.entries if name not in barred]
@@ -199,7 +199,7 @@ def _predictor(contest: Contest, team: list[Trained], options: TableOptions) -> 
 
 
 def _predictions(problem: Problem, team: list[Trained], predictor: Predictor, note: Note) -> pd.DataFrame:
-    """Rows in the split get what was scored; the others see the whole graph and the validation labels."""
+    """Rows in the split are as scored. The others see the whole graph and the validation labels."""
     in_split, members = np.zeros((len(problem.network), 1), bool), []
     for part in PARTS:
         in_split[getattr(problem.dataset, part).numpy()] = True

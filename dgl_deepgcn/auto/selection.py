@@ -24,7 +24,7 @@ from dgl_deepgcn.training.inputs import input_width
 
 _MOST_MEMBERS = 3
 _WORTH_A_MEMBER = 0.005  # the share by which it must lower the validation error
-# A model that reads labels needs them to predict, so it must lower the error by this share of a guess's.
+# Reading labels has a price at prediction, so it must lower the error by this share of a guess's.
 _WORTH_THE_LABELS = 0.04
 _TEMPERATURES = 2 ** np.linspace(-1.5, 1.5, 13)
 
@@ -39,7 +39,7 @@ class Trained:
 
 
 class Contest:
-    """One seed's candidates. `metric` is what the predictions are made for, and `folder` keeps the work."""
+    """One seed's candidates. Predictions are made for `metric`, and `folder` keeps the work."""
 
     def __init__(self, problem: Problem, metric: str, seed: int, folder: Path | None, progress: bool) -> None:
         self.problem, self.metric, self.seed = problem, metric, seed

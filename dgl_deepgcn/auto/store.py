@@ -1,4 +1,4 @@
-"""The candidates of an interrupted run on tables: finished ones whole, and the checkpoint of the next."""
+"""What outlasts an interrupted run on tables: the finished candidates, and a checkpoint."""
 
 import json
 from dataclasses import astuple, fields

@@ -47,7 +47,7 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         return all(gain.verdict == "helps" for gain in gains)
 
     def compare(subject: str, first: Trained, second: Trained | None) -> tuple[Verdict, str]:
-        """What is tested is what is quoted: the run's metric on the judged nodes. None is the guess."""
+        """Tests and quotes the run's metric on the judged nodes. None stands for the guess."""
         theirs = guess if second is None else shares([second])
         gain = bootstrap.gain(shares([first])[judged], theirs[judged])
         pair = rows[first.member.name], rows[second.member.name if second else _MAJORITY]
@@ -83,7 +83,8 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         findings.append(finding)
     warnings = [
         f"The column {listed([name])} all but copies the label, or spells it out. "
-        "If it is not known before the label is, these scores are too good: leave it out with --ignore."
+        "If it is not known before the label is, these scores are too good: "
+        "leave it out with --ignore."
         for name in problem.copies
     ]
     if not beats_guessing(team):

@@ -22,7 +22,7 @@ class Arguments(RecipeArguments):
     """Train on your own two tables (--nodes, --edges) or on a built-in dataset. Flags override the recipe."""
 
     nodes: Path | None = None
-    """Your node table: an id, any columns, and a label on some rows. Text, Excel, Parquet or GraphML."""
+    """Your node table: an id, any columns, and some labels. Text, Excel, Parquet or GraphML."""
     edges: Path | None = None
     """Your edge table: the ids at the two ends of each edge. Also a Matrix Market file."""
     tables: Annotated[TableOptions, tyro.conf.arg(name="")] = TableOptions()

@@ -29,7 +29,7 @@ class Dataset:
 
     Args:
         graph: A DGL graph, or `dgl.batch` of several.
-        feat: (nodes, width): a tensor, an array, a DataFrame or a SciPy matrix. It may be sparse, or memory-mapped.
+        feat: (nodes, width): a tensor, array, DataFrame or SciPy matrix; may be sparse or mapped.
         labels: (nodes,) classes from 0, or (nodes, labels) of 0 and 1. NaN means unlabelled, and counts in neither
             loss nor score. Nodes in no part of the split may hold anything, such as −1.
         train, valid, test: Node ids or boolean masks, kept as ids. Only `train` is required.

@@ -59,7 +59,7 @@ def read_citations(name: str, data_dir: str | Path | None) -> Source:
 
 
 def read_nell(name: str, data_dir: str | Path | None) -> Source:
-    """NELL with one label a class. As in the GCN paper, each relation node gets a one-hot feature, and no label."""
+    """NELL with one label a class. A relation node has no label, and a one-hot feature."""
     folder = data_folder(data_dir) / name
     files = [f"ind.nell.0.001.{part}" for part in _PARTS]
     if not all((folder / file).is_file() for file in files):

@@ -60,7 +60,7 @@ class Shards:
         self.folder = root / str(options.split).replace(":", "-")
 
     def ensure(self, load: Callable[[], Dataset]) -> None:
-        """Partition and write the dataset, unless that is done. One process on each machine calls this.
+        """Partition and write the dataset, unless that is done. One process a machine calls this.
 
         A stale or damaged partition is made again in the cache folder, and refused in the user's.
         """

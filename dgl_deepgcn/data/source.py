@@ -68,7 +68,8 @@ def locate(name: str, urls: Mapping[str, str], data_dir: str | Path | None, opti
     except (OSError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
         sources = "".join(f"\n    {file}  from  {urls[file]}" for file in missing)
         raise InputError(
-            f"The dataset {name} is not in {wanted}, and downloading it failed: {str(error).rstrip('.')}. "
+            f"The dataset {name} is not in {wanted}, and downloading it failed: "
+            f"{str(error).rstrip('.')}. "
             f"Put these files there, or point --data-dir or DGL_DEEPGCN_DATA at the folder that holds {name}/:{sources}"
         ) from error
     return folder

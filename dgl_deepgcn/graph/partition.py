@@ -17,7 +17,7 @@ def partition(edges: Edges, num_parts: int) -> np.ndarray:
     """Each node's part, by METIS. It ignores directions and weights, and gives the same parts every time.
 
     Past ten million edges, METIS sees a sample: as many of each node's edges as fit, and at least three.
-    Where pymetis is not installed, as on Windows and on Linux for Arm, spectral bisection stands in.
+    Without pymetis, as on Windows and on Linux for Arm, recursive bisection stands in.
     """
     nodes = edges.num_dst
     if check_count("The number of parts", num_parts) > nodes:

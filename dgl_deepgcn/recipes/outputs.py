@@ -1,4 +1,4 @@
-"""The files of a run on a built-in dataset: its best model, that model's epochs and its predictions."""
+"""The files of a run on a built-in dataset: its best model, with its epochs and predictions."""
 
 import csv
 from dataclasses import astuple, fields

@@ -1,4 +1,4 @@
-"""Delimited text. Arrow parses it; Python's reader sees its first rows, and counts lines for messages."""
+"""Delimited text. Arrow parses it, and Python's reader sees the first rows and counts lines."""
 
 import csv
 import io
@@ -42,7 +42,7 @@ class Delimited:
         self._note_skipped("lines of comments", above.count(b"\n") + self._blank_later_comments())
 
     def table(self, has_header: HasHeader, known: Collection[str]) -> Table:
-        """A comment above the rows is their header if it has one of the `known` names, and they do not."""
+        """A comment above the rows is their header if only it has one of the `known` names."""
         sample = list(islice(self._rows(self.data, self.separator), _SAMPLE_ROWS))
         if not sample:
             raise InputError(f"{self.name} is empty.")
@@ -72,7 +72,8 @@ class Delimited:
 
         def place(row: int) -> str:
             rows = self._rows(self.data, self.separator)
-            return f"line {next(islice((line for line, each in rows if line >= start and each != header), row, None))}"
+            lines = (line for line, each in rows if line >= start and each != header)
+            return f"line {next(islice(lines, row, None))}"
 
         separated = _SEPARATORS.get(self.separator, repr(self.separator))
         self.note(f"{self.name}: {len(cells):,} rows, separated by {separated}, {'with' if header else 'no'} header")
@@ -129,7 +130,7 @@ class Delimited:
             line = reader.line_num + 1
 
     def _evidence(self, data: bytes, separator: str) -> tuple[float, bool, bool]:
-        """The share of the rows that `separator` cuts into one number of cells, and what breaks a tie."""
+        """The share of the rows that are cut into equally many cells, and what breaks a tie."""
         widths = [len(cells) for _, cells in islice(self._rows(data, separator), _SAMPLE_ROWS)] or [1]
         width, rows = Counter(widths).most_common(1)[0]
         if width == 1:
@@ -141,9 +142,11 @@ class Delimited:
         for line, cells in rows:
             if len(cells) != width:
                 cause = f"If {self.separator!r} is not what separates cells, pass --separator."
+                if "\n" in "".join(cells):
+                    cause = "A quotation mark may not be closed: see --quotes."
                 raise InputError(
-                    f"{self.name}, line {line} has {len(cells)} cells, but the first row has {width}: {listed(cells)}. "
-                    + ("A quotation mark may not be closed: see --quotes." if "\n" in "".join(cells) else cause)
+                    f"{self.name}, line {line} has {len(cells)} cells, but the first row has "
+                    f"{width}: {listed(cells)}. {cause}"
                 )
 
     def _parse(self, names: list[str], first_line: int, titles: int) -> pa.Table:
@@ -167,10 +170,11 @@ class Delimited:
             self._check_widths(rows, len(names))
             raise InputError(f"Cannot read {self.name}: {error}.") from None
         if quoted and self.quotes is None and (swallower := _swallower(cells, self.separator)):
+            line = next((line for line, row in rows if swallower in row), first_line)
             raise InputError(
-                f"{self.name}, line {next(line for line, row in rows if swallower in row)}: a quotation mark is not "
-                "closed in its row, so the next rows would be one cell. Mend it, or pass --quotes False to read such "
-                "marks as text, or --quotes True if it is one cell."
+                f"{self.name}, line {line}: a quotation mark is not closed in its row, so the next "
+                "rows would be one cell. Mend it, or pass --quotes False to read such marks as "
+                "text, or --quotes True if it is one cell."
             )
         return pa.table([pc.utf8_trim_whitespace(column) for column in cells.columns], names)
 

@@ -77,7 +77,7 @@ def describe_change(profile: list[float] | None, groups: np.ndarray) -> str | No
         group = gains.argmax()
         what = "is blank" if group == BLANK else "has unseen or far-out values"
         return f"{what} in {now[group]:.0%} of the rows, against {before[group]:.0%} in training"
-    return "has its values spread quite otherwise than in training, as after a recoding or a change of unit"
+    return "is spread unlike in training, as after a recoding or a change of unit"
 
 
 def _has_changed(before: np.ndarray, counts: np.ndarray) -> bool:

@@ -57,7 +57,7 @@ class Number(BaseModel):
         return Encoded(self.scaled(values), self.groups(values))
 
     def groups(self, values: np.ndarray) -> np.ndarray:
-        """The deciles. What lies half the range outside it is unfamiliar; of a few codes, any other."""
+        """Deciles. Unfamiliar are values far outside the range, or just outside a few codes."""
         distinct = np.unique(self.quantiles)
         deciles = np.unique(np.quantile(self.quantiles, np.arange(1, _GROUPS) / _GROUPS, method="lower"))
         deciles = deciles[deciles < distinct[-1]]
@@ -100,7 +100,7 @@ class Date(BaseModel):
         assert days is not None
         angles = 2 * np.pi * days[:, None] / _CYCLES
         circles = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)])) / 2
-        # Later dates are what new rows have. Only those from long before, such as 1970, are strange.
+        # New rows have later dates. Only those from long before, such as 1970, are strange.
         first, last = self.days.quantiles[0], self.days.quantiles[-1]
         too_early = days < first - max(last - first, 10 * _CYCLES[0])
         groups = np.select([np.isnan(days), too_early], [BLANK, UNFAMILIAR], ORDINARY)
@@ -114,7 +114,7 @@ class Category(BaseModel):
     categories: list[str] = Field(min_length=1)
 
     def encode(self, cells: Cells) -> Encoded:
-        """An unseen value counts as the one category, if any, that pandas would read as the same."""
+        """An unseen value counts as the category that pandas would read as the same."""
         counts, known = Counter(map(_as_typed, self.categories)), set(self.categories)
         spellings = {_as_typed(name): name for name in self.categories if counts[_as_typed(name)] == 1}
         names = [name if name in known else spellings.get(_as_typed(name), name) for name in folded(cells)]
@@ -140,8 +140,9 @@ Encoder = Annotated[Number | Flag | Date | Category | Text, Field(discriminator=
 
 
 def fit_encoder(cells: Cells, rows: np.ndarray, kind: str | None = None) -> tuple[Encoder | str, np.ndarray]:
-    """The encoder that suits a column, fitted on `rows`, or why it has no use. Also each row's value or its code.
+    """The encoder that suits a column, fitted on `rows`, or why it has no use.
 
+    Also returns each row's value, or its code.
     A `kind` of `config.COLUMN_KINDS` takes the place of the one that the values suggest.
     """
     numbers = days = None

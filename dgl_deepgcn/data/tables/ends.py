@@ -30,13 +30,14 @@ _MEASURES = TIME_WORDS | _set("count times weight amount rating score txn transa
 _KEYS = _set("id no nr number key idx index code name node vertex")
 # An end with one of these in its name is of the nodes' own kind.
 _RELATIONS = _set(
-    "friend follower followee followed following follow know neighbor neighbour parent child manager boss "
-    "referrer referred cited citing cite other peer contact partner related similar linked coauthor"
+    "friend follower followee followed following follow know neighbor neighbour parent child "
+    "manager boss referrer referred cited citing cite other peer contact partner related similar "
+    "linked coauthor beneficiary"
 )
-_PEOPLE = _set("user customer client member person account buyer author student patient player actor")
+_PEOPLE = _set("user customer client member person account buyer author student patient player")
 _THINGS = _set(
-    "item product sku movie film book song track article paper post page merchant shop store business "
-    "device ip card course game tag group venue hotel restaurant video ad"
+    "item product sku movie film book song track article paper post page merchant shop store "
+    "business device ip card course game tag group venue hotel restaurant video ad"
 )
 _SAMPLE_ROWS = 10_000
 
@@ -80,44 +81,53 @@ def _likeliest(table: Table, names: list[str], count: int, ids: pa.Array) -> lis
     suspect = any(name in measures or _counts_rows(table, name) for name in first)
     if any(suspect or variety[name] >= enough for name in others):
         raise InputError(
-            f"Which columns of {table.name} are the ends of an edge? Each of {listed(fitting)} could "
-            "hold ids. Pass --source and --target."
+            f"Which columns of {table.name} are the ends of an edge? Each of "
+            f"{listed(fitting)} could hold ids. Pass --source and --target."
         )
     return first
 
 
 def find_other_end(table: Table, names: list[str], id_name: str, ids: pa.Array) -> End | None:
-    """The end whose ids name other things than the nodes, as items beside users. In doubt, it asks."""
+    """The end that holds other things than nodes, as items beside users. In doubt, it asks."""
     if table.matrix_shape is not None:
         return None if len(set(table.matrix_shape)) == 1 else "target"
     own, kinds = _kind(id_name), [_kind(name) for name in names]
     if kinds[0] == kinds[1] or any(_RELATIONS & kind for kind in kinds) or not len(table):
         return None
-    is_own = [key(name) == key(id_name) or bool(own & kind) for name, kind in zip(names, kinds, strict=True)]
-    is_typed = [  # whether the name says what kind of thing the column holds
-        bool(kind & (_PEOPLE | _THINGS) or (kind and "id" in words(name)))
-        for name, kind in zip(names, kinds, strict=True)
-    ]
-    suspects = [end for end in (0, 1) if kinds[end] and not is_own[end] and (is_own[1 - end] or is_typed[end])]
-    if not suspects or (not any(is_own) and not all(kinds) and not _THINGS & (kinds[0] | kinds[1])):
+
+    # What the names say. A suspect is an end that is named for something else than the nodes.
+    is_own = [key(names[end]) == key(id_name) or bool(own & kinds[end]) for end in (0, 1)]
+    names_a_thing = [_names_a_thing(name) for name in names]
+    if any(is_own):
+        suspects = [end for end in (0, 1) if kinds[end] and not is_own[end]]
+    elif all(kinds) or _THINGS & (kinds[0] | kinds[1]):
+        suspects = [end for end in (0, 1) if names_a_thing[end]]
+    else:
+        suspects = []
+    if not suspects:
         return None
+
+    # What the values say. Numbers match the nodes' ids by accident, and text does not.
     samples = [_sample(table, name) for name in names]
     known = [_known_share(pc.unique(sample), ids) for sample in samples]
     for end in suspects:
-        opposed = (own & _PEOPLE and kinds[end] & _THINGS) or (own & _THINGS and kinds[end] & _PEOPLE)
-        if (opposed and is_own[1 - end]) or (is_typed[end] and known[end] < 0.5 <= known[1 - end]):
+        is_person_beside_thing = all((own | kinds[end]) & kind for kind in (_PEOPLE, _THINGS))
+        if is_own[1 - end] and is_person_beside_thing:
             return ENDS[end]
-    apart = not any(is_own) and min(known) == 1 and not _known_share(*samples)  # both kinds have rows
-    if apart or max(known[end] for end in suspects) < 0.5 or not _are_numbers(ids):
+        if names_a_thing[end] and known[end] < 0.5 <= known[1 - end]:
+            return ENDS[end]
+    both_have_rows = not any(is_own) and min(known) == 1 and not _known_share(*samples)
+    if both_have_rows or max(known[end] for end in suspects) < 0.5 or not _are_numbers(ids):
         return None
     raise InputError(
-        f"{table.name}: do {listed(names)} both hold ids of column {id_name!r}? If so, pass --other-ids neither. "
-        "If one of them numbers other things, such as items beside users, pass --other-ids source or target."
+        f"{table.name}: do {listed(names)} both hold ids of column {id_name!r}? If so, pass "
+        "--other-ids neither. If one of them numbers other things, such as items beside users, "
+        "pass --other-ids source or --other-ids target."
     )
 
 
 def with_node_ids(table: Table, ids_by_row: pa.Array) -> Table:
-    """A matrix's rows and columns, counted from 0, as ids: counted as the nodes are, else in their order."""
+    """A matrix's places as ids: from 0 or 1 if the ids count so, else in the order of the rows."""
     assert table.matrix_shape is not None
     size, is_square = table.matrix_shape[0], len(set(table.matrix_shape)) == 1
     counting = matches(ids_by_row, r"^(0|[1-9]\d{0,9})$").all()
@@ -125,8 +135,8 @@ def with_node_ids(table: Table, ids_by_row: pa.Array) -> Table:
     first = int(numbers.min() > 0)
     if numbers.max() >= size + first and len(ids_by_row) != size:
         raise InputError(
-            f"{table.name} is a matrix of {size:,} rows, but there are {len(ids_by_row):,} nodes, and "
-            "their ids do not count its rows."
+            f"{table.name} is a matrix of {size:,} rows, but there are {len(ids_by_row):,} "
+            "nodes, and their ids do not count its rows."
         )
     columns, by_count = dict(table.columns), numbers.max() < size + first
     table.note(f"{table.name}: the first row is the node {listed([first if by_count else ids_by_row[0].as_py()])}")
@@ -142,6 +152,11 @@ def _kind(name: str) -> set[str]:
     return {word.removesuffix("s") if word not in _RELATIONS | _THINGS else word for word in telling} - (
         _KEYS | _STARTS | _FINISHES | {"head", "tail", "left", "right", "first", "second"}
     )
+
+
+def _names_a_thing(name: str) -> bool:
+    kind = _kind(name)
+    return bool(kind & (_PEOPLE | _THINGS) or (kind and "id" in words(name)))
 
 
 def _sample(table: Table, name: str) -> pa.Array:

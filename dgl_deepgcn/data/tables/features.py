@@ -86,7 +86,7 @@ class Examples(NamedTuple):
 def fit_features(
     network: Network, kinds: dict[str, str | None], options: ReadOptions, examples: Examples
 ) -> tuple[Features, list[str]]:
-    """Encoders for the columns, each of its kind if that is not None, and the columns that give the label away."""
+    """Encoders for the columns in `kinds`, and the columns that give the label away."""
     may_be_vectors = [name for name, kind in kinds.items() if kind in (None, "vector")]
     vectors = find_vectors(network.nodes, may_be_vectors, [name for name in kinds if kinds[name] == "vector"])
     table = unpacked(network.nodes, vectors)

@@ -68,7 +68,7 @@ class _Spellings:
     counts: Counter[str]
 
     def unlabelled(self, asked: tuple[str, ...], kept: tuple[str, ...]) -> list[str]:
-        """The texts that mean no label: those `asked` for, and marks such as unknown unless they are `kept`."""
+        """The texts for no label: those `asked` for, and marks such as unknown, unless `kept`."""
         said, wanted = set(map(_same, asked)), set(map(_same, kept))
         values = [value for value in self.counts if _same(value) not in said]
         marks = [value for value in values if value.strip().casefold() in MISSING or key(value) in _UNKNOWN]
@@ -91,7 +91,7 @@ class _Spellings:
         return list(dict.fromkeys([*asked, *(value for value in self.counts if _same(value) in said), *found]))
 
     def _placeholders(self, numbers: list[str], wanted: set[str]) -> list[str]:
-        """The spellings of −1, −99 or the like, if it stands alone beside two or more classes from 0 up."""
+        """The spellings of a lone −1, −99 or the like beside two or more classes from 0 up."""
         distinct = set(map(_same, numbers))
         negative = {name for name in distinct if name.startswith("-")}
         if len(negative) != 1 or len(distinct) < 3 or negative & wanted:
@@ -100,8 +100,8 @@ class _Spellings:
             return []
         if distinct == {"-1", "0", "1"}:
             raise InputError(
-                f"In column {self.name!r} of {self.table.name}, does -1 beside 0 and 1 mean no label, or is it a "
-                "class? Pass --unlabelled=-1 or --keep-class=-1."
+                f"In column {self.name!r} of {self.table.name}, does -1 beside 0 and 1 mean "
+                "no label, or is it a class? Pass --unlabelled=-1 or --keep-class=-1."
             )
         return [value for value in numbers if _same(value) in negative]
 

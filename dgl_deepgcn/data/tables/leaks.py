@@ -10,7 +10,7 @@ _OFTEN, _NEARLY_ALWAYS = 0.2, 0.95  # shares of the rows
 
 
 def copies(values: np.ndarray, target: np.ndarray) -> bool:
-    """Whether a column's value, or its bin, tells the label of nearly every row, and far better than a guess."""
+    """Whether a value, or its bin, tells nearly every label, and far better than a guess."""
     known = ~np.isnan(target)
     if known.sum() < _FEWEST_ROWS:
         return False
@@ -25,7 +25,7 @@ def copies(values: np.ndarray, target: np.ndarray) -> bool:
 
 
 def spells_out(texts: np.ndarray, labels: np.ndarray, classes: list[str]) -> bool:
-    """Whether rows often name their own class and hardly ever another, or one word a class tells it."""
+    """Whether rows often name their own class and seldom another, or one word tells each class."""
     vectorizer = CountVectorizer(token_pattern=WORD, binary=True)
     try:
         has_word = vectorizer.fit_transform([text.replace("_", " ") for text in texts]).tocsc()

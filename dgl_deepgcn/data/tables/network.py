@@ -25,7 +25,7 @@ LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _NUMERIC = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 _WHOLE = r"^([+-]?\d+)[.,]0+$"
 
-# The columns read as id, source, target and weight, and under "other_ids" the end, if any, of another kind.
+# The columns read as id, source, target and weight, and as "other_ids" an end of another kind.
 Roles = dict[str, str | None]
 
 
@@ -94,7 +94,7 @@ def read_network(
     Args:
         known: Names of columns of the node table.
         usual: The roles that held in training.
-        time_columns: The nodes' column of times, if times are wanted, and the edges', if it is known.
+        time_columns: The nodes' column of times, if any are wanted, and the edges', if known.
     """
     if edges is None and not is_graph(nodes):
         raise InputError("Give the edges too. Only a NetworkX graph, or a file of one, holds both tables.")
@@ -255,8 +255,8 @@ def _other_nodes(table: Table, name: str) -> tuple[np.ndarray, int]:
         raise InputError(f"{table.where(blank)}: the id in column {name!r} is blank.")
     distinct = pc.unique(ends).sort()
     table.note(
-        f"{table.name}: the ids in column {name!r} are not the nodes', so they are {len(distinct):,} nodes of "
-        "their own; --other-ids neither undoes that"
+        f"{table.name}: the ids in column {name!r} are not the nodes', so they are "
+        f"{len(distinct):,} nodes of their own; --other-ids neither undoes that"
     )
     return pc.index_in(ends, distinct).to_numpy().astype(np.int64), len(distinct)
 
@@ -295,8 +295,8 @@ def _why(ends: pa.ChunkedArray, row: int, nodes: Table, ids: pa.Array) -> str:
     if re.fullmatch(r"\d[.,]\d+[eE]\+?\d+", value):
         return "A spreadsheet has rounded this id. Save the column as text."
     return (
-        "Add the node, or remove the edge. --id, --source and --target name the columns, and --other-ids an end "
-        "that holds other things than nodes."
+        "Add the node, or remove the edge. --id, --source and --target name the columns, and "
+        "--other-ids an end that holds other things than nodes."
     )
 
 

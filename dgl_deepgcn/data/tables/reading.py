@@ -94,10 +94,10 @@ def _load(path: Path, what: str) -> Source | bytes:
 
 def _unpacked(path: Path) -> bytes:
     """A gzip file's size is judged early, by how far its first part has expanded."""
-    size = path.stat().st_size
+    size, data = path.stat().st_size, io.BytesIO()
     _check_size(path, size)
     with path.open("rb") as packed:
-        file, data = gzip.open(packed) if path.suffix.lower() == ".gz" else packed, io.BytesIO()  # noqa: SIM115
+        file = gzip.GzipFile(fileobj=packed) if path.suffix.lower() == ".gz" else packed
         while data.write(file.read(_PIECE)):
             expansion = size / packed.tell() if size and data.tell() >= _ENOUGH_TO_TELL else 1
             _check_size(path, data.tell() * expansion)

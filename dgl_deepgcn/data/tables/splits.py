@@ -34,7 +34,7 @@ class TableSplit(NamedTuple):
 def split_nodes(
     network: Network, labels: np.ndarray, options: TableOptions, name: str | None, free: list[str]
 ) -> TableSplit:
-    """The split that `name` or the options ask for, else one that the `free` columns hold, else a stratified one."""
+    """The split that is asked for, else one that the `free` columns hold, else a stratified one."""
     table, labelled = network.nodes, is_labelled(labels)
     choices = sum(choice is not None for choice in (name, options.split_column, options.split_time))
     if choices > 1:
@@ -80,7 +80,7 @@ def _only(table: Table, columns: list[str]) -> str:
 
 
 def _marks_parts(table: Table, name: str) -> bool:
-    """Whether a column is named split, or most of its cells say train or another part, and some say each."""
+    """Whether a column is named split, or mostly says train and at least one other part."""
     if key(name) == "split" or name not in table.text_columns:
         return key(name) == "split"
     text = table.text(name)
@@ -91,7 +91,7 @@ def _marks_parts(table: Table, name: str) -> bool:
 
 
 def _mask_columns(table: Table, names: list[str]) -> dict[str, int]:
-    """The part of each column that is named as `train_mask` is, or as `test` is beside a `train`."""
+    """The part of each column named like `train_mask`, or like `test` beside a `train`."""
     masks, is_plain = {}, False
     for name in names:
         parts = [word for word in words(name) if word not in _MASK_WORDS and not word.isdecimal()]
@@ -106,8 +106,8 @@ def _masked(table: Table, masks: dict[str, int], options: TableOptions) -> np.nd
     """Without a training mask all other rows train, and with only that they test."""
     if len(set(masks.values())) < len(masks):
         raise InputError(
-            f"{table.name} has the masks of several splits: {listed(masks)}. Leave all but one split out "
-            "with --ignore, or draw a new one with --split stratified."
+            f"{table.name} has the masks of several splits: {listed(masks)}. Leave all but one "
+            "split out with --ignore, or draw a new one with --split stratified."
         )
     parts = np.full(len(table), _NONE)
     for name, part in masks.items():

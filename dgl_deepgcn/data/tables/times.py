@@ -18,7 +18,7 @@ _SECONDS_A_DAY = 86_400
 
 
 class Times(NamedTuple):
-    """Two readings of a column, with NaN for a blank. Dates have no `numbers`, and steps no `days`."""
+    """Two readings of a column; a blank is NaN. Dates have no `numbers`, and steps no `days`."""
 
     numbers: np.ndarray | None
     days: np.ndarray | None  # since 1970
@@ -57,8 +57,8 @@ def timelines(
     if (scales := _on_one_scale(nodes, times)) is None:
         raise InputError(
             f"The times in column {name!r} of {edges.name} cannot be compared with those in column "
-            f"{node_cells.name!r} of {node_cells.table.name}. Write both as dates, or pass --edge-time "
-            f"with another column, {_NO_TIME}."
+            f"{node_cells.name!r} of {node_cells.table.name}. Write both as dates, or pass "
+            f"--edge-time with another column, {_NO_TIME}."
         )
     if blank := np.isnan(scales[1]).sum():
         edges.note(f"{edges.name}: edges without a time, which no part of the split sees: {blank:,}")
@@ -66,7 +66,7 @@ def timelines(
 
 
 def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str | None:
-    """The one column of dates, or named as a time. Numbers that only might be times are asked about."""
+    """The one column of dates, or named as a time. It asks about numbers that might be times."""
     filled = {name: times for name, times in readings.items() if times is None or not np.isnan(times.values).all()}
     dates = [name for name, times in filled.items() if times and times.numbers is None]
     likely = dates or [name for name in filled if TIME_WORDS & set(words(name))]
@@ -79,8 +79,8 @@ def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str 
     ]
     if possible:
         raise InputError(
-            f"A split by time must hide later edges. Which column of {edges.name} says when an edge "
-            f"appeared: {listed(possible)}? Pass --edge-time with its name, {_NO_TIME}."
+            f"A split by time must hide later edges. Which column of {edges.name} says when "
+            f"an edge appeared: {listed(possible)}? Pass --edge-time with its name, {_NO_TIME}."
         )
     return None
 

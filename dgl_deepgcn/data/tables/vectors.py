@@ -58,8 +58,8 @@ def _width(sample: pa.Array, where: str, name: str) -> int:
         sample = sample.filter(~is_missing(sample))
         if len(sample) and matches(sample, r"^(\w+\()?\[[\d\s.,e+-]+\.\.\.").all():
             raise InputError(
-                f"{where}: the vectors in column {name!r} were saved cut short, with '...' for most of "
-                "their numbers. Save them as lists, or as Parquet."
+                f"{where}: the vectors in column {name!r} were saved cut short, with '...' for "
+                "most of their numbers. Save them as lists, or as Parquet."
             )
         if is_number(sample).sum() >= _MOST * len(sample):
             return 0
@@ -99,8 +99,9 @@ def _matrix(table: Table, name: str, width: int) -> np.ndarray:
         blank = is_missing(pc.utf8_trim(cells, "[]() "))
     if len(wrong := np.flatnonzero(~whole & ~blank)):
         raise InputError(
-            f"{table.where(wrong[0])}: {listed([str(cells[wrong[0]])])} in column {name!r} is not a vector "
-            f"of {width} numbers, as is expected there. To read the column as words, train with --kind {name}=text."
+            f"{table.where(wrong[0])}: {listed([str(cells[wrong[0]])])} in column {name!r} is "
+            f"not a vector of {width} numbers, as is expected there. To read the column as words, "
+            f"train with --kind {name}=text."
         )
     matrix = np.full((width, len(cells)), np.nan)
     matrix[:, whole] = lists.filter(whole).flatten().to_numpy(zero_copy_only=False).reshape(-1, width).T
