@@ -25,7 +25,7 @@ AS_PUBLISHED = {
     "cora_linqs": ("cora.content.gz", "cora.cites"),
     "twitch_engb": ("ENGB_target.csv", "ENGB_edges.csv", "--id", "new_id", "--label", "mature"),
 }
-GRAPHS = [*AS_PUBLISHED, "amazon_computers", "coauthor_physics", "texas", "chameleon"]
+GRAPHS = [*AS_PUBLISHED, "amazon_computers", "coauthor_physics", "texas", "chameleon", "cora_noise"]
 HELD_OUT = ["citeseer", "wisconsin", "generated"]  # no default was chosen on these
 
 
@@ -47,8 +47,10 @@ def generated(nodes=10_000):
 def as_tables(name):
     if name == "generated":
         return generated()
-    data = dg.load(name, normalize_features=False)
+    data = dg.load(name.removesuffix("_noise"), normalize_features=False)
     nodes = pd.DataFrame(data.feat.numpy().astype(np.int8)).add_prefix("x")
+    if name.endswith("_noise"):
+        nodes = pd.DataFrame({"age": np.random.default_rng(0).integers(18, 80, len(nodes))})
     nodes = pd.concat([pd.DataFrame({"id": range(len(nodes)), "label": data.labels.numpy()}), nodes], axis=1)
     return nodes, pd.DataFrame(
         dict(zip(("source", "target"), (end.numpy() for end in data.graph.edges()), strict=True))
