@@ -172,9 +172,13 @@ def test_a_later_weight_is_hidden_too():
     assert [data.view(part).matrix.weight.sum().item() / 2 for part in ("train", "valid", "test")] == [2, 5, 9]
 
 
-@pytest.mark.parametrize("columns", [["x0", "x1"], []], ids=["features", "featureless"])
+@pytest.mark.parametrize("columns", [["x0", "x1"], ["x0", "town"], []], ids=["dense", "sparse", "featureless"])
 def test_the_future_changes_no_score_and_no_scored_prediction(columns, run, tmp_path):
-    nodes, edges = NODES[["id", "label", *columns]].assign(joined=DAYS), EDGES.assign(on=DAYS[BORN // 2])
+    nodes, edges = (
+        NODES.assign(joined=DAYS, town=[f"t{node % 40}" for node in range(300)]),
+        EDGES.assign(on=DAYS[BORN // 2]),
+    )
+    nodes = nodes[["id", "label", "joined", *columns]]
     late = pd.DataFrame({"id": [300, 301], "joined": pd.Timestamp("2030"), **dict.fromkeys(columns, 99.0)})
     telling = pd.DataFrame({"source": range(0, 300, 3), "target": [300, 299] * 50, "on": pd.Timestamp("2030")})
     grown = pd.concat([nodes, late]), pd.concat([edges, telling])

@@ -204,6 +204,11 @@ def test_dates(tmp_path, form):
     np.testing.assert_array_equal(cells_of(tmp_path, [*dates, ""]).dates(), [19754, 19716, 19786, np.nan])
 
 
+def test_spaced_digits_are_a_number_only_where_a_model_expects_one(tmp_path):
+    cells = cells_of(tmp_path, ["44 20 7946", "1 22"])
+    assert cells.numbers() is None and cells.numbers(required=True).tolist() == [44207946, 122]
+
+
 def test_ambiguous_values_name_the_flag(tmp_path):
     with pytest.raises(InputError, match=r"line 2: '1.234' .* --decimal"):
         cells_of(tmp_path, ["1.234", "5"], ";").numbers()

@@ -84,9 +84,10 @@ def _as_validated(dataset: Dataset, ids: list[Any]) -> tuple[Dataset, list[Any]]
     """Without the later nodes and edges, which would leak into the validation score."""
     view = dataset.view("valid")
     nodes = view.outside(torch.arange(view.matrix.num_dst))
+    feat = dataset.feat.index_select(0, nodes)
     earlier = Dataset(
         view.matrix,
-        dataset.feat.index_select(0, nodes).to_dense(),
+        feat.coalesce() if feat.is_sparse else feat,
         dataset.labels[nodes],
         train=view.inside(dataset.train),
         valid=view.inside(dataset.valid),

@@ -49,10 +49,11 @@ def is_number(values: pa.Array) -> np.ndarray:
     return matches(text, _NUMBER["."]) | matches(text, _NUMBER[","])
 
 
-def _bare(values: pa.Array) -> pa.Array:
-    """Without currency signs, and without the spaces that group digits."""
+def _bare(values: pa.Array, is_one_number: bool = False) -> pa.Array:
+    """Without currency signs and spaces. Unless each is known to be one number, 1 22 is none."""
     text = pc.utf8_normalize(values, "NFKC")
-    text = pc.if_else(pc.match_substring_regex(text, _SEVERAL_NUMBERS), "several", text)
+    if not is_one_number:
+        text = pc.if_else(pc.match_substring_regex(text, _SEVERAL_NUMBERS), "several", text)
     text = pc.replace_substring(pc.replace_substring_regex(text, _ORNAMENTS, ""), "−", "-")
     return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
 
@@ -80,7 +81,7 @@ class Cells:
         codes, values = self.column
         if len(values) <= 3 and set(plain := values.to_pylist()) <= {"0", "1", ""}:  # most columns of a wide table
             return np.array([float(value or "nan") for value in plain])[codes]
-        return self._by_row(self._distinct_numbers(), "a number", required)
+        return self._by_row(self._distinct_numbers(required), "a number", required)
 
     def dates(self, required: bool = False, day_first: bool | None = None) -> np.ndarray | None:
         """Days since 1970. `day_first` settles the order only where neither the dates nor the options do."""
@@ -121,8 +122,8 @@ class Cells:
             "may begin with the day or the month. Pass --date-order day-first or month-first",
         )
 
-    def _distinct_numbers(self) -> np.ndarray:
-        text = _bare(self.column.values)
+    def _distinct_numbers(self, required: bool) -> np.ndarray:
+        text = _bare(self.column.values, required)
         fits = {point: matches(text, pattern) for point, pattern in _NUMBER.items()}
 
         def read(point: str) -> np.ndarray:
