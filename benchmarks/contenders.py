@@ -28,9 +28,13 @@ def started(kind, names, *arguments):
     """A `kind(name, *arguments)` for each name. Gives a function that calls one's method: ask(name, method, ...)."""
     context, pipes = multiprocessing.get_context("spawn"), {}
     for name in names:
-        os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(name in PEERS))  # huge pages, for the peers only
+        os.environ["THP_MEM_ALLOC_ENABLE"] = str(
+            int(name in PEERS)
+        )  # huge pages, for the peers only
         pipes[name], far_end = context.Pipe()
-        context.Process(target=_serve, args=(kind, (name, *arguments), far_end), daemon=True).start()
+        context.Process(
+            target=_serve, args=(kind, (name, *arguments), far_end), daemon=True
+        ).start()
         far_end.close()
     del os.environ["THP_MEM_ALLOC_ENABLE"]
 

@@ -20,10 +20,15 @@ SECONDS_A_TURN = 0.15
 def hubs(nodes=20_011, width=101):
     """Degrees that follow a power law, up to thousands, and dense features."""
     random = np.random.default_rng(0)
-    src, dst = random.integers(nodes, size=6 * nodes), random.permutation(nodes)[random.zipf(1.2, 6 * nodes) % nodes]
+    src, dst = (
+        random.integers(nodes, size=6 * nodes),
+        random.permutation(nodes)[random.zipf(1.2, 6 * nodes) % nodes],
+    )
     graph = dgl.to_bidirected(dgl.remove_self_loop(dgl.graph((src, dst), num_nodes=nodes)))
     train, valid = torch.arange(nodes).split(3 * nodes // 5)
-    return dg.Dataset(graph, torch.randn(nodes, width), torch.randint(13, (nodes,)), train=train, valid=valid)
+    return dg.Dataset(
+        graph, torch.randn(nodes, width), torch.randint(13, (nodes,)), train=train, valid=valid
+    )
 
 
 def dataset(name):
@@ -34,7 +39,9 @@ def dataset(name):
     if name == "ppi":  # one step, so one training graph and no validation
         nodes = torch.from_numpy(np.flatnonzero(data.graph_ids() == 4))
         graph = dgl.node_subgraph(data.graph, nodes)
-        return dg.Dataset(graph, data.feat[nodes], data.labels[nodes], train=torch.arange(len(nodes)))
+        return dg.Dataset(
+            graph, data.feat[nodes], data.labels[nodes], train=torch.arange(len(nodes))
+        )
     if name == "texas":  # the libraries normalise a directed graph differently
         return replace(data, graph=dgl.to_bidirected(data.graph))
     return data
@@ -56,7 +63,9 @@ class Epochs:
         if self.name in LIBRARIES:
             self.model = Peer(LIBRARIES[self.name](data.graph, DEVICE), self.model, config)
             self.forward = partial(self.model, self.feat)
-        self.optimizer = torch.optim.Adam(self.model.to(DEVICE).eval().parameters(), lr=1e-3, fused=True)
+        self.optimizer = torch.optim.Adam(
+            self.model.to(DEVICE).eval().parameters(), lr=1e-3, fused=True
+        )
         with torch.no_grad():
             started, logits = time.perf_counter(), self.forward()[:2000].cpu().numpy().copy()
         self.seconds = 4 * (time.perf_counter() - started)
@@ -77,9 +86,15 @@ class Epochs:
 
     def turn(self):
         if self.name in ("fit", "bf16"):
-            options = {"precision": "bf16" if self.name == "bf16" else "fp32", "lr": 1e-3, "progress": False}
+            options = {
+                "precision": "bf16" if self.name == "bf16" else "fp32",
+                "lr": 1e-3,
+                "progress": False,
+            }
             epochs = 2 + int(SECONDS_A_TURN / self.seconds)
-            history = dg.fit(self.model, self.data, epochs=epochs, patience=epochs, **options).history
+            history = dg.fit(
+                self.model, self.data, epochs=epochs, patience=epochs, **options
+            ).history
             self.seconds = history[-1].seconds
             return [epoch.seconds for epoch in history[1:]]  # the first also binds the inputs
         times = []

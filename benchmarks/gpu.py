@@ -3,6 +3,7 @@
 PyG's own loaders work on the host, so its batches are cut on the GPU in plain torch, which is faster.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -20,7 +21,7 @@ from dgl_deepgcn.config import RunConfig, TrainOptions
 from dgl_deepgcn.graph.partition import partition
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SECONDS_A_TURN, ROUNDS = 0.3, 2
+SECONDS_A_TURN, ROUNDS, WARM_UPS = 0.4, 3, 6
 CORA = {"model": "gcnii", "layers": 64, "hidden": 64, "lambda_": 0.5}
 ARXIV = {**CORA, "layers": 16, "hidden": 256}
 SAGE = {"model": "graphsage", "layers": 3, "hidden": 256}
@@ -45,7 +46,9 @@ CASES = {
     "cora/own-loop": Case(CORA, "own loop", ("CSR", "edge list")),
     "cora/fit": Case(CORA, peers=("edge list, CUDA graph",)),
     "cora/drop-edge": Case({**CORA, "drop_edge": 0.3}, peers=()),
-    "ppi/bf16": Case({**dg.recipes.load_recipe("gcnii-ppi").config.model_dump(), "precision": "bf16"}, peers=()),
+    "ppi/bf16": Case(
+        {**dg.recipes.load_recipe("gcnii-ppi").config.model_dump(), "precision": "bf16"}, peers=()
+    ),
 }
 
 
@@ -62,10 +65,13 @@ class Contender:
         """Build the model, warm it up, and give some of its first logits."""
         data, self.config, self.way = self.data, RunConfig(**options), way
         self.model = self.epoch = self.x = None
+        gc.collect()
         torch.set_float32_matmul_precision("highest")
         dg.seed_everything(0)
         self.model = dg.models.build_model(self.config, data.num_features, data.num_classes)
-        self.x, self.y, self.train, self.valid = (t.to(DEVICE) for t in (data.feat, data.labels, data.train, data.valid))
+        self.x, self.y, self.train, self.valid = (
+            t.to(DEVICE) for t in (data.feat, data.labels, data.train, data.valid)
+        )
         if self.library == "PyG":
             self.pyg = (PygEdgeList if "edge list" in way else Pyg)(data.graph, DEVICE)
             self.model = Peer(self.pyg, self.model, self.config)
@@ -77,6 +83,8 @@ class Contender:
             self.x, self.seconds = None, 1.0
         else:
             self.epoch = self.own_loop()
+            for _ in range(WARM_UPS if self.config.regime == "auto" else 1):
+                self.epoch()
         self.turn()
         if DEVICE == "cuda":
             torch.cuda.reset_peak_memory_stats()
@@ -85,7 +93,11 @@ class Contender:
     def turn(self):
         if self.way == "fit":
             epochs = 3 + int(SECONDS_A_TURN / self.seconds)
-            options = self.config.section(TrainOptions) | {"epochs": epochs, "patience": epochs, "lr": 1e-3}
+            options = self.config.section(TrainOptions) | {
+                "epochs": epochs,
+                "patience": epochs,
+                "lr": 1e-3,
+            }
             history = dg.fit(self.model, self.data, progress=False, **options).history
             self.seconds = history[-1].seconds
             return [epoch.seconds for epoch in history[1:]]  # the first also binds and records
@@ -105,7 +117,9 @@ class Contender:
     def own_loop(self):
         recorded = "CUDA graph" in self.way and DEVICE == "cuda"
         optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True, capturable=recorded)
-        steps = {"neighbors": self.sampled, "partitions": self.grouped}.get(self.config.regime, self.full)
+        steps = {"neighbors": self.sampled, "partitions": self.grouped}.get(
+            self.config.regime, self.full
+        )
 
         def epoch():
             self.model.train()
@@ -134,7 +148,9 @@ class Contender:
         """With replacement, which is cheaper than ours."""
         indptr, src = self.pyg.raw.crow_indices(), self.pyg.raw.col_indices()
         degrees, convs = indptr.diff(), self.model.convs
-        for seeds in self.train[torch.randperm(len(self.train), device=DEVICE)].split(self.config.batch_size):
+        for seeds in self.train[torch.randperm(len(self.train), device=DEVICE)].split(
+            self.config.batch_size
+        ):
             hops, frontier = [], seeds
             for _ in convs:
                 receivers = torch.repeat_interleave(degrees[frontier].clamp(max=self.config.fanout))
@@ -142,7 +158,9 @@ class Contender:
                 picks = torch.randint(2**31, owners.shape, device=DEVICE) % degrees[owners]
                 senders = src[indptr[owners] + picks]
                 frontier, places = torch.unique(torch.cat([senders, frontier]), return_inverse=True)
-                hops.append((torch.stack([places[: len(senders)], receivers]), places[len(senders) :]))
+                hops.append(
+                    (torch.stack([places[: len(senders)], receivers]), places[len(senders) :])
+                )
             h = self.x[frontier]
             for conv, (edges, own) in zip(convs, reversed(hops), strict=True):
                 h = conv((h, h[own]), edges)
@@ -152,16 +170,27 @@ class Contender:
     def grouped(self):
         """It keeps the whole graph's normalisation, which is cheaper than ours."""
         if not hasattr(self, "parts"):
-            self.parts = torch.tensor(partition(self.data.matrix().edges, self.config.parts), device=DEVICE)
+            self.parts = torch.tensor(
+                partition(self.data.matrix().edges, self.config.parts), device=DEVICE
+            )
             self.entries = self.pyg.looped.to_sparse_coo().coalesce()
-            self.is_train = torch.zeros_like(self.y, dtype=torch.bool).index_fill_(0, self.train, True)
+            self.is_train = torch.zeros_like(self.y, dtype=torch.bool).index_fill_(
+                0, self.train, True
+            )
         whole, ends = self.pyg.looped, self.entries.indices()
-        for group in torch.randperm(self.config.parts, device=DEVICE).split(self.config.parts_per_batch):
+        for group in torch.randperm(self.config.parts, device=DEVICE).split(
+            self.config.parts_per_batch
+        ):
             chosen = torch.isin(self.parts, group)
-            nodes, edges = chosen.nonzero().flatten(), (chosen[ends[0]] & chosen[ends[1]]).nonzero().flatten()
+            nodes, edges = (
+                chosen.nonzero().flatten(),
+                (chosen[ends[0]] & chosen[ends[1]]).nonzero().flatten(),
+            )
             dst, src = (chosen.cumsum(0) - 1)[ends[:, edges]]
             indptr = torch.searchsorted(dst, torch.arange(len(nodes) + 1, device=DEVICE))
-            self.pyg.looped = torch.sparse_csr_tensor(indptr, src, self.entries.values()[edges], (len(nodes),) * 2)
+            self.pyg.looped = torch.sparse_csr_tensor(
+                indptr, src, self.entries.values()[edges], (len(nodes),) * 2
+            )
             rows = self.is_train[nodes].nonzero().flatten()
             yield self.model(self.x[nodes])[rows], nodes[rows]
         self.pyg.looped = whole
@@ -180,7 +209,11 @@ def row(ask, name):
     cells = ["", "", ""]
     if times:
         way = min(times, key=lambda way: statistics.median(times[way]))
-        cells = [milliseconds(times[way]), way, f"{statistics.median(times[way]) / statistics.median(ours):.1f}×"]
+        cells = [
+            milliseconds(times[way]),
+            way,
+            f"{statistics.median(times[way]) / statistics.median(ours):.1f}×",
+        ]
     return [name, milliseconds(ours), *cells, f"{ask('ours', 'peak') / 1e9:.1f}"]
 
 

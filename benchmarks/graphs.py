@@ -13,8 +13,12 @@ from dgl_deepgcn.stack import dgl
 def generated(src, dst, nodes, width, classes):
     """Undirected, with random features and labels. Two thirds of the nodes train."""
     links = sp.csr_matrix((src != dst, (src, dst)), (nodes, nodes))
-    graph = dgl.graph(tuple(torch.tensor(ids).long() for ids in (links + links.T).nonzero()), num_nodes=nodes)
-    return with_two_thirds(dg.Dataset(graph, torch.randn(nodes, width), torch.randint(classes, (nodes,)), train=[0]))
+    graph = dgl.graph(
+        tuple(torch.tensor(ids).long() for ids in (links + links.T).nonzero()), num_nodes=nodes
+    )
+    return with_two_thirds(
+        dg.Dataset(graph, torch.randn(nodes, width), torch.randint(classes, (nodes,)), train=[0])
+    )
 
 
 def with_two_thirds(data):
@@ -41,7 +45,9 @@ def dataset(name):
     if name == "ppi-step":  # one training graph, and no validation
         nodes = torch.from_numpy(np.flatnonzero(data.graph_ids() == 4))
         graph = dgl.node_subgraph(data.graph, nodes)
-        return dg.Dataset(graph, data.feat[nodes], data.labels[nodes], train=torch.arange(len(nodes)))
+        return dg.Dataset(
+            graph, data.feat[nodes], data.labels[nodes], train=torch.arange(len(nodes))
+        )
     if name == "texas":  # the libraries normalise a directed graph differently
         return replace(data, graph=dgl.to_bidirected(data.graph))
     return data

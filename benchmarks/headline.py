@@ -3,7 +3,15 @@
 import statistics
 
 import torch
-from contenders import COMPARED, check_agreement, compared, is_chosen, milliseconds, started, take_turns
+from contenders import (
+    COMPARED,
+    check_agreement,
+    compared,
+    is_chosen,
+    milliseconds,
+    started,
+    take_turns,
+)
 from epochs import DEVICE, Epochs, dataset, peers
 from measuring import in_turns
 from tqdm import tqdm
@@ -21,7 +29,10 @@ CASES = {  # layers, width, dropout, variant, rounds
     "ogbn-arxiv": (16, 256, 0.1, "plain", 2),
     "ppi": (9, 2048, 0.2, "star", 3),
 }
-PRODUCTS, PASSES = {"train": 3, "valid": 1}, {"train": 11, "valid": 3}  # of a layer; a pass reads or writes a matrix
+PRODUCTS, PASSES = (
+    {"train": 3, "valid": 1},
+    {"train": 11, "valid": 3},
+)  # of a layer; a pass reads or writes a matrix
 
 
 def limit(graph, config):
@@ -30,9 +41,17 @@ def limit(graph, config):
     tall, matrix = torch.randn(4608, 512), torch.randn(data.num_nodes, config.hidden)
     copy = matrix.clone()
     ours, torchs, copying = in_turns(
-        lambda: ops.linear(tall, square), lambda: tall @ square, lambda: copy.copy_(matrix), summary=min
+        lambda: ops.linear(tall, square),
+        lambda: tall @ square,
+        lambda: copy.copy_(matrix),
+        summary=min,
     )
-    product = min(ours, torchs) / len(tall) * (config.hidden / 512) ** 2 * (1 + (config.variant == "star"))
+    product = (
+        min(ours, torchs)
+        / len(tall)
+        * (config.hidden / 512) ** 2
+        * (1 + (config.variant == "star"))
+    )
     seconds = 0
     for part in PRODUCTS:
         rows = sum(Reach.of(data.matrix(), getattr(data, part).numpy(), config.layers).sizes[1:])
@@ -42,7 +61,9 @@ def limit(graph, config):
 
 def rows_of(graph):
     layers, hidden, dropout, variant, rounds = CASES[graph]
-    config = RunConfig(model="gcnii", layers=layers, hidden=hidden, dropout=dropout, variant=variant, lambda_=0.5)
+    config = RunConfig(
+        model="gcnii", layers=layers, hidden=hidden, dropout=dropout, variant=variant, lambda_=0.5
+    )
     half = ["bf16"] * (hidden >= 256 and (NATIVE_BF16 or DEVICE == "cuda"))
     names = ["fit", *half, "own loop", *peers()]
     with started(Epochs, names, graph) as ask:
@@ -67,5 +88,13 @@ def tables(patterns):
     graphs = [graph for graph in CASES if is_chosen(graph, patterns)]
     rows = [rows_of(graph) for graph in tqdm(graphs, unit="graph")]
     yield markdown(["GCNII", *COMPARED], (row[0] for row in rows))
-    header = ["GCNII", "Limit ms", "`fit` / limit", "bf16 ms", "bf16 against fp32", "Held", "Peak GB, ours / peer"]
+    header = [
+        "GCNII",
+        "Limit ms",
+        "`fit` / limit",
+        "bf16 ms",
+        "bf16 against fp32",
+        "Held",
+        "Peak GB, ours / peer",
+    ]
     yield markdown(header, (row[1] for row in rows))

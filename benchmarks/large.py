@@ -48,7 +48,9 @@ def communities(share, community=2000, inside=0.9, classes=47):
     for start in range(0, pairs, 2**21):
         stop = min(start + 2**21, pairs)
         one, anywhere = random.integers(nodes, size=(2, stop - start))
-        other = np.where(random.random(len(one)) < inside, one - one % community + anywhere % community, anywhere)
+        other = np.where(
+            random.random(len(one)) < inside, one - one % community + anywhere % community, anywhere
+        )
         src[start:stop] = dst[pairs + start : pairs + stop] = ids[one]
         dst[start:stop] = src[pairs + start : pairs + stop] = ids[other]
     labels = torch.from_numpy(np.argsort(ids) // community % classes)

@@ -27,7 +27,10 @@ def layer_row(name, data):
     graph = dgl.add_self_loop(data.graph)
     theirs, ours = LAYERS[name](dgl.nn), LAYERS[name](dg.nn)
     ours.load_state_dict(theirs.state_dict())
-    inputs = [torch.randn(graph.num_nodes(), 64, requires_grad=True) for _ in range(1 + name.startswith("GCN2"))]
+    inputs = [
+        torch.randn(graph.num_nodes(), 64, requires_grad=True)
+        for _ in range(1 + name.startswith("GCN2"))
+    ]
     torch.testing.assert_close(ours(graph, *inputs), theirs(graph, *inputs), atol=1e-3, rtol=1e-3)
     grad = torch.randn(graph.num_nodes(), 64)
 
@@ -35,11 +38,19 @@ def layer_row(name, data):
         torch.autograd.grad(layer(graph, *inputs), [*inputs, *layer.parameters()], grad)
 
     our_time, their_time = in_turns(partial(step, ours), partial(step, theirs))
-    return name, data.name, f"{1000 * our_time:.2f}", f"{1000 * their_time:.2f}", f"{their_time / our_time:.1f}×"
+    return (
+        name,
+        data.name,
+        f"{1000 * our_time:.2f}",
+        f"{1000 * their_time:.2f}",
+        f"{their_time / our_time:.1f}×",
+    )
 
 
 def drop_edge_row(data, p):
-    plain, dropping = (dg.models.GCNII(data.num_features, 64, data.num_classes, 16, drop_edge=q) for q in (None, p))
+    plain, dropping = (
+        dg.models.GCNII(data.num_features, 64, data.num_classes, 16, drop_edge=q) for q in (None, p)
+    )
     matrix = dg.graph.adjacency_of(data.graph)
 
     def draw():
@@ -49,9 +60,18 @@ def drop_edge_row(data, p):
     def epochs(model):
         return 1000 * dg.fit(model, data, epochs=10, progress=False).seconds_per_epoch
 
-    without, with_it = map(statistics.median, zip(*[(epochs(plain), epochs(dropping)) for _ in range(3)], strict=True))
+    without, with_it = map(
+        statistics.median, zip(*[(epochs(plain), epochs(dropping)) for _ in range(3)], strict=True)
+    )
     (alone,) = in_turns(draw)
-    return data.name, p, f"{without:.1f}", f"{with_it:.1f}", f"{with_it / without - 1:+.1%}", f"{1000 * alone:.2f}"
+    return (
+        data.name,
+        p,
+        f"{without:.1f}",
+        f"{with_it:.1f}",
+        f"{with_it / without - 1:+.1%}",
+        f"{1000 * alone:.2f}",
+    )
 
 
 class Timer:
@@ -61,15 +81,24 @@ class Timer:
         self.datasets = [dg.load(name) for name in ("texas", "cora", "coauthor_physics")]
 
     def layers(self):
-        return [layer_row(name, data) for data in self.datasets for name in tqdm(LAYERS, desc=data.name, leave=False)]
+        return [
+            layer_row(name, data)
+            for data in self.datasets
+            for name in tqdm(LAYERS, desc=data.name, leave=False)
+        ]
 
     def draws(self):
-        return [drop_edge_row(data, p) for data in tqdm(self.datasets[1:], desc="DropEdge") for p in (0.1, 0.5)]
+        return [
+            drop_edge_row(data, p)
+            for data in tqdm(self.datasets[1:], desc="DropEdge")
+            for p in (0.1, 0.5)
+        ]
 
 
 def tables(_):
     with started(Timer, ["DGL"]) as ask:
         yield markdown(("Layer", "Graph", "Ours ms", "DGL ms", "Ratio"), ask("DGL", "layers"))
         yield markdown(
-            ("Graph", "p", "Epoch ms", "With DropEdge ms", "Change", "The draw alone ms"), ask("DGL", "draws")
+            ("Graph", "p", "Epoch ms", "With DropEdge ms", "Change", "The draw alone ms"),
+            ask("DGL", "draws"),
         )

@@ -22,4 +22,6 @@ def in_turns(*calls, rounds=7, repeats=5, summary=statistics.median):
 
 def peak_bytes():
     """The most memory that this process has had resident, imports and mapped files included."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )

@@ -7,7 +7,13 @@ from tqdm import tqdm
 from dgl_deepgcn.cli.text import markdown
 from dgl_deepgcn.config import RunConfig
 
-GRAPHS = {"texas": 64, "cora": 64, "amazon_computers": 64, "hubs": 83, "coauthor_physics": 64}  # with the hidden width
+GRAPHS = {
+    "texas": 64,
+    "cora": 64,
+    "amazon_computers": 64,
+    "hubs": 83,
+    "coauthor_physics": 64,
+}  # with the hidden width
 MODELS = {
     "gcn-2": {"model": "gcn", "layers": 2},
     "gcn-16": {"model": "gcn", "layers": 16, "input_dropout": False},

@@ -9,7 +9,9 @@ from dgl_deepgcn.stack import dgl
 
 def loaded(layer, **tensors):
     """`layer` with our weights. Names use __ for a dot."""
-    layer.load_state_dict({name.replace("__", "."): value for name, value in tensors.items() if value is not None})
+    layer.load_state_dict(
+        {name.replace("__", "."): value for name, value in tensors.items() if value is not None}
+    )
     return layer
 
 
@@ -35,7 +37,9 @@ class SparseInput(nn.Module):
 def dropout(x, p, training):
     if x.layout == torch.strided:
         return F.dropout(x, p, training)
-    return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), F.dropout(x.values(), p, training), x.shape)
+    return torch.sparse_csr_tensor(
+        x.crow_indices(), x.col_indices(), F.dropout(x.values(), p, training), x.shape
+    )
 
 
 class Dgl:
@@ -46,7 +50,9 @@ class Dgl:
         self.looped = dgl.add_self_loop(self.raw)
         self.raw.create_formats_()
         self.looped.create_formats_()
-        self._normalizing = dgl.nn.GraphConv(1, 1, weight=False, bias=False, allow_zero_in_degree=True)
+        self._normalizing = dgl.nn.GraphConv(
+            1, 1, weight=False, bias=False, allow_zero_in_degree=True
+        )
 
     def dropped(self, p):
         return dgl.add_self_loop(dgl.DropEdge(p)(self.raw))
@@ -60,15 +66,23 @@ class Dgl:
         return layer(graph, *inputs)
 
     def conv(self, ours):
-        layer = dgl.nn.GraphConv(*ours.weight.shape, bias=ours.bias is not None, allow_zero_in_degree=True)
+        layer = dgl.nn.GraphConv(
+            *ours.weight.shape, bias=ours.bias is not None, allow_zero_in_degree=True
+        )
         return loaded(layer, weight=ours.weight, bias=ours.bias)
 
     def sage(self, ours):
-        weights = {"fc_neigh__weight": ours.weight.T, "fc_self__weight": ours.self_weight.T, "fc_self__bias": ours.bias}
+        weights = {
+            "fc_neigh__weight": ours.weight.T,
+            "fc_self__weight": ours.self_weight.T,
+            "fc_self__bias": ours.bias,
+        }
         return loaded(dgl.nn.SAGEConv(*ours.weight.shape, "mean"), **weights)
 
     def gcn2(self, ours, number, lambda_):
-        layer = dgl.nn.GCN2Conv(len(ours.weight1), number, ours.alpha, lambda_, ours.weight2 is None, True, False)
+        layer = dgl.nn.GCN2Conv(
+            len(ours.weight1), number, ours.alpha, lambda_, ours.weight2 is None, True, False
+        )
         return loaded(layer, weight1=ours.weight1, weight2=ours.weight2)
 
     def cheb(self, ours):
@@ -113,7 +127,11 @@ class Pyg:
         return loaded(layer, lin__weight=ours.weight.T, bias=ours.bias)
 
     def sage(self, ours):
-        weights = {"lin_l__weight": ours.weight.T, "lin_l__bias": ours.bias, "lin_r__weight": ours.self_weight.T}
+        weights = {
+            "lin_l__weight": ours.weight.T,
+            "lin_l__bias": ours.bias,
+            "lin_r__weight": ours.self_weight.T,
+        }
         return loaded(self.pyg.nn.SAGEConv(*ours.weight.shape), **weights)
 
     def gcn2(self, ours, number, lambda_):
@@ -124,11 +142,17 @@ class Pyg:
 
     def cheb(self, ours):
         weights = {f"lins__{k}__weight": weight.T for k, weight in enumerate(ours.weights)}
-        return loaded(self.pyg.nn.ChebConv(*ours.weights[0].shape, len(ours.weights)), bias=ours.bias, **weights)
+        return loaded(
+            self.pyg.nn.ChebConv(*ours.weights[0].shape, len(ours.weights)),
+            bias=ours.bias,
+            **weights,
+        )
 
     def sg(self, ours, hops):
         layer = loaded(
-            self.pyg.nn.SGConv(*ours.weight.shape, hops, cached=True), lin__weight=ours.weight.T, lin__bias=ours.bias
+            self.pyg.nn.SGConv(*ours.weight.shape, hops, cached=True),
+            lin__weight=ours.weight.T,
+            lin__bias=ours.bias,
         )
         self.looped = self.raw  # this layer always normalises
         return layer
@@ -162,7 +186,10 @@ class Peer(nn.Module):
         match config.model:
             case "gcnii":
                 dense = [ours.input, ours.output]
-                convs = [library.gcn2(conv, number, config.lambda_) for number, conv in enumerate(ours.convs, 1)]
+                convs = [
+                    library.gcn2(conv, number, config.lambda_)
+                    for number, conv in enumerate(ours.convs, 1)
+                ]
             case "chebnet":
                 convs = map(library.cheb, ours.filters)
             case "sgc":
@@ -172,7 +199,10 @@ class Peer(nn.Module):
             case "mlp":
                 dense = ours.dense.layers
             case _:
-                convs = map(library.sage if config.model == "graphsage" else library.conv, [*ours.convs, ours.output])
+                convs = map(
+                    library.sage if config.model == "graphsage" else library.conv,
+                    [*ours.convs, ours.output],
+                )
         self.dense, self.convs = nn.ModuleList(map(linear, dense)), nn.ModuleList(convs)
         if sparse:
             layers, first = (self.dense, dense[0]) if dense else (self.convs, ours.convs[0])

@@ -34,7 +34,8 @@ class PeerSage(torch.nn.ModuleList):
             indptr, columns, _ = block.adj_tensors("csc")
             shape = block.num_dst_nodes(), block.num_src_nodes()
             h = self[number](
-                (h, h[: shape[0]]), torch.sparse_csr_tensor(indptr, columns, torch.ones(len(columns)), shape)
+                (h, h[: shape[0]]),
+                torch.sparse_csr_tensor(indptr, columns, torch.ones(len(columns)), shape),
             )
         else:
             h = self[number](block, h)
@@ -49,9 +50,16 @@ class PeerSage(torch.nn.ModuleList):
     def inference(self, graph, h, size):
         self.eval()
         whole = dgl.dataloading.MultiLayerFullNeighborSampler(1)
-        chunks = list(dgl.dataloading.DataLoader(graph, graph.nodes(), whole, batch_size=size))  # reused by all layers
+        chunks = list(
+            dgl.dataloading.DataLoader(graph, graph.nodes(), whole, batch_size=size)
+        )  # reused by all layers
         for number in range(LAYERS):
-            h = torch.cat([self.layer(number, blocks[0], h.index_select(0, inputs)) for inputs, _, blocks in chunks])
+            h = torch.cat(
+                [
+                    self.layer(number, blocks[0], h.index_select(0, inputs))
+                    for inputs, _, blocks in chunks
+                ]
+            )
         return h
 
 
@@ -59,20 +67,33 @@ class Batched:
     """`name` is "fit", which infers a whole hop at a time, "own loop" with DGL's DataLoader and chunks, or a peer."""
 
     def __init__(self, name):
-        self.name, self.data = name, replace(dg.load("ogbn-arxiv", features="random"), valid=None, test=None)
+        self.name, self.data = (
+            name,
+            replace(dg.load("ogbn-arxiv", features="random"), valid=None, test=None),
+        )
         graph = self.data.graph
         dg.seed_everything(0)
-        self.sage, self.deep = dg.models.GraphSAGE(128, 256, 40, LAYERS), dg.models.build_model(DEEP, 128, 40)
+        self.sage, self.deep = (
+            dg.models.GraphSAGE(128, 256, 40, LAYERS),
+            dg.models.build_model(DEEP, 128, 40),
+        )
         if name in PEERS:
-            self.sage, self.deep = PeerSage(name, graph, self.sage), Peer(LIBRARIES[name](graph), self.deep, DEEP)
+            self.sage, self.deep = (
+                PeerSage(name, graph, self.sage),
+                Peer(LIBRARIES[name](graph), self.deep, DEEP),
+            )
             with tempfile.TemporaryDirectory() as folder:
-                self.parts = dgl.dataloading.ClusterGCNSampler(graph, PARTS, cache_path=f"{folder}/parts.pkl")
+                self.parts = dgl.dataloading.ClusterGCNSampler(
+                    graph, PARTS, cache_path=f"{folder}/parts.pkl"
+                )
         elif name == "own loop":
             self.parts = dg.sampling.PartitionSampler(graph, PARTS)
 
     def logits(self):
         return (
-            self.sage.inference(self.data.graph, self.data.feat, None if self.name == "fit" else CHUNK)[::50]
+            self.sage.inference(
+                self.data.graph, self.data.feat, None if self.name == "fit" else CHUNK
+            )[::50]
             .numpy()
             .copy()
         )
@@ -85,11 +106,17 @@ class Batched:
     def neighbors(self):
         if self.name == "fit":
             return self._fit(self.sage, 1, regime="neighbors", fanout=FANOUT, batch_size=BATCH)
-        data, kind = self.data, (dgl.dataloading if self.name in PEERS else dg.sampling).NeighborSampler
+        data, kind = (
+            self.data,
+            (dgl.dataloading if self.name in PEERS else dg.sampling).NeighborSampler,
+        )
         loader = dgl.dataloading.DataLoader(
             data.graph, data.train, kind([FANOUT] * LAYERS), batch_size=BATCH, shuffle=True
         )
-        steps = ((self.sage(blocks, data.feat.index_select(0, inputs)), outputs) for inputs, outputs, blocks in loader)
+        steps = (
+            (self.sage(blocks, data.feat.index_select(0, inputs)), outputs)
+            for inputs, outputs, blocks in loader
+        )
         return self._epoch(self.sage, steps)
 
     def partitions(self):
@@ -105,16 +132,23 @@ class Batched:
                 ids = part.ndata[dgl.NID]
                 if self.name in PEERS:
                     self.deep.library = LIBRARIES[self.name](part)
-                logits = self.deep(*[part] * (self.name not in PEERS), data.feat.index_select(0, ids))
+                logits = self.deep(
+                    *[part] * (self.name not in PEERS), data.feat.index_select(0, ids)
+                )
                 yield logits[is_train[ids]], ids[is_train[ids]]
 
         return self._epoch(self.deep, steps())
 
     def _fit(self, model, epochs, **options):
-        return [dg.fit(model, self.data, epochs=epochs, progress=False, **options).seconds_per_epoch]
+        return [
+            dg.fit(model, self.data, epochs=epochs, progress=False, **options).seconds_per_epoch
+        ]
 
     def _epoch(self, model, steps):
-        optimizer, started = torch.optim.Adam(model.train().parameters(), fused=True), time.perf_counter()
+        optimizer, started = (
+            torch.optim.Adam(model.train().parameters(), fused=True),
+            time.perf_counter(),
+        )
         for logits, ids in steps:
             F.cross_entropy(logits, self.data.labels[ids]).backward()
             optimizer.step()

@@ -33,15 +33,24 @@ def generated(nodes=10_000):
     """Customers with columns of each kind, whose segment also shows in whom they know."""
     random = np.random.default_rng(0)
     segment = random.choice(4, nodes, p=[0.55, 0.25, 0.15, 0.05])
-    table = pd.DataFrame({"id": [f"c{node}" for node in range(nodes)], "label": [f"s{kind}" for kind in segment]})
+    table = pd.DataFrame(
+        {"id": [f"c{node}" for node in range(nodes)], "label": [f"s{kind}" for kind in segment]}
+    )
     table["spend"] = random.lognormal(3 + 0.5 * segment, 1.5).round(2)
-    table["joined"] = pd.Timestamp("2020") + pd.to_timedelta(random.integers(1000, size=nodes) + 60 * segment, "D")
+    table["joined"] = pd.Timestamp("2020") + pd.to_timedelta(
+        random.integers(1000, size=nodes) + 60 * segment, "D"
+    )
     table["town"] = [f"town {number}" for number in random.integers(40, size=nodes) + 4 * segment]
-    table["note"] = [" ".join(f"w{word}" for word in random.zipf(1.3, 12) % 3000 + (kind > 1)) for kind in segment]
+    table["note"] = [
+        " ".join(f"w{word}" for word in random.zipf(1.3, 12) % 3000 + (kind > 1))
+        for kind in segment
+    ]
     order = np.argsort(segment + random.normal(0, 0.6, nodes))
     start = random.integers(nodes, size=5 * nodes)
     ends = order[start], order[(start + random.integers(1, 500, len(start))) % nodes]
-    return table, pd.DataFrame({name: table["id"].to_numpy()[end] for name, end in zip("ab", ends, strict=True)})
+    return table, pd.DataFrame(
+        {name: table["id"].to_numpy()[end] for name, end in zip("ab", ends, strict=True)}
+    )
 
 
 def as_tables(name):
@@ -51,7 +60,9 @@ def as_tables(name):
     nodes = pd.DataFrame(data.feat.numpy().astype(np.int8)).add_prefix("x")
     if name.endswith("_noise"):
         nodes = pd.DataFrame({"age": np.random.default_rng(0).integers(18, 80, len(nodes))})
-    nodes = pd.concat([pd.DataFrame({"id": range(len(nodes)), "label": data.labels.numpy()}), nodes], axis=1)
+    nodes = pd.concat(
+        [pd.DataFrame({"id": range(len(nodes)), "label": data.labels.numpy()}), nodes], axis=1
+    )
     return nodes, pd.DataFrame(
         dict(zip(("source", "target"), (end.numpy() for end in data.graph.edges()), strict=True))
     )
@@ -62,7 +73,10 @@ def files_of(name, scratch):
         nodes, edges, *flags = AS_PUBLISHED[name]
         folder = Path(os.environ["DGL_DEEPGCN_DATA"]) / name
         return ["--nodes", folder / nodes, "--edges", folder / edges, *flags]
-    paths = [scratch / f"{name}-{part}.{'parquet' if name == 'coauthor_physics' else 'csv'}" for part in "ne"]
+    paths = [
+        scratch / f"{name}-{part}.{'parquet' if name == 'coauthor_physics' else 'csv'}"
+        for part in "ne"
+    ]
     for table, path in zip(as_tables(name), paths, strict=True):
         getattr(table, f"to_{path.suffix[1:]}")(path, index=False)
     return ["--nodes", paths[0], "--edges", paths[1]]
@@ -92,17 +106,21 @@ def reading_row(nodes, scratch):
     random = np.random.default_rng(0)
     ids = np.array([f"user-{number:x}" for number in random.permutation(nodes) * 7919], object)
     paths = scratch / "nodes.csv", scratch / "edges.csv"
-    pd.DataFrame({"id": ids, "age": random.integers(90, size=nodes), "label": "a"}).to_csv(paths[0], index=False)
-    pd.DataFrame(ids[random.integers(nodes, size=(10 * nodes, 2))], columns=["source", "target"]).to_csv(
-        paths[1], index=False
+    pd.DataFrame({"id": ids, "age": random.integers(90, size=nodes), "label": "a"}).to_csv(
+        paths[0], index=False
     )
+    pd.DataFrame(
+        ids[random.integers(nodes, size=(10 * nodes, 2))], columns=["source", "target"]
+    ).to_csv(paths[1], index=False)
 
     def bare():
         node_table, edges = (pd.read_csv(path, dtype=str, keep_default_na=False) for path in paths)
         index = pd.Index(node_table["id"])
         return index.get_indexer(edges["source"]), index.get_indexer(edges["target"])
 
-    ours, theirs = in_turns(lambda: read_network(*paths, ReadOptions(), False, str).graph, bare, rounds=2, repeats=1)
+    ours, theirs = in_turns(
+        lambda: read_network(*paths, ReadOptions(), False, str).graph, bare, rounds=2, repeats=1
+    )
     return f"{nodes:,}", f"{10 * nodes:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}"
 
 
@@ -111,9 +129,18 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         if task == "defaults":
             header = "Graph", "Test nodes", "MLP", "GCN", "Default", "Lead", "Chosen", "Seconds"
-            print(markdown(header, [defaults_row(name, Path(folder)) for name in names or GRAPHS + HELD_OUT]))
+            print(
+                markdown(
+                    header,
+                    [defaults_row(name, Path(folder)) for name in names or GRAPHS + HELD_OUT],
+                )
+            )
         elif task == "reading":
             header = "Nodes", "Edges", "Ours s", "pandas s", "Ours / pandas"
-            print(markdown(header, [reading_row(nodes, Path(folder)) for nodes in (100_000, 1_000_000)]))
+            print(
+                markdown(
+                    header, [reading_row(nodes, Path(folder)) for nodes in (100_000, 1_000_000)]
+                )
+            )
         else:
             sys.exit(__doc__)

@@ -10,7 +10,12 @@ from dgl_deepgcn.errors import InputError, check_choice
 
 Backend = Literal["auto", "fused", "triton", "update_all"]
 Normalization = Literal[
-    "renormalized", "renormalized-plus-identity", "random-walk", "symmetric", "symmetric-plus-identity", "mean"
+    "renormalized",
+    "renormalized-plus-identity",
+    "random-walk",
+    "symmetric",
+    "symmetric-plus-identity",
+    "mean",
 ]
 Regime = Literal["auto", "full", "neighbors", "partitions", "history"]
 SelfLoops = Literal["one", "add"]
@@ -38,7 +43,9 @@ FREE_ON_RESUME = {"save_every", "memory_gb"}  # a run that goes on with other va
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     # Options that act only when another has one of some values (None for any but its default).
     _needs: ClassVar[dict[str, tuple[str, tuple | None]]] = {
@@ -68,7 +75,11 @@ class Options(BaseModel):
     def _refuse_idle_options(self: O) -> O:
         fields = type(self).model_fields
         for name, (other, values) in self._needs.items():
-            if name in fields and other in fields and getattr(self, name) not in (fields[name].default, False):
+            if (
+                name in fields
+                and other in fields
+                and getattr(self, name) not in (fields[name].default, False)
+            ):
                 found = getattr(self, other)
                 if not (found in values if values else found):
                     wanted = f" {' or '.join(values)}" if values else ""
@@ -91,7 +102,9 @@ def explain(error: ValidationError) -> InputError:
     if first["type"] == "value_error":
         return InputError(str(first["ctx"]["error"]))
     name = ".".join(map(str, first["loc"]))
-    return InputError(f"Option {name} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}.")
+    return InputError(
+        f"Option {name} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}."
+    )
 
 
 class ModelOptions(Options):

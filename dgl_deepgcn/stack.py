@@ -17,7 +17,10 @@ __all__ = ["dgl"]
 
 def _repair_command() -> str:
     command = [sys.executable, "-m", "pip", "install", "--no-deps"]
-    if sys.version_info >= (3, 12):  # the wheel for 3.11 runs here too, but pip takes it only with --target
+    if sys.version_info >= (
+        3,
+        12,
+    ):  # the wheel for 3.11 runs here too, but pip takes it only with --target
         command += ["--only-binary=:all:", "--python-version", "3.11", "--upgrade"]
         command += ["--target", sysconfig.get_path("platlib")]
     else:
@@ -35,7 +38,9 @@ def _installed(package: str) -> str:
         return f"no {package}"
 
 
-os.environ.setdefault("DGLBACKEND", "pytorch")  # else DGL prints a notice and writes into the home folder
+os.environ.setdefault(
+    "DGLBACKEND", "pytorch"
+)  # else DGL prints a notice and writes into the home folder
 try:
     import dgl
 

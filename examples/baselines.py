@@ -45,10 +45,15 @@ def semi_supervised_embedding(data, links, epochs):
     """Weston et al. (2012): a perceptron whose hidden layer draws neighbours together and pushes others apart."""
     feat, (src, dst) = F.normalize(data.feat), data.graph.edges()
     embed, classify = torch.nn.Linear(data.num_features, 64), torch.nn.Linear(64, data.num_classes)
-    optimizer = torch.optim.Adam([*embed.parameters(), *classify.parameters()], lr=0.01, weight_decay=5e-4)
+    optimizer = torch.optim.Adam(
+        [*embed.parameters(), *classify.parameters()], lr=0.01, weight_decay=5e-4
+    )
     for _ in range(epochs):
         h = embed(feat).tanh()
-        near, far = (F.pairwise_distance(h[src], h[other]) for other in (dst, torch.randint(len(h), dst.shape)))
+        near, far = (
+            F.pairwise_distance(h[src], h[other])
+            for other in (dst, torch.randint(len(h), dst.shape))
+        )
         loss = F.cross_entropy(classify(h[data.train]), data.labels[data.train])
         optimizer.zero_grad()
         (loss + near.square().mean() + (1 - far).relu().square().mean()).backward()
@@ -94,7 +99,9 @@ class GAT(torch.nn.Module):
 
 
 def gat(data, links, epochs):
-    yield dg.fit(GAT(data.num_features, data.num_classes), data, epochs=epochs, lr=0.005).logits.argmax(1)
+    yield dg.fit(
+        GAT(data.num_features, data.num_classes), data, epochs=epochs, lr=0.005
+    ).logits.argmax(1)
 
 
 def gcn(data, links, epochs):
@@ -108,10 +115,18 @@ def gcnii(data, links, epochs):
 
 
 def regression(inputs, data, strength):
-    return LogisticRegression(C=strength, max_iter=1000).fit(inputs[data.train], data.labels[data.train])
+    return LogisticRegression(C=strength, max_iter=1000).fit(
+        inputs[data.train], data.labels[data.train]
+    )
 
 
-METHODS = [label_propagation, manifold_regularisation, semi_supervised_embedding, deepwalk, iterative_classification]
+METHODS = [
+    label_propagation,
+    manifold_regularisation,
+    semi_supervised_embedding,
+    deepwalk,
+    iterative_classification,
+]
 METHODS += [gat, gcn, gcnii]
 
 if __name__ == "__main__":
@@ -124,7 +139,10 @@ if __name__ == "__main__":
     print(f"{'Method':<28}{'Validation %':>13}{'Test %':>9}")
     for method in tqdm(METHODS, desc="methods", leave=False):
         dg.seed_everything(0)
-        candidates = (torch.as_tensor(predicted) == data.labels for predicted in method(data, links, args.epochs))
+        candidates = (
+            torch.as_tensor(predicted) == data.labels
+            for predicted in method(data, links, args.epochs)
+        )
         correct = max(candidates, key=lambda hits: hits[data.valid].sum()).float()
         valid, test = (100 * correct[part].mean() for part in (data.valid, data.test))
         tqdm.write(f"{method.__name__.replace('_', ' '):<28}{valid:>13.1f}{test:>9.1f}")

@@ -45,7 +45,10 @@ class AdaptiveGCNII(GCNII):
     def step(self, hop, adjacency, state):
         conv = self.convs[hop]
         parts = {"identity": 1 - conv.beta, "gain": conv.beta, "relu": True, "dropout": self.p}
-        return State(ops.convolve(adjacency, state.h, conv.weight1, residual=state.kept[0], **parts), state.kept)
+        return State(
+            ops.convolve(adjacency, state.h, conv.weight1, residual=state.kept[0], **parts),
+            state.kept,
+        )
 
 
 class BiasedDropEdge(DropEdge):
@@ -57,7 +60,9 @@ class BiasedDropEdge(DropEdge):
 
     def draw(self, adjacency, seed):
         scores = self.scores[adjacency.edges.dst]
-        return adjacency.select(np.random.default_rng(seed).random(len(scores)) >= self.p * scores / scores.mean())
+        return adjacency.select(
+            np.random.default_rng(seed).random(len(scores)) >= self.p * scores / scores.mean()
+        )
 
 
 def spread(values):
@@ -85,7 +90,10 @@ def variants(data, layers, seed):
         "α by smoothing depth": (adaptive(speed), ("constant α", "α by shuffled depth")),
         "α by shuffled depth": (adaptive(shuffled(speed)), ()),
         "uniform DropEdge": (dropping(ones), ()),
-        "DropEdge by degree": (dropping(degree), ("uniform DropEdge", "DropEdge by shuffled degree")),
+        "DropEdge by degree": (
+            dropping(degree),
+            ("uniform DropEdge", "DropEdge by shuffled degree"),
+        ),
         "DropEdge by shuffled degree": (dropping(shuffled(degree)), ()),
         "β = 0": (lambda: AdaptiveGCNII(ALPHA * ones, *sizes, lambda_=0), ("constant α",)),
     }
@@ -98,7 +106,9 @@ def accuracies(data, model, epochs):
         data.graph.in_degrees()[data.test].numpy(),
     )
     inside = {name: (low <= degrees) & (degrees <= high) for name, (low, high) in BUCKETS.items()}
-    by_degree = {name: right[nodes].mean() if nodes.any() else np.nan for name, nodes in inside.items()}
+    by_degree = {
+        name: right[nodes].mean() if nodes.any() else np.nan for name, nodes in inside.items()
+    }
     return 100 * pd.Series({"Validation": result.valid, "Test": result.test, **by_degree})
 
 
@@ -119,5 +129,11 @@ if __name__ == "__main__":
     for name, (_, controls) in plan.items():
         for control in controls:
             gains = runs[name] - runs[control]
-            rows.append((name, control, *(f"{gains[part].mean():+.2f} ± {gains[part].sem():.2f}" for part in gains)))
+            rows.append(
+                (
+                    name,
+                    control,
+                    *(f"{gains[part].mean():+.2f} ± {gains[part].sem():.2f}" for part in gains),
+                )
+            )
     print(markdown(("Variant", "Minus", *runs["constant α"]), rows))

@@ -33,11 +33,20 @@ print(f"{'Model':<18}{'Validation %':>14}{'Test %':>9}{'ms an epoch':>14}")
 figure = Figure(figsize=(7, 4), layout="constrained")
 axes = figure.subplots()
 for name, result in results.items():
-    print(f"{name:<18}{100 * result.valid:>14.1f}{100 * result.test:>9.1f}{1000 * result.seconds_per_epoch:>14.1f}")
-    axes.plot(
-        [epoch.number for epoch in result.history], [100 * epoch.valid_score for epoch in result.history], label=name
+    print(
+        f"{name:<18}{100 * result.valid:>14.1f}{100 * result.test:>9.1f}{1000 * result.seconds_per_epoch:>14.1f}"
     )
-axes.set(title="Digits, 20 labels a class", xlabel="Epoch", ylabel="Validation accuracy (%)", ylim=(0, 101))
+    axes.plot(
+        [epoch.number for epoch in result.history],
+        [100 * epoch.valid_score for epoch in result.history],
+        label=name,
+    )
+axes.set(
+    title="Digits, 20 labels a class",
+    xlabel="Epoch",
+    ylabel="Validation accuracy (%)",
+    ylim=(0, 101),
+)
 axes.legend(loc="center right")
 args.plot.parent.mkdir(parents=True, exist_ok=True)
 figure.savefig(args.plot, dpi=130)

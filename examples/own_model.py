@@ -14,7 +14,9 @@ from dgl_deepgcn.models.parts import Dense
 
 
 class GatedHops(GraphModel):
-    takes_sparse = True  # `encode` reads x only through `ops` and `Dense`, which are faster on bags of words
+    takes_sparse = (
+        True  # `encode` reads x only through `ops` and `Dense`, which are faster on bags of words
+    )
 
     def __init__(self, in_feats, hidden_feats, out_feats, num_layers, **options):
         super().__init__(in_feats, out_feats, num_hops=num_layers, **options)
@@ -35,5 +37,7 @@ class GatedHops(GraphModel):
 
 data = dg.load(sys.argv[1] if len(sys.argv) > 1 else "digits")
 dg.seed_everything(0)
-model = GatedHops(data.num_features, 64, data.num_classes, num_layers=10, dropout=0.5, drop_edge=0.2)
+model = GatedHops(
+    data.num_features, 64, data.num_classes, num_layers=10, dropout=0.5, drop_edge=0.2
+)
 print(f"test accuracy: {dg.fit(model, data, epochs=200).test:.3f}")

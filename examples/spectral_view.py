@@ -26,7 +26,9 @@ RESPONSES = {
     "GCN or SGC, 2 layers": lambda frequency: (1 - frequency) ** 2,
     "GCN, 32 layers": lambda frequency: (1 - frequency) ** 32,
     "ResGCN (lazy), 32 layers": lambda frequency: (1 - frequency / 2) ** 32,
-    "JKNet, mean of 32 layers": lambda frequency: sum((1 - frequency) ** k for k in range(1, 33)) / 32,
+    "JKNet, mean of 32 layers": lambda frequency: (
+        sum((1 - frequency) ** k for k in range(1, 33)) / 32
+    ),
     "APPNP or GCNII, 64 layers": lambda frequency: restarted(frequency, 0.1, 64),
 }
 
@@ -50,13 +52,21 @@ if __name__ == "__main__":
 
     x, orders = np.random.default_rng(0).normal(size=geometry.num_nodes), range(0, 17, 2)
     exact = diagnostics.exact_filter(geometry, x, heat)
-    errors = [np.linalg.norm(diagnostics.chebyshev_filter(geometry, x, heat, k) - exact) for k in orders]
+    errors = [
+        np.linalg.norm(diagnostics.chebyshev_filter(geometry, x, heat, k) - exact) for k in orders
+    ]
     middle.semilogy(orders, errors / np.linalg.norm(exact), "o-")
-    middle.set(title="Chebyshev against the exact heat filter", xlabel="Order", ylabel="Relative error")
+    middle.set(
+        title="Chebyshev against the exact heat filter", xlabel="Order", ylabel="Relative error"
+    )
 
     reach = diagnostics.share_within(geometry, 16)
     right.plot(reach["hops"], 100 * reach["share"], "o-")
-    right.set(title=f"Share of {given.dataset} within k hops", xlabel="k", ylabel="%", ylim=(0, 100))
+    right.set(
+        title=f"Share of {given.dataset} within k hops", xlabel="k", ylabel="%", ylim=(0, 100)
+    )
     given.plot.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(given.plot, dpi=130)
-    print(f"Error at order {orders[-1]}: {errors[-1] / np.linalg.norm(exact):.1e}. The plot is {given.plot}")
+    print(
+        f"Error at order {orders[-1]}: {errors[-1] / np.linalg.norm(exact):.1e}. The plot is {given.plot}"
+    )

@@ -14,7 +14,9 @@ class Net(torch.nn.Module):
     def __init__(self, in_feats, hidden, classes, depth):
         super().__init__()
         self.first = GraphConv(in_feats, hidden, activation=F.relu)
-        self.deep = torch.nn.ModuleList(GCN2Conv(hidden, layer, activation=F.relu) for layer in range(1, depth + 1))
+        self.deep = torch.nn.ModuleList(
+            GCN2Conv(hidden, layer, activation=F.relu) for layer in range(1, depth + 1)
+        )
         self.last = GraphConv(hidden, classes)
 
     def forward(self, graph, feat):

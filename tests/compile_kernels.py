@@ -27,8 +27,14 @@ compiled = set()
 def compile_launch(kernel, *arguments, grid, warmup, **named):
     """Stands in for `JITFunction.run`."""
     options = {name: named.pop(name) for name in ("num_warps", "num_stages") if name in named}
-    given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
-    constants = {p.name: given[p.name] for p in kernel.params if p.is_constexpr or given[p.name] is None}
+    given = (
+        {p.name: p.default for p in kernel.params}
+        | dict(zip(kernel.arg_names, arguments, strict=False))
+        | named
+    )
+    constants = {
+        p.name: given[p.name] for p in kernel.params if p.is_constexpr or given[p.name] is None
+    }
     signature = {
         p.name: "constexpr" if p.name in constants else p.annotation or mangle_type(given[p.name])
         for p in kernel.params
@@ -42,14 +48,18 @@ def compile_launch(kernel, *arguments, grid, warmup, **named):
     binary = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
     if binary.hash not in compiled:
         compiled.add(binary.hash)
-        print(kernel.fn.__name__, *resources(binary.asm["cubin"]), binary.metadata.shared, flush=True)
+        print(
+            kernel.fn.__name__, *resources(binary.asm["cubin"]), binary.metadata.shared, flush=True
+        )
 
 
 def resources(cubin):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "kernel.cubin").write_bytes(cubin)
         command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", path]
-        return re.search(r"REG:(\d+) STACK:(\d+)", subprocess.check_output(command, text=True)).groups()
+        return re.search(
+            r"REG:(\d+) STACK:(\d+)", subprocess.check_output(command, text=True)
+        ).groups()
 
 
 def layer(adjacency, dtype, width):
@@ -58,8 +68,7 @@ def layer(adjacency, dtype, width):
     form, alive = Form(0.9, 0.1, 0.5, 0.5, True, draw_mask(0.5)), launch.new_bits(x.shape, x)
     launch.forward(adjacency, Operands(x, weight, residual=x), form, x, alive, x)
     targets = Targets(None, x, Total(0.1, x, False), weight=True)
-    factors, _ = launch.backward(Gradient(None, adjacency, x), Saved(x, weight, alive), form, targets)
-    launch.weight_gradients([factors])
+    launch.backward(Gradient(None, adjacency, x), Saved(x, weight, alive), form, targets)
     return x, Saved(x, weight, alive, norm_weight=weight[0]), form
 
 

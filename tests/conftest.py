@@ -53,7 +53,9 @@ def threads():
 def seeds(monkeypatch):
     """Notes the seeds that a model's pass draws. In `repeated()`, single draws get the same again."""
     drawn, next_seed = [], draws.Draws.next_seed
-    monkeypatch.setattr(draws.Draws, "next_seed", lambda self: drawn.append(next_seed(self)) or drawn[-1])
+    monkeypatch.setattr(
+        draws.Draws, "next_seed", lambda self: drawn.append(next_seed(self)) or drawn[-1]
+    )
 
     @contextmanager
     def repeated():

@@ -54,7 +54,9 @@ class Watcher(TorchDispatchMode):
         inputs, outputs = _tensors([args, kwargs]), _tensors(result)
         if name == "randint":  # a key, which the host draws
             self._keys.append(result)
-        elif not any(tensor.is_set_to(key) for key in self._keys[-1:] for tensor in inputs if tensor.is_cpu):
+        elif not any(
+            tensor.is_set_to(key) for key in self._keys[-1:] for tensor in inputs if tensor.is_cpu
+        ):
             self._count(name, args, inputs, outputs)
         if not (op.is_view or name in _ALLOCATING | _WAITING | {"randint"}):
             self.counts["launches"] += any(tensor.device == DEVICE for tensor in inputs + outputs)
@@ -63,7 +65,9 @@ class Watcher(TorchDispatchMode):
 
     def _count(self, name, args, inputs, outputs):
         reads_device = any(tensor.device == DEVICE for tensor in inputs)
-        by_mask = name.startswith("index") and any(t.dtype == torch.bool for t in _tensors(args[1:2]))
+        by_mask = name.startswith("index") and any(
+            t.dtype == torch.bool for t in _tensors(args[1:2])
+        )
         moves = name in ("_to_copy", "copy_") and inputs[-1].device != outputs[0].device
         if reads_device and (name in _WAITING or by_mask or (moves and outputs[0].is_cpu)):
             self.counts["waits"] += 1
@@ -82,7 +86,7 @@ def _redo(op, args, kwargs, outputs):
 
 
 @contextmanager
-def emulated_recorder(device):
+def emulated_recorder(device, memory):
     """Like a CUDA graph, a replay repeats the same kernels on the same memory, without Python."""
 
     def record(compute):

@@ -8,7 +8,9 @@ from dgl_deepgcn.stack import dgl
 
 
 def make(src, dst, nodes, idtype=torch.int64):
-    return dgl.graph((torch.tensor(src, dtype=idtype), torch.tensor(dst, dtype=idtype)), num_nodes=nodes)
+    return dgl.graph(
+        (torch.tensor(src, dtype=idtype), torch.tensor(dst, dtype=idtype)), num_nodes=nodes
+    )
 
 
 def path():
@@ -26,7 +28,12 @@ def random_graph(nodes=12, edges=40, seed=0):
 
 
 def weights(graph):
-    return torch.rand(graph.num_edges(), dtype=torch.float64, generator=torch.Generator().manual_seed(1)) + 0.1
+    return (
+        torch.rand(
+            graph.num_edges(), dtype=torch.float64, generator=torch.Generator().manual_seed(1)
+        )
+        + 0.1
+    )
 
 
 def _weighted(zeros):
@@ -55,8 +62,13 @@ def communities(nodes=150, classes=3, width=12):
     random = np.random.default_rng(0)
     labels = np.arange(nodes) % classes
     src = random.integers(nodes, size=4 * nodes)
-    dst = (src + classes * random.integers(1, 20, size=len(src)) + (random.random(len(src)) < 0.05)) % nodes
-    feat = torch.tensor(np.eye(classes, width)[labels] + 0.6 * random.normal(size=(nodes, width)), dtype=torch.float32)
+    dst = (
+        src + classes * random.integers(1, 20, size=len(src)) + (random.random(len(src)) < 0.05)
+    ) % nodes
+    feat = torch.tensor(
+        np.eye(classes, width)[labels] + 0.6 * random.normal(size=(nodes, width)),
+        dtype=torch.float32,
+    )
     train, valid, test = torch.arange(nodes).chunk(3)
     graph = make(np.r_[src, dst], np.r_[dst, src], nodes)
     return dg.Dataset(graph, feat, torch.tensor(labels), train=train, valid=valid, test=test)

@@ -9,7 +9,14 @@ from dgl_deepgcn.config import ModelOptions
 CASES = [
     {"model": "gcn", "layers": 1},
     {"model": "gcn", "layers": 3, "self_loops": "add"},
-    {"model": "gcn", "layers": 3, "self_weight": True, "norm": "batch", "output_norm": True, "bias": True},
+    {
+        "model": "gcn",
+        "layers": 3,
+        "self_weight": True,
+        "norm": "batch",
+        "output_norm": True,
+        "bias": True,
+    },
     {"model": "gcn", "layers": 2, "dense_output": True, "self_weight": True},
     {"model": "graphsage", "layers": 3, "norm": "layer"},
     {"model": "resgcn", "layers": 4},
@@ -18,7 +25,12 @@ CASES = [
     {"model": "jknet", "layers": 4, "self_weight": True},
     {"model": "jknet", "layers": 4, "mode": "max"},
     {"model": "incepgcn", "layers": 3},
-    {"model": "incepgcn", "layers": 5, "self_weight": True, "normalization": "renormalized-plus-identity"},
+    {
+        "model": "incepgcn",
+        "layers": 5,
+        "self_weight": True,
+        "normalization": "renormalized-plus-identity",
+    },
     {"model": "gcnii", "layers": 4, "alpha": 0.2, "lambda_": 1.5},
     {"model": "gcnii", "layers": 3, "initial_residual": False},
     {"model": "gcnii", "layers": 3, "identity_mapping": False},
@@ -38,7 +50,9 @@ BY_HOPS = [case for case in CASES if case["model"] not in ("ppnp", "label-propag
 
 
 def each(cases):
-    return pytest.mark.parametrize("options", cases, ids=lambda case: "-".join(map(str, case.values())))
+    return pytest.mark.parametrize(
+        "options", cases, ids=lambda case: "-".join(map(str, case.values()))
+    )
 
 
 def build(options, width=5, **more):

@@ -9,7 +9,9 @@ from torch.nn.functional import layer_norm, relu
 def matrix(graph, weight=None):
     src, dst = (end.long() for end in graph.edges())
     values = torch.ones(len(src), dtype=torch.float64) if weight is None else weight.double()
-    return torch.zeros(graph.num_nodes(), graph.num_nodes(), dtype=torch.float64).index_put((dst, src), values, True)
+    return torch.zeros(graph.num_nodes(), graph.num_nodes(), dtype=torch.float64).index_put(
+        (dst, src), values, True
+    )
 
 
 def operator(graph, weight=None, normalization="renormalized", self_loops="one"):
@@ -17,7 +19,9 @@ def operator(graph, weight=None, normalization="renormalized", self_loops="one")
     with_loops = a + eye
     if self_loops == "one":
         counts = matrix(graph).diag()
-        loops = torch.stack([a[i, i] / count if count else eye[i, i] for i, count in enumerate(counts)])
+        loops = torch.stack(
+            [a[i, i] / count if count else eye[i, i] for i, count in enumerate(counts)]
+        )
         a = a * (1 - eye)
         with_loops = a + loops.diag()
 
@@ -39,7 +43,9 @@ def operator(graph, weight=None, normalization="renormalized", self_loops="one")
 
 def normed(norm, h):
     if isinstance(norm, torch.nn.BatchNorm1d):  # in evaluation
-        return (h - norm.running_mean) / (norm.running_var + norm.eps).sqrt() * norm.weight + norm.bias
+        return (h - norm.running_mean) / (
+            norm.running_var + norm.eps
+        ).sqrt() * norm.weight + norm.bias
     return h if norm is None else layer_norm(h, h.shape[1:], norm.weight, norm.bias)
 
 
@@ -69,7 +75,9 @@ def jknet(model, p, x, mode="cat", **_):
     for layer in model.convs:
         x = relu(conv(layer, p, x))
         outputs.append(x)
-    return conv(model.output, p, torch.cat(outputs, 1) if mode == "cat" else torch.stack(outputs).amax(0))
+    return conv(
+        model.output, p, torch.cat(outputs, 1) if mode == "cat" else torch.stack(outputs).amax(0)
+    )
 
 
 def incepgcn(model, p, x, layers, **_):
@@ -128,7 +136,9 @@ def mlp(model, p, x, **_):
 
 def appnp(model, p, x, layers, alpha=0.1, **_):
     walk = (1 - alpha) * p
-    return (walk.matrix_power(layers) + alpha * sum(walk.matrix_power(k) for k in range(layers))) @ mlp(model, p, x)
+    return (
+        walk.matrix_power(layers) + alpha * sum(walk.matrix_power(k) for k in range(layers))
+    ) @ mlp(model, p, x)
 
 
 def label_propagation(model, p, x, alpha=0.1, **_):
@@ -147,4 +157,6 @@ def logits(model, options, graph, x, weight=None):
     name = options["model"]
     normalization = options.get("normalization", _USUAL.get(name, "renormalized"))
     p = operator(graph, weight, normalization, options.get("self_loops", "one"))
-    return globals()[name.replace("-", "_")](model, p, x, **{k: v for k, v in options.items() if k != "model"})
+    return globals()[name.replace("-", "_")](
+        model, p, x, **{k: v for k, v in options.items() if k != "model"}
+    )

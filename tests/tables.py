@@ -20,7 +20,9 @@ def example():
 def chain(labels, **columns):
     """A path through the nodes n000, n001, ..."""
     ids = [f"n{number:03}" for number in range(len(labels))]
-    return pd.DataFrame({"id": ids, **columns, "label": labels}), pd.DataFrame({"source": ids[:-1], "target": ids[1:]})
+    return pd.DataFrame({"id": ids, **columns, "label": labels}), pd.DataFrame(
+        {"source": ids[:-1], "target": ids[1:]}
+    )
 
 
 def club(size=300):
@@ -29,7 +31,9 @@ def club(size=300):
     x = np.random.default_rng(0).normal(size=(size, 4)) + 3 * np.eye(4)[ids % 3]
     nodes = pd.DataFrame(x.round(4)).add_prefix("x").assign(id=ids, label=ids % 3)
     sources = np.repeat(ids, 3)
-    edges = pd.DataFrame({"source": sources, "target": (sources + np.tile([3, 12, 45], size)) % size})
+    edges = pd.DataFrame(
+        {"source": sources, "target": (sources + np.tile([3, 12, 45], size)) % size}
+    )
     return nodes[["id", "x0", "x1", "x2", "x3", "label"]], edges
 
 
@@ -49,6 +53,17 @@ def saved(folder, nodes, edges):
 def contents(problem):
     """All that training reads."""
     data, network = problem.dataset, problem.network
-    arrays = data.feat.to_dense(), np.nan_to_num(problem.labels, nan=-9), data.train, network.src, network.dst
+    arrays = (
+        data.feat.to_dense(),
+        np.nan_to_num(problem.labels, nan=-9),
+        data.train,
+        network.src,
+        network.dst,
+    )
     weight = None if network.weight is None else network.weight.tolist()
-    return network.ids.to_pylist(), problem.target.classes, weight, *(array.tolist() for array in arrays)
+    return (
+        network.ids.to_pylist(),
+        problem.target.classes,
+        weight,
+        *(array.tolist() for array in arrays),
+    )

@@ -36,17 +36,24 @@ def test_the_defaults_show_their_baselines_and_that_the_graph_helps(default):
     assert [row["model"] for row in (majority, mlp, gcn)] == ["majority class", "mlp-2", "gcn-2"]
     assert summary["graph_helps"] and summary["test"] > mlp["test"] + 0.1 > majority["test"]
     assert default.predictions["member"].tolist() == example()[0]["member"].tolist()
-    np.testing.assert_allclose(default.predictions.filter(like="probability").sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(
+        default.predictions.filter(like="probability").sum(axis=1), 1, atol=1e-5
+    )
 
 
 def test_rewired_edges_are_not_said_to_help():
     nodes, edges = example()
     edges["target"] = np.random.default_rng(0).permutation(edges["target"].to_numpy())
     summary = dg.fit_tables(nodes, edges, label="sport", progress=False).summary
-    assert summary["findings"][0].startswith("Cannot tell whether the graph helps") and not summary["graph_helps"]
+    assert (
+        summary["findings"][0].startswith("Cannot tell whether the graph helps")
+        and not summary["graph_helps"]
+    )
 
 
-@pytest.mark.parametrize("columns", [slice(None), ["member", "sport"]], ids=["features", "featureless"])
+@pytest.mark.parametrize(
+    "columns", [slice(None), ["member", "sport"]], ids=["features", "featureless"]
+)
 def test_test_labels_change_no_prediction(columns):
     nodes, edges = example()
     nodes = nodes.loc[:, columns].assign(part=["train", "train", "valid", "test"] * 90 + [""] * 40)
@@ -55,34 +62,60 @@ def test_test_labels_change_no_prediction(columns):
     shuffled = np.random.default_rng(0).permutation(nodes["sport"][7:360:4].to_numpy())
     other.loc[3:359:4, "sport"] = ["a new class", *shuffled]
     first, second = (
-        dg.fit_tables(n, edges, label="sport", split_column="part", epochs=25, progress=False) for n in (nodes, other)
+        dg.fit_tables(n, edges, label="sport", split_column="part", epochs=25, progress=False)
+        for n in (nodes, other)
     )
-    assert first.predictions.equals(second.predictions) and first.summary["test"] > second.summary["test"]
-    again = first.predictor.predict(nodes.assign(sport=nodes["sport"].mask(nodes["part"] == "test")), edges)
+    assert (
+        first.predictions.equals(second.predictions)
+        and first.summary["test"] > second.summary["test"]
+    )
+    again = first.predictor.predict(
+        nodes.assign(sport=nodes["sport"].mask(nodes["part"] == "test")), edges
+    )
     assert_frame_equal(again[360:], first.predictions[360:], atol=1e-5)
 
 
 def test_a_saved_model_gives_the_same_answers_in_any_order(default, tmp_path):
     default.predictor.save(tmp_path)
     predictor, (nodes, edges) = dg.Predictor.load(tmp_path), example()
-    assert_frame_equal(predictor.predict(nodes, edges, progress=False), default.predictions, atol=1e-5)
-    shuffled = [table.sample(frac=1, random_state=0).iloc[:, ::-1] for table in (nodes.drop(columns="sport"), edges)]
+    assert_frame_equal(
+        predictor.predict(nodes, edges, progress=False), default.predictions, atol=1e-5
+    )
+    shuffled = [
+        table.sample(frac=1, random_state=0).iloc[:, ::-1]
+        for table in (nodes.drop(columns="sport"), edges)
+    ]
     found = predictor.predict(*shuffled, progress=False)
     assert found["member"].tolist() == shuffled[0]["member"].tolist()
-    assert found.sort_values("member", ignore_index=True).equals(predictor.predict(nodes, edges, progress=False))
+    assert found.sort_values("member", ignore_index=True).equals(
+        predictor.predict(nodes, edges, progress=False)
+    )
     with pytest.raises(InputError, match="exists"):
         predictor.save(tmp_path)
 
 
 def test_new_nodes_take_after_their_neighbours(default):
     nodes, edges = example()
-    new = pd.DataFrame({"member": ["new 1", "new 2"], "district": "Unseen", "about": "unheard of", "spend": 1e12})
+    new = pd.DataFrame(
+        {"member": ["new 1", "new 2"], "district": "Unseen", "about": "unheard of", "spend": 1e12}
+    )
     friends = [nodes["member"][nodes["sport"] == sport][:8] for sport in ("running", "cycling")]
-    links = [pd.DataFrame({"source": name, "target": ids}) for name, ids in zip(new["member"], friends, strict=True)]
+    links = [
+        pd.DataFrame({"source": name, "target": ids})
+        for name, ids in zip(new["member"], friends, strict=True)
+    ]
     grown = pd.concat([nodes, new]), pd.concat([edges, *links])
-    assert default.predictor.predict(*grown, progress=False)["prediction"][-2:].tolist() == ["running", "cycling"]
+    assert default.predictor.predict(*grown, progress=False)["prediction"][-2:].tolist() == [
+        "running",
+        "cycling",
+    ]
     assert default.predictor.embed(*grown, progress=False).shape == (402, 65)
-    assert len(default.predictor.predict(new.reindex(columns=nodes.columns), edges[:0], progress=False)) == 2
+    assert (
+        len(
+            default.predictor.predict(new.reindex(columns=nodes.columns), edges[:0], progress=False)
+        )
+        == 2
+    )
     with pytest.raises(InputError, match="no column 'age' that the model was trained on"):
         default.predictor.predict(nodes.drop(columns="age"), edges, progress=False)
 
@@ -90,7 +123,9 @@ def test_new_nodes_take_after_their_neighbours(default):
 def test_the_model_saved_in_format_2_still_opens():
     found = dg.Predictor.load(FIXTURES / "format-2.safetensors").predict(*example(), progress=False)
     expected = pd.read_csv(FIXTURES / "format-2.csv", dtype={"member": str})
-    assert_frame_equal(found[: len(expected)].drop(columns="warning"), expected, check_dtype=False, atol=1e-5)
+    assert_frame_equal(
+        found[: len(expected)].drop(columns="warning"), expected, check_dtype=False, atol=1e-5
+    )
 
 
 def test_a_damaged_or_newer_model_is_refused(tmp_path):
@@ -115,13 +150,19 @@ def test_a_rare_class_is_not_ignored():
         for metric in (None, "accuracy")
     )
     recalls = [summary["test_scores"]["classes"]["fraud"]["recall"] for summary in (auto, plain)]
-    assert auto["metric"] == "macro-f1" and recalls[0] > recalls[1] and auto["test_scores"]["roc-auc"] > 0.7
+    assert (
+        auto["metric"] == "macro-f1"
+        and recalls[0] > recalls[1]
+        and auto["test_scores"]["roc-auc"] > 0.7
+    )
 
 
 def test_several_label_columns():
     x = np.random.default_rng(0).normal(size=(2, 300))
     nodes, edges = chain(x[0] > 0, other=np.where(x[1] > 0, "yes", "no"), x0=x[0], x1=x[1])
-    run = dg.fit_tables(nodes, edges, label=["label", "other"], model="mlp", epochs=60, progress=False)
+    run = dg.fit_tables(
+        nodes, edges, label=["label", "other"], model="mlp", epochs=60, progress=False
+    )
     assert run.summary["metric"] == "micro-f1" and run.summary["test"] > 0.9
     assert set(run.predictions["prediction"]) == {"", "label", "other", "label|other"}
 
@@ -137,18 +178,27 @@ def test_scores_match_scikit_learn():
 
 def test_tuning_adds_a_candidate_and_keeps_given_options():
     tuned = dg.fit_tables(*example(), label="sport", tune=3, **QUICK).summary["candidates"][-1]
-    assert tuned["model"] == "gcnii-tuned" and tuned["options"]["hidden"] == 16 and "lr" in tuned["options"]
+    assert (
+        tuned["model"] == "gcnii-tuned"
+        and tuned["options"]["hidden"] == 16
+        and "lr" in tuned["options"]
+    )
 
 
 def test_the_command_line_trains_predicts_and_overwrites_nothing(run, tmp_path):
     out, file = tmp_path / "run", tmp_path / "new.csv"
     summary = json.loads(run(*TRAIN, "--inductive", "--seeds", 2, "--out", out, "--json"))
-    assert summary["model"] == "gcnii-2" and summary["valid"] == max(each["valid"] for each in summary["runs"])
-    assert {"metric", "test_mean", "test_std", "valid_mean", "backend", "seconds_per_epoch"} <= set(summary)
+    assert summary["model"] == "gcnii-2" and summary["valid"] == max(
+        each["valid"] for each in summary["runs"]
+    )
+    assert {"metric", "test_mean", "test_std", "valid_mean", "backend", "seconds_per_epoch"} <= set(
+        summary
+    )
     assert "--force" in run(*TRAIN, "--out", out, code=2)
     run("predict", out, *FILES, "--out", file, "--embeddings", tmp_path / "e.parquet")
     assert_frame_equal(
-        *(pd.read_csv(path, dtype={"member": str}) for path in (file, out / "predictions.csv")), atol=1e-5
+        *(pd.read_csv(path, dtype={"member": str}) for path in (file, out / "predictions.csv")),
+        atol=1e-5,
     )
     assert pd.read_parquet(tmp_path / "e.parquet")["member"][0] == "0001"
     assert "--force" in run("predict", out, *FILES, "--out", file, code=2)
@@ -157,7 +207,9 @@ def test_the_command_line_trains_predicts_and_overwrites_nothing(run, tmp_path):
     assert "both --nodes and --edges" in run("train", "--label", "sport", code=2)
 
 
-def test_an_interrupted_run_keeps_its_finished_candidates_and_its_epochs(run, tmp_path, monkeypatch):
+def test_an_interrupted_run_keeps_its_finished_candidates_and_its_epochs(
+    run, tmp_path, monkeypatch
+):
     trained = []  # the epochs of each call of `fit`
 
     def fit(*arguments, cut_at=None, **options):
@@ -181,7 +233,9 @@ def test_an_interrupted_run_keeps_its_finished_candidates_and_its_epochs(run, tm
         resumed["candidates"][1]["test"]
         == json.loads(run(*TRAIN, "--json", "--out", tmp_path / "whole"))["candidates"][1]["test"]
     )
-    assert len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
+    assert (
+        len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
+    )
 
 
 def test_unnamed_columns_must_not_move(tmp_path):
@@ -191,7 +245,11 @@ def test_unnamed_columns_must_not_move(tmp_path):
         return saved(tmp_path, *(part.to_csv(index=False, header=False) for part in (table, edges)))
 
     run = dg.fit_tables(*files(nodes), **QUICK)
-    assert_frame_equal(run.predictor.predict(*files(nodes.iloc[:, :-1]), progress=False), run.predictions, atol=1e-5)
+    assert_frame_equal(
+        run.predictor.predict(*files(nodes.iloc[:, :-1]), progress=False),
+        run.predictions,
+        atol=1e-5,
+    )
     with pytest.raises(InputError, match="only by their places"):
         run.predictor.predict(*files(nodes.iloc[:, :-2]), progress=False)
 
@@ -202,14 +260,21 @@ def test_an_inductive_model_without_columns_learns():
     run = dg.fit_tables(nodes, edges, label="sport", inductive=True, **{**QUICK, "epochs": 100})
     assert run.summary["graph_helps"] and "majority class" in run.summary["findings"][0]
     unlabelled = nodes["sport"].isna()
-    agree = run.predictor.predict(nodes, edges, progress=False)["prediction"] == run.predictions["prediction"]
+    agree = (
+        run.predictor.predict(nodes, edges, progress=False)["prediction"]
+        == run.predictions["prediction"]
+    )
     assert agree[unlabelled].mean() > 0.85
 
 
-@pytest.mark.parametrize("values", [[3, -7], [3.0, 7.0], [True, False], ["3", "7"], [0.5, 1.5]], ids=str)
+@pytest.mark.parametrize(
+    "values", [[3, -7], [3.0, 7.0], [True, False], ["3", "7"], [0.5, 1.5]], ids=str
+)
 def test_predictions_have_the_labels_type(values):
     nodes, edges = chain(values * 20, size=[1, 9] * 20)
-    found = dg.fit_tables(nodes, edges, **{**QUICK, "model": "mlp", "epochs": 60}).predictions["prediction"]
+    found = dg.fit_tables(nodes, edges, **{**QUICK, "model": "mlp", "epochs": 60}).predictions[
+        "prediction"
+    ]
     assert found.tolist() == (["0.5", "1.5"] if values[0] == 0.5 else values) * 20
 
 
@@ -224,9 +289,15 @@ def by_labels():
 
 def test_a_useless_column_costs_nothing(by_labels, tmp_path):
     run, nodes, edges = by_labels
-    assert "-labels" in run.summary["model"] and run.summary["test"] > 0.95 and run.summary["graph_helps"]
+    assert (
+        "-labels" in run.summary["model"]
+        and run.summary["test"] > 0.95
+        and run.summary["graph_helps"]
+    )
     run.predictor.save(tmp_path)
-    found = dg.Predictor.load(tmp_path).predict(nodes.drop(columns="age").assign(age=nodes["age"]), edges)
+    found = dg.Predictor.load(tmp_path).predict(
+        nodes.drop(columns="age").assign(age=nodes["age"]), edges
+    )
     assert (found["prediction"] == nodes["id"] % 3).mean() > 0.95
 
 
@@ -268,7 +339,9 @@ def test_a_verdict_quotes_what_it_tested(default):
     pattern = r"The graph helps \(accuracy on 58 test nodes: (\S+) (\S+) and mlp-2 (\S+)\)\."
     name, ours, theirs = re.fullmatch(pattern, summary["findings"][0]).groups()
     tests = {row["model"]: f"{100 * row['test']:.1f}" for row in summary["candidates"]}
-    assert (ours, theirs) == (tests[name], tests["mlp-2"]) and summary["verdicts"]["graph"] == "helps"
+    assert (ours, theirs) == (tests[name], tests["mlp-2"]) and summary["verdicts"][
+        "graph"
+    ] == "helps"
 
 
 @pytest.mark.parametrize(
@@ -283,7 +356,9 @@ def test_a_verdict_quotes_what_it_tested(default):
 def test_verdicts_on_known_accuracies(nodes, first, second, verdict):
     random = np.random.default_rng(0)
     right = [random.permutation(nodes) < round(share * nodes) for share in (first, second)]
-    gain = Bootstrap(np.ones(nodes), 2, "accuracy").gain(*(np.eye(2)[each.astype(int)] for each in right))
+    gain = Bootstrap(np.ones(nodes), 2, "accuracy").gain(
+        *(np.eye(2)[each.astype(int)] for each in right)
+    )
     assert gain.verdict == verdict and gain.size == pytest.approx(first - second, abs=0.02)
     error = np.std(right[0] * 1.0 - right[1]) / np.sqrt(nodes)
     assert gain.margin == pytest.approx(2 * np.hypot(error, 1 / nodes), rel=0.2)
@@ -292,9 +367,15 @@ def test_verdicts_on_known_accuracies(nodes, first, second, verdict):
 @pytest.mark.parametrize("metric", ["macro-f1", "micro-f1"])
 def test_the_tested_gain_is_that_of_the_reported_scores(metric):
     random = np.random.default_rng(0)
-    labels = random.integers(3, size=500) if metric == "macro-f1" else random.choice([0, 1, np.nan], (500, 3))
+    labels = (
+        random.integers(3, size=500)
+        if metric == "macro-f1"
+        else random.choice([0, 1, np.nan], (500, 3))
+    )
     first, second = random.dirichlet([1, 1, 1], (2, 500))
-    expected = scores(first, labels, list("abc"))[metric] - scores(second, labels, list("abc"))[metric]
+    expected = (
+        scores(first, labels, list("abc"))[metric] - scores(second, labels, list("abc"))[metric]
+    )
     assert Bootstrap(labels, 3, metric).gain(first, second).size == pytest.approx(expected)
 
 

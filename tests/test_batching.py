@@ -15,11 +15,15 @@ from tests import oracles
 from tests.graphs import random_graph, ring, weights
 from tests.model_cases import BY_HOPS, CASES, build, each, features, with_gradients
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity", "ignore:.*fork.*", "ignore:This DataLoader")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Dataloader CPU affinity", "ignore:.*fork.*", "ignore:This DataLoader"
+)
 
 
 def loader(graph, ids, sampler, **options):
-    return dgl.dataloading.DataLoader(graph, torch.as_tensor(ids, dtype=graph.idtype), sampler, **options)
+    return dgl.dataloading.DataLoader(
+        graph, torch.as_tensor(ids, dtype=graph.idtype), sampler, **options
+    )
 
 
 @each(BY_HOPS)
@@ -35,8 +39,13 @@ def test_blocks_with_all_neighbours_give_the_whole_graphs_rows(backend, awkward,
 def test_one_call_makes_dgls_own_blocks_exact(weighted):
     graph, model = random_graph(60, 110), build({"model": "gcnii", "layers": 3})
     x, weight = features(graph), weights(graph) if weighted else None
-    for inputs, outputs, blocks in loader(graph, range(60), dgl.dataloading.NeighborSampler([-1] * 3), batch_size=25):
-        assert_close(model(attach_degrees(graph, blocks, weight), x[inputs]), model(graph, x, weight)[outputs])
+    for inputs, outputs, blocks in loader(
+        graph, range(60), dgl.dataloading.NeighborSampler([-1] * 3), batch_size=25
+    ):
+        assert_close(
+            model(attach_degrees(graph, blocks, weight), x[inputs]),
+            model(graph, x, weight)[outputs],
+        )
 
 
 def test_blocks_hold_the_fanout_the_loops_and_the_parents_data():
@@ -44,19 +53,31 @@ def test_blocks_hold_the_fanout_the_loops_and_the_parents_data():
     graph.ndata["x"], graph.edata["w"] = torch.rand(30), torch.rand(graph.num_edges())
     for inputs, outputs, blocks in loader(graph, range(30), NeighborSampler([2, 3]), batch_size=29):
         assert_close(
-            (blocks[0].srcdata["x"], blocks[1].dstdata["x"]), (graph.ndata["x"][inputs], graph.ndata["x"][outputs])
+            (blocks[0].srcdata["x"], blocks[1].dstdata["x"]),
+            (graph.ndata["x"][inputs], graph.ndata["x"][outputs]),
         )
         for block, fanout in zip(blocks, (2, 3), strict=True):
             ids, (src, dst) = block.edata[dgl.EID], block.edges()
-            assert block.in_degrees().unique().tolist() == [fanout + 1] and (src == dst).sum() == block.num_dst_nodes()
-            assert_close((block.srcdata[dgl.NID][src], block.dstdata[dgl.NID][dst]), graph.find_edges(ids))
-            assert len(ids.unique()) == len(ids) and torch.equal(block.edata["w"], graph.edata["w"][ids])
+            assert (
+                block.in_degrees().unique().tolist() == [fanout + 1]
+                and (src == dst).sum() == block.num_dst_nodes()
+            )
+            assert_close(
+                (block.srcdata[dgl.NID][src], block.dstdata[dgl.NID][dst]), graph.find_edges(ids)
+            )
+            assert len(ids.unique()) == len(ids) and torch.equal(
+                block.edata["w"], graph.edata["w"][ids]
+            )
         assert nn.GraphConv(1, 2)(blocks[0], torch.ones(len(inputs), 1)).isfinite().all()
 
 
 def test_a_fanout_is_unbiased():
     graph = random_graph(12, 120)
-    weight, model, eye = weights(graph), SGC(12, 12, 1, bias=False).double(), torch.eye(12, dtype=torch.float64)
+    weight, model, eye = (
+        weights(graph),
+        SGC(12, 12, 1, bias=False).double(),
+        torch.eye(12, dtype=torch.float64),
+    )
     model.output.weight.data = eye
     sampler, operator = NeighborSampler([3], weight), normalize(adjacency_of(graph, weight))
 
@@ -71,7 +92,10 @@ def test_a_fanout_is_unbiased():
     for draw in (by_sampler, by_restriction):
         draws = torch.stack([draw() for _ in range(600)]).detach()
         error = draws.mean(0) - oracles.operator(graph, weight)
-        assert draws.std(0).max() > 0.05 and (error.abs() <= 4.5 * draws.std(0) / 600**0.5 + 1e-12).all()
+        assert (
+            draws.std(0).max() > 0.05
+            and (error.abs() <= 4.5 * draws.std(0) / 600**0.5 + 1e-12).all()
+        )
 
 
 def test_workers_draw_different_samples_repeatably():
@@ -115,7 +139,10 @@ def test_parts_cover_any_graph_and_induce_its_subgraphs(awkward):
         ids = subgraph.ndata[dgl.NID].long()
         assert_close(oracles.matrix(subgraph), oracles.matrix(graph)[ids][:, ids])
         own_weight = None if weight is None else weight[subgraph.edata[dgl.EID]]
-        assert_close(model(subgraph, x[ids]), oracles.logits(model, {"model": "gcn"}, subgraph, x[ids], own_weight))
+        assert_close(
+            model(subgraph, x[ids]),
+            oracles.logits(model, {"model": "gcn"}, subgraph, x[ids], own_weight),
+        )
         seen += ids.tolist()
     assert sorted(seen) == [*range(graph.num_nodes())]
 
@@ -127,7 +154,9 @@ def test_metis_finds_communities_also_in_a_thinned_graph(monkeypatch, most_edges
     graph = dgl.add_edges(graph, torch.arange(0, 600, 50), torch.arange(200, 800, 50))
     state, parts = torch.get_rng_state(), PartitionSampler(graph, 4).parts
     assert sorted(block.unique().tolist() for block in parts.split(200)) == [[0], [1], [2], [3]]
-    assert torch.equal(state, torch.get_rng_state()) and torch.equal(parts, PartitionSampler(graph, 4).parts)
+    assert torch.equal(state, torch.get_rng_state()) and torch.equal(
+        parts, PartitionSampler(graph, 4).parts
+    )
 
 
 def test_partition_mistakes():
@@ -142,13 +171,18 @@ def test_partition_mistakes():
 @each(CASES)
 @pytest.mark.parametrize("layerwise", [False, True])
 def test_checkpointing_changes_no_gradient_and_no_statistic(backend, options, layerwise):
-    graph, plain = random_graph(30, 120), build(options, drop_edge=0.3, drop_edge_layerwise=layerwise).train()
+    graph, plain = (
+        random_graph(30, 120),
+        build(options, drop_edge=0.3, drop_edge_layerwise=layerwise).train(),
+    )
     frugal = build(options, drop_edge=0.3, drop_edge_layerwise=layerwise, checkpoint=True).train()
     frugal.load_state_dict(plain.state_dict())
     x, results = features(graph), []
     for model in (plain, frugal):
         torch.manual_seed(0)
-        results.append((with_gradients(model, x, model(graph, x)), model.state_dict(), torch.rand(1)))
+        results.append(
+            (with_gradients(model, x, model(graph, x)), model.state_dict(), torch.rand(1))
+        )
     assert_close(*results, atol=1e-12, rtol=1e-10)
 
 
@@ -166,7 +200,9 @@ def test_checkpointing_holds_few_activations():
     dg.ops.release_buffers()
     before = buffers._pool.in_use
     GCNII(8, 64, 2, 64, checkpoint=True)(ring(4096), torch.randn(4096, 8)).sum().backward()
-    assert (buffers._pool.peak - before) / (4096 * 64 * 4) < 20  # and one state for each of 10 segments
+    assert (buffers._pool.peak - before) / (
+        4096 * 64 * 4
+    ) < 20  # and one state for each of 10 segments
 
 
 @each(BY_HOPS)
@@ -179,7 +215,9 @@ def test_on_a_large_graph_backward_draws_a_hops_edges_again(monkeypatch, options
         torch.manual_seed(0)
         results.append(with_gradients(model.train(), x, model(graph, x)))
     assert_close(*results)
-    assert len(draws) == model.num_hops * (2 if options["model"] == "chebnet" else 3)  # it keeps its own Laplacians
+    assert len(draws) == model.num_hops * (
+        2 if options["model"] == "chebnet" else 3
+    )  # it keeps its own Laplacians
 
 
 @each(BY_HOPS)

@@ -22,7 +22,12 @@ def check(model, graph, weight, rows):
 def test_every_model(options, checkpoint, monkeypatch):
     monkeypatch.setattr(reach, "_LARGE", 0)
     graph = random_graph(200, 330)
-    check(build(options, dropout=0.0, checkpoint=checkpoint).train(), graph, weights(graph), [150, 3, 77, 3])
+    check(
+        build(options, dropout=0.0, checkpoint=checkpoint).train(),
+        graph,
+        weights(graph),
+        [150, 3, 77, 3],
+    )
 
 
 def test_awkward_graphs(awkward):
@@ -32,12 +37,17 @@ def test_awkward_graphs(awkward):
 @pytest.mark.parametrize("layerwise", [False, True])
 def test_dropped_edges_are_drawn_on_the_whole_graph(layerwise, monkeypatch):
     monkeypatch.setattr(base, "_LARGE", 0)
-    model = build({"model": "gcn", "layers": 3}, dropout=0.0, drop_edge=0.4, drop_edge_layerwise=layerwise).train()
+    model = build(
+        {"model": "gcn", "layers": 3}, dropout=0.0, drop_edge=0.4, drop_edge_layerwise=layerwise
+    ).train()
     graph, x = random_graph(60, 150), torch.randn(60, 5, dtype=torch.float64)
     near = reach.Reach.of(adjacency_of(graph), torch.tensor([4, 9]), 3)
     padded = torch.cat([x[near.nodes], x.new_zeros(60 - len(near.nodes), 5)])
     results = []
-    for compute in (model.bind(graph, x, rows=[4, 9]), lambda: model(near.matrix, padded)[near.targets]):
+    for compute in (
+        model.bind(graph, x, rows=[4, 9]),
+        lambda: model(near.matrix, padded)[near.targets],
+    ):
         torch.manual_seed(0)
         results.append(with_gradients(model, x, compute()))
     assert_close(*results)

@@ -40,36 +40,76 @@ def trainings(monkeypatch):
 
 
 def scores(text):
-    return [(run["split"], run["seed"], run["valid"], run["test"]) for run in json.loads(text)["runs"]]
+    return [
+        (run["split"], run["seed"], run["valid"], run["test"]) for run in json.loads(text)["runs"]
+    ]
 
 
 def test_json_has_each_seed_on_each_split(run):
-    text = run(*QUICK, "--seeds", 2, "--split", "random:0-1", "--drop-edge", 0.2, "--lambda", 1, "--json")
+    text = run(
+        *QUICK, "--seeds", 2, "--split", "random:0-1", "--drop-edge", 0.2, "--lambda", 1, "--json"
+    )
     summary = json.loads(text)
-    assert [row[:2] for row in scores(text)] == [("random:0", 0), ("random:1", 0), ("random:0", 1), ("random:1", 1)]
+    assert [row[:2] for row in scores(text)] == [
+        ("random:0", 0),
+        ("random:1", 0),
+        ("random:0", 1),
+        ("random:1", 1),
+    ]
     assert summary["test_mean"] == pytest.approx(sum(row[3] for row in scores(text)) / 4)
     assert summary["valid_mean"] > 0.5 and summary["seconds_per_epoch"] > 0
     assert (summary["metric"], summary["backend"]) == ("accuracy", "fused")
-    assert {"layers": 2, "dropout": 0.3, "drop_edge": 0.2, "lambda_": 1}.items() <= summary["config"].items()
+    assert {"layers": 2, "dropout": 0.3, "drop_edge": 0.2, "lambda_": 1}.items() <= summary[
+        "config"
+    ].items()
 
 
 def test_the_report_names_the_split_and_a_collapse(run):
-    text = run("train", "--dataset", "digits", "--model", "resgcn", "--layers", 3, "--epochs", 1, "--dropout", 1)
+    text = run(
+        "train",
+        "--dataset",
+        "digits",
+        "--model",
+        "resgcn",
+        "--layers",
+        3,
+        "--epochs",
+        1,
+        "--dropout",
+        1,
+    )
     assert all(part in text for part in ("split random:0", "validation accuracy", "test accuracy"))
-    text = run("train", "--dataset", "digits", "--model", "gcn", "--layers", 40, "--epochs", 2, "--bias", "True")
+    text = run(
+        "train",
+        "--dataset",
+        "digits",
+        "--model",
+        "gcn",
+        "--layers",
+        40,
+        "--epochs",
+        2,
+        "--bias",
+        "True",
+    )
     assert "Warning for random:0, seed 0: The model predicts class" in text
 
 
 def test_a_printed_recipe_runs_as_a_file(run, tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(run("recipes", "gcnii-digits"), encoding="utf-8-sig", newline="\r\n")
-    assert scores(run(*QUICK, "--json")) == scores(run("train", "--recipe", path, *QUICK[3:], "--json"))
+    assert scores(run(*QUICK, "--json")) == scores(
+        run("train", "--recipe", path, *QUICK[3:], "--json")
+    )
     assert "gcnii-cora" in run("recipes")
 
 
 def test_a_published_score_stands_only_beside_its_own_experiment():
     recipe = load_recipe("gcnii-cora")
-    assert [recipe.published_for(recipe.with_options(**change)) for change in ({"seeds": 5}, {"layers": 2})] == [
+    assert [
+        recipe.published_for(recipe.with_options(**change))
+        for change in ({"seeds": 5}, {"layers": 2})
+    ] == [
         85.5,
         None,
     ]
@@ -78,13 +118,20 @@ def test_a_published_score_stands_only_beside_its_own_experiment():
 def test_out_holds_the_best_model_and_is_never_overwritten_unasked(run, tmp_path):
     rows = scores(run(*QUICK, "--seeds", 3, "--out", tmp_path, "--json"))
     assert scores((tmp_path / "scores.json").read_text()) == rows
-    data, model = dg.load("digits"), build_model(load_recipe(str(tmp_path / "config.toml")).config, 64, 10).eval()
+    data, model = (
+        dg.load("digits"),
+        build_model(load_recipe(str(tmp_path / "config.toml")).config, 64, 10).eval(),
+    )
     model.load_state_dict(load_file(tmp_path / "model.safetensors"))
     predicted = model(data.graph, data.feat).argmax(1)
-    assert (predicted == data.labels)[data.valid].double().mean().item() == pytest.approx(max(row[2] for row in rows))
+    assert (predicted == data.labels)[data.valid].double().mean().item() == pytest.approx(
+        max(row[2] for row in rows)
+    )
     table = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))
     assert [int(row["prediction"]) for row in table] == predicted.tolist()
-    assert sum(float(table[0][f"probability_{label}"]) for label in range(10)) == pytest.approx(1, abs=1e-4)
+    assert sum(float(table[0][f"probability_{label}"]) for label in range(10)) == pytest.approx(
+        1, abs=1e-4
+    )
     assert "--force" in run(*QUICK, "--seeds", 3, "--out", tmp_path, code=2)
     run(*QUICK, "--out", tmp_path, "--force", "--dropout", 7, code=2)
     run(*QUICK, "--out", tmp_path, "--force", "--lr", 1e30, code=2)
@@ -101,7 +148,9 @@ def test_an_interrupted_series_goes_on_to_the_same_files(run, tmp_path, training
     resumed = run(*command, tmp_path / "cut", "--memory-gb", 4, "--save-every", 5)
     assert len(trainings) == 4
     assert scores(resumed) == scores(run(*command, tmp_path / "whole"))
-    assert len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
+    assert (
+        len({(tmp_path / name / "predictions.csv").read_text() for name in ("cut", "whole")}) == 1
+    )
 
 
 TABLE = """
@@ -124,7 +173,12 @@ def test_reproduce_estimates_chooses_and_resumes(run, tmp_path, trainings):
     command = ["reproduce", tmp_path / "depth.toml", "--out", tmp_path]
     assert "2 cells, 6 runs to go" in run(*command, "--estimate")
     (cell,) = json.loads(run(*command, "--cells", "small/2", "--json"))["cells"]
-    assert (cell["published"], cell["chosen"], len(cell["runs"]), cell["settings"]) == (12.5, {"lr": 0.02}, 2, "ours")
+    assert (cell["published"], cell["chosen"], len(cell["runs"]), cell["settings"]) == (
+        12.5,
+        {"lr": 0.02},
+        2,
+        "ours",
+    )
     trainings.clear()
     text = run(*command, "--plot")
     assert (tmp_path / "depth.png").read_bytes().startswith(b"\x89PNG")
@@ -151,7 +205,9 @@ RUN_FACTS = {
 
 def test_every_recipe_and_cell_builds():
     cells = [cell for name in table_names() for cell in cells_of(load_table(name))]
-    configs = {load_recipe(name).config for name in recipe_names()} | {c for cell in cells for _, c in cell.candidates}
+    configs = {load_recipe(name).config for name in recipe_names()} | {
+        c for cell in cells for _, c in cell.candidates
+    }
     for config in configs:
         with torch.device("meta"):
             assert build_model(config, 4, 2).out_feats == 2 and split_names(config)
@@ -181,7 +237,11 @@ def test_a_mistake_exits_with_2_and_a_message(run, arguments, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("layrs = 3", "Did you mean 'layers'"), ("layers = ", "not TOML"), ("[about]\nlayers = 3", "Move it above")],
+    [
+        ("layrs = 3", "Did you mean 'layers'"),
+        ("layers = ", "not TOML"),
+        ("[about]\nlayers = 3", "Move it above"),
+    ],
 )
 def test_a_bad_recipe_file(run, tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
@@ -189,14 +249,19 @@ def test_a_bad_recipe_file(run, tmp_path, text, message):
 
 
 def python(*arguments, **environment):
-    return subprocess.run([sys.executable, *arguments], env=os.environ | environment, text=True, capture_output=True)
+    return subprocess.run(
+        [sys.executable, *arguments], env=os.environ | environment, text=True, capture_output=True
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "absent"),
     [
         (["-m", "dgl_deepgcn", "train", "--help"], {"torch", "dgl"}),
-        (["-c", "import dgl_deepgcn.nn, dgl_deepgcn.models"], {"ogb", "matplotlib", "sklearn", "pymetis"}),
+        (
+            ["-c", "import dgl_deepgcn.nn, dgl_deepgcn.models"],
+            {"ogb", "matplotlib", "sklearn", "pymetis"},
+        ),
     ],
 )
 def test_light_imports(arguments, absent):
@@ -206,12 +271,17 @@ def test_light_imports(arguments, absent):
 
 
 @pytest.mark.parametrize(
-    "source", ["import torchdata_that_is_absent", "open('libgraphbolt.so')", "__version__ = '0.1.3'"]
+    "source",
+    ["import torchdata_that_is_absent", "open('libgraphbolt.so')", "__version__ = '0.1.3'"],
 )
 def test_a_broken_dgl_gives_one_message_with_the_command(tmp_path, source):
     (tmp_path / "dgl.py").write_text(source)
     done = python("-m", "dgl_deepgcn", *QUICK, PYTHONPATH=str(tmp_path))
-    assert done.returncode == 2 and "pip install --no-deps" in done.stderr and "Traceback" not in done.stderr
+    assert (
+        done.returncode == 2
+        and "pip install --no-deps" in done.stderr
+        and "Traceback" not in done.stderr
+    )
     assert f"torch {torch.__version__}" in done.stderr and "Python 3." in done.stderr
 
 
@@ -227,7 +297,10 @@ def test_the_repair_command_is_quoted_for_windows(monkeypatch):
 
 def test_gcn_on_real_cora(run, real_data):
     real_data("cora")
-    assert json.loads(run("train", "--recipe", "gcn-cora", "--seeds", 3, "--json"))["test_mean"] > 0.805
+    assert (
+        json.loads(run("train", "--recipe", "gcn-cora", "--seeds", 3, "--json"))["test_mean"]
+        > 0.805
+    )
 
 
 def test_an_edited_copy_of_a_recipe_is_not_the_published_one(tmp_path):
@@ -242,11 +315,15 @@ def test_an_edited_copy_of_a_recipe_is_not_the_published_one(tmp_path):
 
 def test_reproduce_keeps_earlier_cells_and_notices_a_changed_graph(run, tmp_path):
     graph = write_npz(tmp_path / "graph.npz")
-    (tmp_path / "depth.toml").write_text(TABLE.replace("epochs = 12", f"epochs = 1, dataset = '{graph}'"))
+    (tmp_path / "depth.toml").write_text(
+        TABLE.replace("epochs = 12", f"epochs = 1, dataset = '{graph}'")
+    )
     command = ["reproduce", tmp_path / "depth.toml", "--out", tmp_path]
     for cell in ("small/2", "small/1"):
         run(*command, "--cells", cell)
-    assert [cell["cell"] for cell in json.loads((tmp_path / "depth.json").read_text())["cells"]] == [
+    assert [
+        cell["cell"] for cell in json.loads((tmp_path / "depth.json").read_text())["cells"]
+    ] == [
         "small/1",
         "small/2",
     ]

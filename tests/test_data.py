@@ -17,7 +17,11 @@ from dgl_deepgcn.stack import dgl
 from tests import oracles
 
 pytestmark = pytest.mark.usefixtures("server")
-NODES, STORED, TEST = 620, 600, [619, 602, 611, 600]  # the other nodes from 600 on have no row, as in Citeseer
+NODES, STORED, TEST = (
+    620,
+    600,
+    [619, 602, 611, 600],
+)  # the other nodes from 600 on have no row, as in Citeseer
 FEATURES = np.random.default_rng(0).integers(3, size=(NODES, 6)).astype(np.float32)
 LABELS = np.arange(NODES) % 3
 
@@ -31,7 +35,9 @@ def write_planetoid(folder, stem="cora"):
         "ally": one_hot[:STORED],
         "tx": sp.csr_matrix(FEATURES[TEST]),
         "ty": one_hot[TEST],
-        "graph": collections.defaultdict(list, {node: [(node + 1) % NODES] * 2 for node in range(NODES)}),
+        "graph": collections.defaultdict(
+            list, {node: [(node + 1) % NODES] * 2 for node in range(NODES)}
+        ),
     }
     for part, value in parts.items():
         (folder / f"ind.{stem}.{part}").write_bytes(pickle.dumps(value, protocol=4))
@@ -40,11 +46,18 @@ def write_planetoid(folder, stem="cora"):
 
 
 def write_npz(path, weight=1.0, **changes):
-    links = sp.csr_matrix((np.full(NODES - 1, weight), (np.arange(1, NODES), np.arange(NODES - 1))), (NODES, NODES))
+    links = sp.csr_matrix(
+        (np.full(NODES - 1, weight), (np.arange(1, NODES), np.arange(NODES - 1))), (NODES, NODES)
+    )
     members = {"labels": LABELS}
     for prefix, matrix in {"adj": links, "attr": sp.csr_matrix(FEATURES)}.items():
-        members |= {f"{prefix}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
-    np.savez(path, **{name: value for name, value in (members | changes).items() if value is not None})
+        members |= {
+            f"{prefix}_{part}": getattr(matrix, part)
+            for part in ("data", "indices", "indptr", "shape")
+        }
+    np.savez(
+        path, **{name: value for name, value in (members | changes).items() if value is not None}
+    )
     return path
 
 
@@ -53,7 +66,10 @@ def test_planetoid_rows_edges_and_splits(tmp_path):
     files = set(folder.iterdir())
     data = dg.load("cora", data_dir=tmp_path)
     known = [*range(STORED), *TEST]
-    assert_close(data.feat[known], torch.tensor(FEATURES / np.maximum(FEATURES.sum(1, keepdims=True), 1))[known])
+    assert_close(
+        data.feat[known],
+        torch.tensor(FEATURES / np.maximum(FEATURES.sum(1, keepdims=True), 1))[known],
+    )
     assert data.labels[known].tolist() == LABELS[known].tolist() and not data.feat[601].any()
     assert data.graph.in_degrees().tolist() == [2] * NODES
     assert [part.tolist() for part in (data.train, data.valid, data.test)] == [
@@ -84,7 +100,9 @@ def test_a_download_never_goes_into_the_users_own_folder(tmp_path, server):
 def test_a_failed_download_says_which_files_go_where_and_can_go_on(tmp_path, server):
     graph = write_planetoid(server) / "ind.cora.graph"
     graph.rename(tmp_path / "held")
-    with pytest.raises(InputError, match=r"(?s)not in .*data.cora.* 404 .*ind.cora.graph  from  http"):
+    with pytest.raises(
+        InputError, match=r"(?s)not in .*data.cora.* 404 .*ind.cora.graph  from  http"
+    ):
         dg.load("cora", data_dir=tmp_path / "data")
     assert not list((tmp_path / "data" / "cora").glob("*graph*"))
     (tmp_path / "held").rename(graph)
@@ -102,7 +120,9 @@ def test_a_truncated_file_is_named(tmp_path, part, end):
 
 def test_a_pickle_cannot_run_code(tmp_path):
     target = tmp_path / "made"
-    (write_planetoid(tmp_path / "cora") / "ind.cora.y").write_text(f"cos\nmkdir\n(V{target.as_posix()}\ntR.")
+    (write_planetoid(tmp_path / "cora") / "ind.cora.y").write_text(
+        f"cos\nmkdir\n(V{target.as_posix()}\ntR."
+    )
     with pytest.raises(InputError, match=r"os\.mkdir"):
         dg.load("cora", data_dir=tmp_path)
     assert not target.exists()
@@ -126,16 +146,22 @@ def test_a_web_graph_is_downloaded_directed_and_split(tmp_path, server, monkeypa
     monkeypatch.setitem(geom_gcn.COUNTS, "texas", (3, 2))
     folder = server / "new_data" / "texas"
     folder.mkdir(parents=True)
-    (folder / "out1_node_feature_label.txt").write_text("node_id\tfeature\tlabel\n1\t0,1\t1\n0\t1,1\t0\n2\t0,0\t1\n")
+    (folder / "out1_node_feature_label.txt").write_text(
+        "node_id\tfeature\tlabel\n1\t0,1\t1\n0\t1,1\t0\n2\t0,0\t1\n"
+    )
     (folder / "out1_graph_edges.txt").write_text("node_id\tnode_id\n0\t1\n0\t1\n2\t1\n")
     (server / "splits").mkdir()
-    masks = dict(zip(("val_mask", "test_mask", "train_mask"), np.eye(3, dtype=np.uint8), strict=True))
+    masks = dict(
+        zip(("val_mask", "test_mask", "train_mask"), np.eye(3, dtype=np.uint8), strict=True)
+    )
     np.savez(server / "splits" / "texas_split_0.6_0.2_4.npz", **masks)
     data = dg.load("texas", "geom-gcn:4", tmp_path / "data")
     assert oracles.matrix(data.graph).tolist() == [[0, 1, 0], [0, 0, 0], [0, 1, 0]]
     assert (data.feat.tolist(), data.labels.tolist()) == ([[0.5, 0.5], [0, 1], [0, 0]], [0, 1, 1])
     assert (data.train.tolist(), data.split) == ([2], "geom-gcn:4")
-    (tmp_path / "data" / "texas" / "out1_graph_edges.txt").write_text("node_id\tnode_id\n0\t1\n0\t1\n")
+    (tmp_path / "data" / "texas" / "out1_graph_edges.txt").write_text(
+        "node_id\tnode_id\n0\t1\n0\t1\n"
+    )
     with pytest.raises(InputError, match="1 edges, where 2 are expected"):
         dg.load("texas", "geom-gcn:4", tmp_path / "data")
 
@@ -145,10 +171,19 @@ def test_an_npz_graph_by_path_and_by_name(tmp_path, server):
     by_path = dg.load(write_npz(server / "amazon_electronics_computers.npz"))
     for data in (by_path, dg.load("amazon_computers", data_dir=tmp_path / "data")):
         assert_close(data.feat, torch.tensor(FEATURES))
-        assert (data.graph.num_edges(), data.edge_weight, data.split) == (2 * NODES - 2, None, "random:0")
-        assert [data.labels[part].bincount().tolist() for part in (data.train, data.valid)] == [[20] * 3, [30] * 3]
+        assert (data.graph.num_edges(), data.edge_weight, data.split) == (
+            2 * NODES - 2,
+            None,
+            "random:0",
+        )
+        assert [data.labels[part].bincount().tolist() for part in (data.train, data.valid)] == [
+            [20] * 3,
+            [30] * 3,
+        ]
         assert len(data.test) == NODES - 150
-    assert dg.load(write_npz(tmp_path / "weighted.npz", weight=2.5)).edge_weight.unique().tolist() == [2.5]
+    assert dg.load(
+        write_npz(tmp_path / "weighted.npz", weight=2.5)
+    ).edge_weight.unique().tolist() == [2.5]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +206,10 @@ def test_random_splits_differ_and_repeat(tmp_path):
     splits = load_splits(DataOptions(split="random:1-3"), tmp_path)
     assert len({tuple(data.train.tolist()) for data in splits}) == 3
     assert_close(dg.load("cora", "random:2", tmp_path).train, splits[1].train)
-    assert (splits[0].labels[splits[0].train].bincount().tolist(), len(splits[0].valid)) == ([10] * 3, 500)
+    assert (splits[0].labels[splits[0].train].bincount().tolist(), len(splits[0].valid)) == (
+        [10] * 3,
+        500,
+    )
 
 
 @pytest.mark.parametrize(
@@ -220,9 +258,13 @@ def test_real_graphs_have_their_published_sizes(real_data, name, split, expected
     assert (*sizes, len(data.train), len(data.valid), len(data.test)) == expected
 
 
-@pytest.mark.parametrize("labels", [np.eye(3)[LABELS], LABELS[:, None], np.array(["ant", "bee", "cat"])[LABELS]])
+@pytest.mark.parametrize(
+    "labels", [np.eye(3)[LABELS], LABELS[:, None], np.array(["ant", "bee", "cat"])[LABELS]]
+)
 def test_npz_labels_in_other_forms(tmp_path, labels):
-    assert dg.load(write_npz(tmp_path / "graph.npz", labels=labels)).labels.tolist() == LABELS.tolist()
+    assert (
+        dg.load(write_npz(tmp_path / "graph.npz", labels=labels)).labels.tolist() == LABELS.tolist()
+    )
 
 
 def test_an_npz_graph_with_several_labels_a_node(tmp_path):
@@ -232,11 +274,27 @@ def test_an_npz_graph_with_several_labels_a_node(tmp_path):
 
 @pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64])
 def test_small_integer_types(kind, tmp_path):
-    graph, labels, ids = dgl.rand_graph(70_000, 10), (np.arange(70_000) % 100).astype(kind), np.arange(50, dtype=kind)
+    graph, labels, ids = (
+        dgl.rand_graph(70_000, 10),
+        (np.arange(70_000) % 100).astype(kind),
+        np.arange(50, dtype=kind),
+    )
     for convert in (np.asarray, torch.from_numpy, pd.Series):
-        data = dg.Dataset(graph, np.ones((70_000, 2), kind), convert(labels), train=convert(ids), parts=convert(labels))
-        assert (data.train.tolist(), data.num_classes, data.parts.dtype) == (ids.tolist(), 50, torch.int64)
-    path = write_npz(tmp_path / "graph.npz", labels=LABELS.astype(kind), adj_data=np.full(NODES - 1, 100, kind))
+        data = dg.Dataset(
+            graph,
+            np.ones((70_000, 2), kind),
+            convert(labels),
+            train=convert(ids),
+            parts=convert(labels),
+        )
+        assert (data.train.tolist(), data.num_classes, data.parts.dtype) == (
+            ids.tolist(),
+            50,
+            torch.int64,
+        )
+    path = write_npz(
+        tmp_path / "graph.npz", labels=LABELS.astype(kind), adj_data=np.full(NODES - 1, 100, kind)
+    )
     data = dg.load(path)
     assert data.labels.tolist() == LABELS.tolist() and data.edge_weight.unique().tolist() == [100]
 
@@ -257,7 +315,11 @@ def test_small_integer_types(kind, tmp_path):
 def test_features_in_ordinary_containers(form):
     labels = pd.Series(LABELS, index=np.arange(NODES)[::-1], dtype="Int8").mask(LABELS == 2)
     data = dg.Dataset(
-        dgl.rand_graph(NODES, 99), form(FEATURES), labels, train=pd.Series(LABELS < 3), edge_weight=[1] * 99
+        dgl.rand_graph(NODES, 99),
+        form(FEATURES),
+        labels,
+        train=pd.Series(LABELS < 3),
+        edge_weight=[1] * 99,
     )
     assert_close(data.feat.to_dense(), torch.tensor(FEATURES))
     assert data.labelled("train").tolist() == np.flatnonzero(LABELS < 2).tolist()
@@ -266,6 +328,8 @@ def test_features_in_ordinary_containers(form):
 
 def test_a_mask_of_bytes_is_a_mask_and_text_is_no_feature():
     graph, mask = dgl.rand_graph(NODES, 99), torch.tensor(LABELS == 1).byte()
-    assert dg.Dataset(graph, FEATURES, LABELS, train=mask).train.tolist() == list(range(1, NODES, 3))
+    assert dg.Dataset(graph, FEATURES, LABELS, train=mask).train.tolist() == list(
+        range(1, NODES, 3)
+    )
     with pytest.raises(InputError, match="only numbers"):
         dg.Dataset(graph, pd.DataFrame({"town": ["Ulm"] * NODES}), LABELS, train=mask)

@@ -27,20 +27,30 @@ SCALE_FREE = ["energy", "relative_distance", "rank", "change"]
 def test_known_values():
     graph = undirected([(0, 1), (1, 2), (3, 4)], 5)
     geometry, root = d.Geometry(graph), (graph.in_degrees() + 1.0).double().sqrt()
-    assert geometry.num_components == 2 and not geometry.symmetrized and d.Geometry(make([0], [1], 2)).symmetrized
+    assert (
+        geometry.num_components == 2
+        and not geometry.symmetrized
+        and d.Geometry(make([0], [1], 2)).symmetrized
+    )
     for smooth in (root, root * torch.tensor([1, 1, 1, -7, -7]), torch.zeros(5, 3)):
         assert list(geometry.smoothness(smooth).values()) == pytest.approx([0, 0, 0], abs=1e-12)
-    assert d.Geometry(graph, normalization="random-walk").smoothness(torch.ones(5))["energy"] < 1e-20
-    assert [d.effective_rank(x) for x in (torch.eye(4), torch.ones(5, 3), torch.zeros(5, 3))] == pytest.approx(
-        [4, 1, 0]
+    assert (
+        d.Geometry(graph, normalization="random-walk").smoothness(torch.ones(5))["energy"] < 1e-20
     )
+    assert [
+        d.effective_rank(x) for x in (torch.eye(4), torch.ones(5, 3), torch.zeros(5, 3))
+    ] == pytest.approx([4, 1, 0])
 
 
 def test_measures_match_dense_formulas():
     graph, x = random_undirected(0), torch.randn(25, 70, dtype=torch.float64)
     operator, found = oracles.operator(graph), d.Geometry(graph).smoothness(x)
-    assert found["energy"] == pytest.approx(((x * (x - operator @ x)).sum() / x.square().sum()).item())
-    assert found["distance"] == pytest.approx((x - torch.linalg.matrix_power(operator, 2**14) @ x).norm().item())
+    assert found["energy"] == pytest.approx(
+        ((x * (x - operator @ x)).sum() / x.square().sum()).item()
+    )
+    assert found["distance"] == pytest.approx(
+        (x - torch.linalg.matrix_power(operator, 2**14) @ x).norm().item()
+    )
     shares = torch.linalg.svdvals(x) / torch.linalg.svdvals(x).sum()
     assert d.effective_rank(x) == pytest.approx((-(shares * shares.log()).sum()).exp().item())
 
@@ -55,10 +65,15 @@ def test_scale_changes_no_scale_free_measure():
 @each(CASES)
 def test_every_model_is_measured_and_left_alone(options):
     model, x = build(options).train(), torch.randn(12, 5, dtype=torch.float64)
-    before, weights = torch.get_rng_state(), {name: value.clone() for name, value in model.state_dict().items()}
+    before, weights = (
+        torch.get_rng_state(),
+        {name: value.clone() for name, value in model.state_dict().items()},
+    )
     table = d.measure_layers(model, random_graph(), x)
     assert len(table) == (model.num_hops or 3) and (table["gradient"] > 0).all()
-    assert torch.equal(before, torch.get_rng_state()) and all(module.training for module in model.modules())
+    assert torch.equal(before, torch.get_rng_state()) and all(
+        module.training for module in model.modules()
+    )
     assert all(p.requires_grad and p.grad is None for p in model.parameters())
     torch.testing.assert_close(dict(model.state_dict()), weights)
 
@@ -66,7 +81,9 @@ def test_every_model_is_measured_and_left_alone(options):
 def test_awkward_graphs_and_zero_features_give_finite_numbers(awkward):
     graph, weight = awkward
     for x in (torch.zeros(graph.num_nodes(), 5), torch.ones(graph.num_nodes(), 5)):
-        assert np.isfinite(d.measure_layers(GCN(5, 4, 4, 3), graph, x, weight).iloc[1:, 2:]).all(axis=None)
+        assert np.isfinite(d.measure_layers(GCN(5, 4, 4, 3), graph, x, weight).iloc[1:, 2:]).all(
+            axis=None
+        )
 
 
 def test_any_torch_model_through_hooks():
@@ -81,7 +98,9 @@ def test_any_torch_model_through_hooks():
 
     graph, x, model = dgl.add_self_loop(random_graph()), torch.randn(12, 5), Theirs()
     table = d.measure_layers(model, graph, x, loss=torch.sum)
-    (gradient,) = torch.autograd.grad(model(graph, x).sum(), model.h)  # the same dropout, if the state was left alone
+    (gradient,) = torch.autograd.grad(
+        model(graph, x).sum(), model.h
+    )  # the same dropout, if the state was left alone
     assert table["name"].tolist() == ["first", "second"] and table["gradient"][0] == pytest.approx(
         gradient.norm().item()
     )
@@ -94,13 +113,19 @@ def test_the_smoothing_layer_is_where_the_distance_stays_low():
 
 
 def test_accuracy_by_degree():
-    table = d.accuracy_by_degree(undirected([(0, leaf) for leaf in range(1, 5)], 6), [0, 1, 2, 5], [1, 1, 0, 0])
+    table = d.accuracy_by_degree(
+        undirected([(0, leaf) for leaf in range(1, 5)], 6), [0, 1, 2, 5], [1, 1, 0, 0]
+    )
     assert table.to_numpy().tolist() == [["0", 1, 0], ["1", 2, 0.5], ["4–7", 1, 1]]
 
 
 @pytest.mark.parametrize(
     "train, gradient, keeps_input, name",
-    [(0.3, 1e-7, False, "vanishing gradients"), (0.45, 1e-7, True, "healthy"), (0.26, 1, False, "under-fitted")],
+    [
+        (0.3, 1e-7, False, "vanishing gradients"),
+        (0.45, 1e-7, True, "healthy"),
+        (0.26, 1, False, "under-fitted"),
+    ],
 )
 def test_verdicts_on_a_poor_fit(train, gradient, keeps_input, name):
     hidden = pd.DataFrame({"energy": [0.2, 0.1], "rank": [9, 8], "gradient": [gradient, 1]})
@@ -123,14 +148,21 @@ def test_three_models_on_cora_get_three_verdicts(run, real_data, tmp_path):
 
 def test_the_report_stands_alone_and_users_text_stays_text(run, tmp_path):
     nodes, edges = example()
-    names = {"running": "<script>alert(1)</script>", "cycling": "$\\x$ 東京\x01", "climbing": "=HYPERLINK(1)"}
+    names = {
+        "running": "<script>alert(1)</script>",
+        "cycling": "$\\x$ 東京\x01",
+        "climbing": "=HYPERLINK(1)",
+    }
     nodes = nodes.assign(sport=nodes["sport"].map(names), member="<img src=x>" + nodes["member"])
     dg.fit_tables(nodes, "<img src=x>" + edges, label="sport", directed=True, out=tmp_path, **QUICK)
     assert "symmetrised" in run("diagnose", tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "&lt;img src=x&gt;" in page and "<script" not in page and "symmetrised" in page
     sources = re.findall(r'<img [^>]*src="?([^">]*)', page)
-    figures = [ElementTree.fromstring(base64.b64decode(source.split("svg+xml;base64,")[1])) for source in sources]
+    figures = [
+        ElementTree.fromstring(base64.b64decode(source.split("svg+xml;base64,")[1]))
+        for source in sources
+    ]
     assert len(figures) == 5 and names["running"] in "".join(figures[-1].itertext())
     assert "'=HYPERLINK(1)" in (tmp_path / "report/confusion.csv").read_text(encoding="utf-8")
     dg.fit_tables(*example(), label="sport", out=tmp_path, force=True, **QUICK)

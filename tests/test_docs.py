@@ -27,7 +27,9 @@ def samples(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [p for p in PAGES if samples(p, language)], ids=lambda page: page.name)
+    return pytest.mark.parametrize(
+        "page", [p for p in PAGES if samples(p, language)], ids=lambda page: page.name
+    )
 
 
 @pytest.fixture
@@ -80,19 +82,27 @@ def test_examples_learn(name, monkeypatch, capsys):
 
 
 def test_the_demo_prints_its_table_and_draws_its_plot(tmp_path, monkeypatch, capsys):
-    printed = run_example(monkeypatch, capsys, "demo.py", "--epochs", 30, "--plot", tmp_path / "plot.png")
-    shallow, deep, gcnii = (float(line.split()[-2]) for line in printed.splitlines() if " layers " in line)
+    printed = run_example(
+        monkeypatch, capsys, "demo.py", "--epochs", 30, "--plot", tmp_path / "plot.png"
+    )
+    shallow, deep, gcnii = (
+        float(line.split()[-2]) for line in printed.splitlines() if " layers " in line
+    )
     assert min(shallow, gcnii) > deep + 20
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_every_baseline_beats_guessing(monkeypatch, capsys):
-    rows = run_example(monkeypatch, capsys, "baselines.py", "digits", "--epochs", 10).splitlines()[1:]
+    rows = run_example(monkeypatch, capsys, "baselines.py", "digits", "--epochs", 10).splitlines()[
+        1:
+    ]
     assert len(rows) == 8 and all(float(row.split()[-1]) > 20 for row in rows)
 
 
 def test_the_spectral_view(tmp_path, monkeypatch, capsys):
-    printed = run_example(monkeypatch, capsys, "spectral_view.py", "digits", "--plot", tmp_path / "plot.png")
+    printed = run_example(
+        monkeypatch, capsys, "spectral_view.py", "digits", "--plot", tmp_path / "plot.png"
+    )
     assert float(printed.split()[4].rstrip(".")) < 1e-6 and (tmp_path / "plot.png").exists()
 
 
@@ -103,6 +113,15 @@ def test_the_adaptive_gcnii_with_one_alpha_is_gcnii(monkeypatch, capsys):
     model.load_state_dict(plain.state_dict())
     torch.testing.assert_close(model(data.graph, data.feat), plain(data.graph, data.feat))
     printed = run_example(
-        monkeypatch, capsys, "degree_adaptive.py", "digits", "--seeds", 2, "--layers", 2, "--epochs", 2
+        monkeypatch,
+        capsys,
+        "degree_adaptive.py",
+        "digits",
+        "--seeds",
+        2,
+        "--layers",
+        2,
+        "--epochs",
+        2,
     )
     assert len(printed.splitlines()) == 10

@@ -27,7 +27,9 @@ def test_a_ring_keeps_exactly_its_share(symmetric):
     assert with_reverse == (1 if symmetric else pytest.approx(0.7, abs=0.05))
 
 
-@given(p=st.floats(0, 1), symmetric=st.booleans(), seed=st.integers(0, 99), edges=st.integers(0, 80))
+@given(
+    p=st.floats(0, 1), symmetric=st.booleans(), seed=st.integers(0, 99), edges=st.integers(0, 80)
+)
 def test_counts_and_loops_on_any_graph(p, symmetric, seed, edges):
     graph = random_graph(8, edges, seed)
     before, after = oracles.matrix(graph), oracles.matrix(DropEdge(p, symmetric)(graph))
@@ -50,12 +52,17 @@ def test_every_edge_is_as_likely_to_stay(p, symmetric):
 
 def test_the_subgraph_keeps_data_ids_and_batch_and_leaves_its_parent_alone(awkward):
     graph = awkward[0]
-    graph.ndata["x"], graph.edata["w"] = torch.rand(graph.num_nodes()), torch.rand(graph.num_edges())
+    graph.ndata["x"], graph.edata["w"] = (
+        torch.rand(graph.num_nodes()),
+        torch.rand(graph.num_edges()),
+    )
     before = pairs(graph)
     subgraph = DropEdge(0.5)(graph)
     ids = subgraph.edata[dgl.EID].long()
     assert_close(subgraph.edges(), tuple(end[ids] for end in graph.edges()))
-    assert_close((subgraph.ndata["x"], subgraph.edata["w"]), (graph.ndata["x"], graph.edata["w"][ids]))
+    assert_close(
+        (subgraph.ndata["x"], subgraph.edata["w"]), (graph.ndata["x"], graph.edata["w"][ids])
+    )
     parts = dgl.unbatch(subgraph)
     assert [part.num_nodes() for part in parts] == graph.batch_num_nodes().tolist()
     assert pairs(dgl.batch(parts)) == pairs(subgraph)
@@ -73,7 +80,9 @@ def test_a_model_renormalises_each_draw(backend, awkward, layerwise, symmetric, 
     with seeds.repeated() as drawn:
         assert len(set(drawn)) == 1 + layerwise
         draws = [sampler(graph) for _ in drawn]
-    operators = [oracles.operator(g, None if weight is None else weight[g.edata[dgl.EID]]) for g in draws]
+    operators = [
+        oracles.operator(g, None if weight is None else weight[g.edata[dgl.EID]]) for g in draws
+    ]
     assert_close(logits, operators[-1] @ operators[0] @ x @ model.output.weight)
     whole = oracles.operator(graph, weight)
     assert_close(model.eval()(graph, x, weight), whole @ whole @ x @ model.output.weight)

@@ -31,7 +31,11 @@ def cuda_graphs(monkeypatch):
     warn_once.cache_clear()
     if DEVICE.type == "cpu":
         own = recording.recorder
-        monkeypatch.setattr(recording, "recorder", lambda to: (emulated_recorder if on_gpu(to) else own)(to))
+        monkeypatch.setattr(
+            recording,
+            "recorder",
+            lambda to, memory: (emulated_recorder if on_gpu(to) else own)(to, memory),
+        )
 
 
 @pytest.fixture
@@ -55,7 +59,9 @@ def train(gpu=True, data=None, model=None, **options):
     place = {"device": DEVICE, "backend": "triton"} if gpu else {}
     options = {"epochs": 2, "progress": False, **place, **options}
     result = dg.fit(GCNII(width, 8, 3, 2, **{"dropout": 0.3, **(model or {})}), data, **options)
-    return torch.tensor([[epoch.train_loss, epoch.valid_loss] for epoch in result.history]), result.logits
+    return torch.tensor(
+        [[epoch.train_loss, epoch.valid_loss] for epoch in result.history]
+    ), result.logits
 
 
 @pytest.mark.parametrize(
@@ -67,6 +73,7 @@ def train(gpu=True, data=None, model=None, **options):
         ("neighbors", {"dropout": 0.0}, {"label_input": 0.5}),  # unused rows move dropout's masks
         ("neighbors", {"drop_edge": 0.3, "norm": "batch"}, {}),
         ("partitions", {"drop_edge": 0.3, "norm": "layer"}, {}),
+        ("partitions", {"dropout": 0.3}, {"label_input": 0.5}),
         ("history", {}, {}),
     ],
 )
@@ -86,28 +93,47 @@ def test_replays_give_the_plain_passes_bits(model, replays, monkeypatch):
 
 @pytest.mark.parametrize("margin", [2, 0.7])
 def test_a_sample_that_overflows_its_room_is_drawn_again(margin, replays, monkeypatch):
-    options, cuts, sample = {"model": {"dropout": 0.0}, "epochs": 1, **REGIMES["neighbors"]}, [], neighbors.Neighbors.sample
+    options, cuts, sample = (
+        {"model": {"dropout": 0.0}, "epochs": 1, **REGIMES["neighbors"]},
+        [],
+        neighbors.Neighbors.sample,
+    )
     expected = train(False, **options)
     replays.clear()
     monkeypatch.setattr(neighbors, "_SPARE", 1)
     monkeypatch.setattr(neighbors, "_MARGIN", margin)
-    monkeypatch.setattr(neighbors.Neighbors, "sample", lambda *args: cuts.append(len(args)) or sample(*args))
+    monkeypatch.setattr(
+        neighbors.Neighbors, "sample", lambda *args: cuts.append(len(args)) or sample(*args)
+    )
     assert_close(train(**options), expected, atol=1e-4, rtol=1e-4)
     assert replays == [True] * 2 and (cuts.count(4) > neighbors._TRIALS) == (margin < 1)
 
 
-@pytest.mark.parametrize("wait", [torch.Tensor.item, pytest.param(lambda _: torch.cuda.synchronize(), marks=needs_gpu)])
+@pytest.mark.parametrize(
+    "wait", [torch.Tensor.item, pytest.param(lambda _: torch.cuda.synchronize(), marks=needs_gpu)]
+)
 def test_a_failed_capture_falls_back_and_says_so_once(wait):
-    graph, x, model = random_graph(), torch.randn(12, 5, device=DEVICE), GCNII(5, 8, 3, 2).to(DEVICE)
+    graph, x, model = (
+        random_graph(),
+        torch.randn(12, 5, device=DEVICE),
+        GCNII(5, 8, 3, 2).to(DEVICE),
+    )
 
     def compute():
         logits = model.run_whole(matrix, x)
         wait(logits.detach().sum())
         return logits
 
-    with dg.use_backend("triton"), pytest.warns(SlowPathWarning, match="could not be recorded") as said:
+    with (
+        dg.use_backend("triton"),
+        pytest.warns(SlowPathWarning, match="could not be recorded") as said,
+    ):
         matrix, found = model.whole_graph(graph, None, DEVICE), []
-        for forward in (compute, Recorded(compute, model, DEVICE), Recorded(compute, model, DEVICE)):
+        for forward in (
+            compute,
+            Recorded(compute, model, DEVICE),
+            Recorded(compute, model, DEVICE),
+        ):
             torch.manual_seed(0)
             logits = forward()
             found.append([logits, *torch.autograd.grad(logits.sum(), model.parameters())])
@@ -136,7 +162,8 @@ def test_recording_survives_garbage_and_a_users_old_autograd_graph(replays):
         ("full", {"drop_edge": 0.3}, (0, 12, 0)),
         ("neighbors", {}, (0, 15, 1)),
         ("neighbors", {"norm": "batch"}, (50, 200, 4)),
-        ("partitions", {}, (25, 100, 2)),
+        ("partitions", {}, (0, 20, 0)),
+        ("partitions", {"drop_edge": 0.3}, (25, 110, 2)),
         ("history", {}, (35, 110, 2)),
     ],
 )
@@ -154,8 +181,14 @@ def test_what_a_step_launches_awaits_and_uploads(regime, model, most, monkeypatc
                 steps.append((watcher.kernels.total(), watcher.counts))
 
     monkeypatch.setitem(fitting.REGIMES, regime, Watched)
-    train(model=model, **{**REGIMES[regime], **({"batch_size": 4} if regime == "neighbors" else {})})
-    ours, counts = steps[-2 if regime == "neighbors" else -1]  # an epoch's first step uploads its ids
+    train(
+        model=model,
+        epochs=3,
+        **{**REGIMES[regime], **({"batch_size": 4} if regime == "neighbors" else {})},
+    )
+    ours, counts = steps[
+        -2 if regime == "neighbors" else -1
+    ]  # an epoch's first step uploads its ids
     assert counts["uploaded"] == 0
     assert ours <= most[0] and counts["launches"] <= most[1] and counts["waits"] <= most[2], counts
 
@@ -184,8 +217,14 @@ def test_a_seed_repeats_bit_for_bit(regime, precision):
     regime = {**regime, **({"batch_size": 2000} if "batch_size" in regime else {})}
     for _ in range(2):
         dg.seed_everything(0)
-        model = GraphSAGE(12, 64, 3, 3, norm="layer", drop_edge=0.2 if regime["regime"] == "full" else None)
-        results.append(dg.fit(model, data, epochs=12, device=DEVICE, precision=precision, progress=False, **regime))
+        model = GraphSAGE(
+            12, 64, 3, 3, norm="layer", drop_edge=0.2 if regime["regime"] == "full" else None
+        )
+        results.append(
+            dg.fit(
+                model, data, epochs=12, device=DEVICE, precision=precision, progress=False, **regime
+            )
+        )
     assert torch.equal(results[0].logits, results[1].logits) and results[0].test > 0.8
 
 
@@ -196,7 +235,9 @@ def test_data_that_does_not_fit_stays_on_the_host(regime, resident, monkeypatch)
     options = {"model": {"norm": "batch"}, "label_input": 0.5, **REGIMES[regime]}
     expected, make_plan = train(**options), fitting.make_plan
     monkeypatch.setattr(
-        fitting, "make_plan", lambda *args: replace(make_plan(*args), resident=resident, inference_rows=7)
+        fitting,
+        "make_plan",
+        lambda *args: replace(make_plan(*args), resident=resident, inference_rows=7),
     )
     assert_close(train(**options), expected, atol=1e-3, rtol=1e-3)
 
@@ -206,7 +247,12 @@ def test_data_that_does_not_fit_stays_on_the_host(regime, resident, monkeypatch)
 def test_inference_takes_features_from_either_side(batch_size):
     data, model = communities(), GCNII(12, 8, 3, 3).eval()
     expected = model(data.graph, data.feat)
-    for feat in (data.feat, data.feat.to(DEVICE), data.feat.to_sparse(), data.feat.double().numpy()):
+    for feat in (
+        data.feat,
+        data.feat.to(DEVICE),
+        data.feat.to_sparse(),
+        data.feat.double().numpy(),
+    ):
         assert_close(model.to(DEVICE).inference(data.graph, feat, batch_size), expected)
 
 
@@ -215,7 +261,12 @@ def test_layers_and_blocks_from_a_cpu_only_dgl():
     data = communities()
     graph, x = data.graph.add_self_loop(), data.feat
     weight, nn = torch.rand(graph.num_edges()), dg.nn
-    layers = [nn.GraphConv(12, 5), nn.APPNPConv(2, 0.1), nn.SGConv(12, 5, 2), GCNII(12, 8, 3, 2).eval()]
+    layers = [
+        nn.GraphConv(12, 5),
+        nn.APPNPConv(2, 0.1),
+        nn.SGConv(12, 5, 2),
+        GCNII(12, 8, 3, 2).eval(),
+    ]
     for layer in layers:
         for given in (None, weight, weight.clone().requires_grad_()):
             expected = layer.cpu()(graph, x, edge_weight=given)

@@ -51,7 +51,11 @@ def test_operators_and_transposes_match_dense_formulas(backend, awkward, normali
 def test_a_graph_changed_in_place_is_read_again():
     graph = path()
     normalize(adjacency_of(graph))
-    for change in (lambda: graph.add_edges(0, 2), lambda: graph.add_nodes(1), lambda: graph.remove_edges(1)):
+    for change in (
+        lambda: graph.add_edges(0, 2),
+        lambda: graph.add_nodes(1),
+        lambda: graph.remove_edges(1),
+    ):
         change()
         assert_close(dense(normalize(adjacency_of(graph))), oracles.operator(graph))
 
@@ -97,7 +101,9 @@ def exact_diffusion(graph, weight, kernel):
 @pytest.mark.parametrize("kernel", ["ppr", "heat"])
 def test_diffusion_matches_the_dense_kernel(awkward, kernel):
     graph, weight = awkward
-    result = diffuse(graph, kernel, alpha=0.2, time=3, threshold=0.0123, tolerance=1e-11, edge_weight=weight)
+    result = diffuse(
+        graph, kernel, alpha=0.2, time=3, threshold=0.0123, tolerance=1e-11, edge_weight=weight
+    )
     exact = exact_diffusion(graph, weight, kernel)
     assert_close(oracles.matrix(*result), exact * (exact >= 0.0123), atol=1e-6, rtol=0)
     assert [part.num_nodes() for part in dgl.unbatch(result[0])] == graph.batch_num_nodes().tolist()
@@ -114,12 +120,21 @@ def test_diffusion_keeps_the_strongest_edges_at_the_default_tolerance(kernel):
 
 
 def test_diffusion_is_sparse():
-    assert diffuse(ring(60_000), "heat", time=1, top_k=3)[0].num_edges() == 180_000  # dense, it would take 29 GB
+    assert (
+        diffuse(ring(60_000), "heat", time=1, top_k=3)[0].num_edges() == 180_000
+    )  # dense, it would take 29 GB
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"alpha": 0}, {"alpha": 1e-9}, {"top_k": 0}, {"threshold": -1}, {"threshold": 5}, {"top_k": 2, "threshold": 0.1}],
+    [
+        {"alpha": 0},
+        {"alpha": 1e-9},
+        {"top_k": 0},
+        {"threshold": -1},
+        {"threshold": 5},
+        {"top_k": 2, "threshold": 0.1},
+    ],
 )
 def test_bad_diffusions_are_refused(options):
     with pytest.raises(InputError):
@@ -130,6 +145,8 @@ def test_bad_diffusions_are_refused(options):
 def test_graphs_restricted_to_other_formats(formats):
     graph, x = dgl.add_self_loop(random_graph()), torch.ones(12, 2)
     restricted, weight, layer = graph.formats(formats), weights(graph), GraphConv(2, 2)
-    assert_close(dense(normalize(adjacency_of(restricted, weight))), oracles.operator(graph, weight))
+    assert_close(
+        dense(normalize(adjacency_of(restricted, weight))), oracles.operator(graph, weight)
+    )
     assert_close(layer(restricted, x), layer(graph, x))
     assert_close(oracles.matrix(DropEdge(1.0)(restricted)), oracles.matrix(graph).diag().diag())

@@ -33,11 +33,16 @@ def write_ogb(folder, short):
     tables = {"raw/edge": edges, "raw/num-node-list": [150], "raw/num-edge-list": [600]}
     if short == "proteins":
         labels = np.random.default_rng(0).integers(2, size=(150, 112))
-        tables |= {"raw/edge-feat": np.arange(600 * 8).reshape(600, 8) / 8, "raw/node-label": labels}
+        tables |= {
+            "raw/edge-feat": np.arange(600 * 8).reshape(600, 8) / 8,
+            "raw/node-label": labels,
+        }
     else:
         tables |= {"raw/node-feat": data.feat, "raw/node-label": data.labels}
     split = ogb.DATASETS[f"ogbn-{short}"].split
-    for name, table in (tables | {f"split/{split}/{p}": getattr(data, p) for p in ("train", "valid", "test")}).items():
+    for name, table in (
+        tables | {f"split/{split}/{p}": getattr(data, p) for p in ("train", "valid", "test")}
+    ).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         np.savetxt(folder / f"{name}.csv.gz", table, "%.9g", ",")
     return tables
@@ -57,7 +62,9 @@ def test_ogb_is_downloaded_unpacked_and_read_twice(tmp_path, server, capsys):
     edges, matrix = tables["raw/edge"], oracles.matrix(first.graph)
     touching = np.r_[np.flatnonzero(edges[:, 0] == 7), np.flatnonzero(edges[:, 1] == 7)]
     assert first.feat[7].tolist() == pytest.approx(tables["raw/edge-feat"][touching].mean(0))
-    assert torch.equal(matrix, matrix.T) and matrix[edges[:, 0], edges[:, 1]].unique().tolist() == [1]
+    assert torch.equal(matrix, matrix.T) and matrix[edges[:, 0], edges[:, 1]].unique().tolist() == [
+        1
+    ]
     assert (first.metric, first.num_classes, first.split) == ("rocauc", 112, "species")
     assert not capsys.readouterr().out and not list((tmp_path / "data").rglob("*.zip"))
 
@@ -67,7 +74,10 @@ def test_ogb_without_features_or_with_too_few_edges(tmp_path):
     (tmp_path / "ogbn_arxiv/raw/node-feat.csv.gz").unlink()
     with pytest.raises(InputError, match="--features random"):
         dg.load("ogbn-arxiv", data_dir=tmp_path)
-    assert [dg.load("ogbn-arxiv", data_dir=tmp_path, features=f).num_features for f in ("random", "none")] == [128, 0]
+    assert [
+        dg.load("ogbn-arxiv", data_dir=tmp_path, features=f).num_features
+        for f in ("random", "none")
+    ] == [128, 0]
     np.savetxt(tmp_path / "ogbn_arxiv/raw/num-edge-list.csv.gz", [601], "%d")
     with pytest.raises(InputError, match="600 edges, where 601"):
         dg.load("ogbn-arxiv", data_dir=tmp_path)
@@ -75,7 +85,9 @@ def test_ogb_without_features_or_with_too_few_edges(tmp_path):
 
 def test_ogbs_addresses_are_those_of_its_package(monkeypatch):
     monkeypatch.undo()  # the local server's address
-    master = pd.read_csv(Path(ogb.import_ogb("ogb").__file__).parent / "nodeproppred" / "master.csv", index_col=0)
+    master = pd.read_csv(
+        Path(ogb.import_ogb("ogb").__file__).parent / "nodeproppred" / "master.csv", index_col=0
+    )
     for name, facts in ogb.DATASETS.items():
         short = name.removeprefix("ogbn-")
         assert master[name][["url", "download_name", "split"]].tolist() == [
@@ -89,7 +101,8 @@ def test_importing_ogb_asks_no_server(tmp_path):
     (tmp_path / "outdated.py").write_text("raise SystemExit('the version check was imported')")
     script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from dgl_deepgcn.data.ogb import import_ogb\n"
     subprocess.run(
-        [sys.executable, "-c", script + "assert import_ogb('ogb.version').check_outdated is None"], check=True
+        [sys.executable, "-c", script + "assert import_ogb('ogb.version').check_outdated is None"],
+        check=True,
     )
 
 
@@ -98,15 +111,28 @@ def test_each_script_runs_twice_with_stdin_closed(tmp_path, short):
     write_ogb(tmp_path / "data" / f"ogbn_{short}", short)
     before = set((tmp_path / "data").rglob("*"))
     script = Path(__file__).parent.parent / "examples" / "ogb" / f"{short}.py"
-    command = [sys.executable, script, *SMALL, "--data-dir", tmp_path / "data", "--out", tmp_path / "out"]
-    first, second = (json.loads(subprocess.check_output(command, stdin=subprocess.DEVNULL)) for _ in range(2))
+    command = [
+        sys.executable,
+        script,
+        *SMALL,
+        "--data-dir",
+        tmp_path / "data",
+        "--out",
+        tmp_path / "out",
+    ]
+    first, second = (
+        json.loads(subprocess.check_output(command, stdin=subprocess.DEVNULL)) for _ in range(2)
+    )
     assert first == second == json.loads((tmp_path / "out" / "submission.json").read_text())
     assert [run["seed"] for run in first["runs"]] == [*range(10)] and first["test_std"] > 0
     assert not first["eligible"] and [reason.split(":")[0] for reason in first["objections"]] == [
         "shortened",
         "not the official graph",
     ]
-    assert any(entry.startswith("ogb 1.") for entry in first["versions"]) and f"{short}.py" in first["commands"][0]
+    assert (
+        any(entry.startswith("ogb 1.") for entry in first["versions"])
+        and f"{short}.py" in first["commands"][0]
+    )
     assert set((tmp_path / "data").rglob("*")) == before
 
 
@@ -119,10 +145,15 @@ def test_jobs_merge_into_one_form(tmp_path, monkeypatch, capsys):
     )
 
     def form(*arguments, code=0):
-        assert main(["leaderboard", "--recipe", "mine.toml", "--data-dir", ".", *map(str, arguments)]) == code
+        assert (
+            main(["leaderboard", "--recipe", "mine.toml", "--data-dir", ".", *map(str, arguments)])
+            == code
+        )
         return capsys.readouterr()[code // 2]
 
-    assert "NOT ELIGIBLE: the seeds are [0, 1, 2], not 0 to 9" in form("--only", 0, 1, 2, "--out", "a")
+    assert "NOT ELIGIBLE: the seeds are [0, 1, 2], not 0 to 9" in form(
+        "--only", 0, 1, 2, "--out", "a"
+    )
     form("--only", *range(3, 10), "--out", "b")
     for path in tmp_path.glob("[ab]/seed-*.json"):
         record = json.loads(path.read_text())
@@ -138,7 +169,10 @@ def test_jobs_merge_into_one_form(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(("recipe", "count"), [("gcn-arxiv", 110_120), ("gcnii-arxiv", 2_148_648)])
 def test_leaderboard_parameter_counts(recipe, count):
-    assert sum(p.numel() for p in build_model(load_recipe(recipe).config, 128, 40).parameters()) == count
+    assert (
+        sum(p.numel() for p in build_model(load_recipe(recipe).config, 128, 40).parameters())
+        == count
+    )
 
 
 @pytest.mark.parametrize("unpacked, directed", [(False, True), (True, False)])
@@ -147,17 +181,34 @@ def test_ppi(tmp_path, server, unpacked, directed):
     folder.mkdir(parents=True)
     for offset, part in enumerate(("train", "valid", "test")):
         links = [{"source": src, "target": dst} for src, dst in ((0, 1), (1, 0), (2, 3), (3, 3))]
-        (folder / f"{part}_graph.json").write_text(json.dumps({"directed": directed, "links": links}))
+        (folder / f"{part}_graph.json").write_text(
+            json.dumps({"directed": directed, "links": links})
+        )
         arrays = {
             "feats": [[0.0], [2], [0], [2]],
             "labels": [[0, 1], [1, 1], [np.nan] * 2, [0, 0]],
             "graph_id": [1, 1, 2, 2],
         }
         for kind, array in arrays.items():
-            np.save(folder / f"{part}_{kind}.npy", np.array(array) + 10 * offset * (kind != "labels"))
+            np.save(
+                folder / f"{part}_{kind}.npy", np.array(array) + 10 * offset * (kind != "labels")
+            )
     publish(folder, server, "ppi", ".")
     data = dg.load("ppi", data_dir=folder.parent if unpacked else tmp_path / "data")
-    assert data.feat.flatten().tolist() == [-1, 1, -1, 1, 9, 11, 9, 11, 19, 21, 19, 21]  # scaled by the training graphs
+    assert data.feat.flatten().tolist() == [
+        -1,
+        1,
+        -1,
+        1,
+        9,
+        11,
+        9,
+        11,
+        19,
+        21,
+        19,
+        21,
+    ]  # scaled by the training graphs
     assert [oracles.matrix(graph).tolist() for graph in dgl.unbatch(data.graph)] == [
         [[0, 1], [1, 0]],
         [[0, 0 if directed else 1], [1, 1]],
@@ -169,7 +220,12 @@ def test_reddit(tmp_path, server):
     folder = tmp_path / "source"
     folder.mkdir()
     sp.save_npz(folder / "reddit_graph.npz", sp.coo_matrix(np.eye(4, k=1) + np.eye(4, k=-1)))
-    np.savez(folder / "reddit_data.npz", feature=[[0.0], [9], [2], [5]], label=[0, 1, 1, 0], node_types=[1, 3, 1, 2])
+    np.savez(
+        folder / "reddit_data.npz",
+        feature=[[0.0], [9], [2], [5]],
+        label=[0, 1, 1, 0],
+        node_types=[1, 3, 1, 2],
+    )
     publish(folder, server, "reddit", ".")
     data = dg.load("reddit", data_dir=tmp_path / "data")
     assert (data.visible().tolist(), data.valid.tolist(), data.test.tolist()) == ([0, 2], [3], [1])

@@ -13,7 +13,10 @@ from tests.graphs import make, path, random_graph, ring, weights
 pytestmark = pytest.mark.filterwarnings("ignore:lambda_max is not provided")
 ANY_DEGREE = {"allow_zero_in_degree": True}
 LAYERS = [
-    *[("GraphConv", (5, 3), {"norm": norm, **ANY_DEGREE}) for norm in ("both", "left", "right", "none")],
+    *[
+        ("GraphConv", (5, 3), {"norm": norm, **ANY_DEGREE})
+        for norm in ("both", "left", "right", "none")
+    ],
     ("GraphConv", (5, 8), {"activation": torch.relu, "bias": False, **ANY_DEGREE}),
     ("GraphConv", (5, 5), {"weight": False, "activation": torch.tanh, **ANY_DEGREE}),
     ("GCN2Conv", (5, 2), {"alpha": 0.3, "activation": torch.nn.ReLU(), **ANY_DEGREE}),
@@ -44,7 +47,10 @@ def test_outputs_and_gradients_are_dgls(backend, awkward, name, args, options):
     if not graph.num_edges():  # where DGL's output has no gradient
         graph = dgl.add_self_loop(graph)
     extra = {} if weight is None or name == "ChebConv" else {"edge_weight": weight.float() + 0.01}
-    inputs = [torch.randn(graph.num_nodes(), 5, requires_grad=True) for _ in range(1 + (name == "GCN2Conv"))]
+    inputs = [
+        torch.randn(graph.num_nodes(), 5, requires_grad=True)
+        for _ in range(1 + (name == "GCN2Conv"))
+    ]
     theirs, ours = (outcome(layer, graph, inputs, **extra) for layer in pair(name, args, options))
     assert_close(ours, theirs, atol=2e-3, rtol=1e-3)
     assert_close(ours[0], theirs[0], atol=2e-5, rtol=1e-4)
@@ -53,7 +59,10 @@ def test_outputs_and_gradients_are_dgls(backend, awkward, name, args, options):
 @pytest.mark.parametrize(("name", "args", "options"), LAYERS)
 def test_gradcheck_and_no_side_effects(backend, name, args, options):
     graph, layer = random_graph(), getattr(nn, name)(*args, **options).double()
-    inputs = [torch.randn(12, 5, dtype=torch.float64, requires_grad=True) for _ in range(1 + (name == "GCN2Conv"))]
+    inputs = [
+        torch.randn(12, 5, dtype=torch.float64, requires_grad=True)
+        for _ in range(1 + (name == "GCN2Conv"))
+    ]
     assert torch.autograd.gradcheck(lambda *x: layer(graph, *x), inputs, fast_mode=True)
     assert not graph.ndata and not graph.edata
     assert name in repr(layer)
@@ -63,12 +72,18 @@ def test_gradcheck_and_no_side_effects(backend, name, args, options):
         layer(graph, *[x / 0 for x in inputs])
 
 
-@pytest.mark.parametrize(("star", "expected"), [(False, [1.8058, 3.1900, 3.3518]), (True, [1.8464, 3.2711, 3.4735])])
+@pytest.mark.parametrize(
+    ("star", "expected"), [(False, [1.8058, 3.1900, 3.3518]), (True, [1.8464, 3.2711, 3.4735])]
+)
 def test_gcn2_known_values(backend, star, expected):
     layer = nn.GCN2Conv(1, 1, 0.1, 0.5, project_initial_features=not star, bias=False)
-    layer.load_state_dict({"weight1": torch.tensor([[2.0]])} | ({"weight2": torch.tensor([[3.0]])} if star else {}))
+    layer.load_state_dict(
+        {"weight1": torch.tensor([[2.0]])} | ({"weight2": torch.tensor([[3.0]])} if star else {})
+    )
     x = torch.tensor([[1.0], [2], [3]])
-    assert layer(dgl.add_self_loop(path()), x, x).flatten().tolist() == pytest.approx(expected, abs=1e-4)
+    assert layer(dgl.add_self_loop(path()), x, x).flatten().tolist() == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 def test_gcn2_starts_from_the_papers_weights():
@@ -87,9 +102,13 @@ def test_graph_conv_takes_dgls_other_inputs(backend):
     theirs, ours = pair("GraphConv", (5, 3), {"weight": False, **ANY_DEGREE})
     weight, edge_weight = torch.randn(5, 3), torch.rand(3, 1)
     for sources, destinations in ((3, 2), (3, 6)):
-        graph = dgl.heterograph({("a", "to", "b"): ([0, 1, 2], [0, 1, 1])}, {"a": sources, "b": destinations})
+        graph = dgl.heterograph(
+            {("a", "to", "b"): ([0, 1, 2], [0, 1, 1])}, {"a": sources, "b": destinations}
+        )
         feat = torch.randn(sources, 5), torch.randn(destinations, 9)
-        assert_close(ours(graph, feat, weight, edge_weight), theirs(graph, feat, weight, edge_weight))
+        assert_close(
+            ours(graph, feat, weight, edge_weight), theirs(graph, feat, weight, edge_weight)
+        )
     stacked = torch.randn(12, 2, 5)
     assert_close(ours(random_graph(), stacked, weight), theirs(random_graph(), stacked, weight))
 
@@ -101,7 +120,11 @@ def test_cheb_conv_takes_one_eigenvalue_a_graph():
 
 
 def test_appnp_edge_dropout_is_unbiased_and_off_in_evaluation():
-    layer, graph, x = nn.APPNPConv(2, 0.1, edge_drop=0.3), dgl.add_self_loop(ring(5)), torch.rand(5, 2)
+    layer, graph, x = (
+        nn.APPNPConv(2, 0.1, edge_drop=0.3),
+        dgl.add_self_loop(ring(5)),
+        torch.rand(5, 2),
+    )
     draws = torch.stack([layer(graph, x) for _ in range(1500)])
     assert draws.std(0).min() > 0.05
     assert_close(draws.mean(0), layer.eval()(graph, x), atol=0.03, rtol=0)
@@ -128,18 +151,24 @@ def test_zero_in_degree_is_refused_as_in_dgl():
 
 
 def block_of(graph, seeds, fanout=-1):
-    inputs, _, blocks = dgl.dataloading.NeighborSampler([fanout]).sample_blocks(graph, torch.tensor(seeds))
+    inputs, _, blocks = dgl.dataloading.NeighborSampler([fanout]).sample_blocks(
+        graph, torch.tensor(seeds)
+    )
     return inputs, blocks[0]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("name", "args", "options"), [case for case in LAYERS if case[0] in ("GraphConv", "GCN2Conv")])
+@pytest.mark.parametrize(
+    ("name", "args", "options"), [case for case in LAYERS if case[0] in ("GraphConv", "GCN2Conv")]
+)
 def test_a_block_with_degrees_gives_the_whole_graphs_rows(backend, name, args, options, weighted):
     graph, x, layer = random_graph(), torch.randn(12, 5), getattr(nn, name)(*args, **options)
     weight, copies = weights(graph) if weighted else None, 1 + (name == "GCN2Conv")
     inputs, block = block_of(graph, [7, 2, 3])
     (block,) = attach_degrees(graph, [block], weight)
-    part = layer(block, *[x[inputs]] * copies, edge_weight=weight[block.edata[dgl.EID]] if weighted else None)
+    part = layer(
+        block, *[x[inputs]] * copies, edge_weight=weight[block.edata[dgl.EID]] if weighted else None
+    )
     assert_close(part, layer(graph, *[x] * copies, edge_weight=weight)[[7, 2, 3]])
 
 

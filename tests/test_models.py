@@ -69,7 +69,10 @@ def test_the_authors_star_formula_has_its_known_values(backend):
 
 @pytest.mark.parametrize("residual", ["none", "ppi", "arxiv"])
 def test_gcnii_drops_where_the_paper_does(residual, seeds):
-    graph, model = random_graph(), build({"model": "gcnii", "layers": 2, "residual": residual}).train()
+    graph, model = (
+        random_graph(),
+        build({"model": "gcnii", "layers": 2, "residual": residual}).train(),
+    )
     x, p, eye = features(graph), oracles.operator(graph), torch.eye(6, dtype=torch.float64)
     logits = model(graph, x)
     with seeds.repeated() as drawn:
@@ -84,14 +87,20 @@ def test_gcnii_drops_where_the_paper_does(residual, seeds):
 
 def test_published_parameter_counts():
     arxiv = models.GCNII(128, 256, 40, 16, variant="star-arxiv", residual="arxiv", norm="batch")
-    counts = [sum(p.numel() for p in model.parameters()) for model in (models.GCNII(1433, 64, 7, 64), arxiv)]
+    counts = [
+        sum(p.numel() for p in model.parameters())
+        for model in (models.GCNII(1433, 64, 7, 64), arxiv)
+    ]
     assert counts == [354_375, 2_148_648]
     assert len(models.IncepGCN(2, 2, 2, 64).convs) == 1 + 1953
 
 
 def test_parameter_groups():
     def sizes(model, *decays):
-        return [(group["weight_decay"], len(group["params"])) for group in model.parameter_groups(*decays)]
+        return [
+            (group["weight_decay"], len(group["params"]))
+            for group in model.parameter_groups(*decays)
+        ]
 
     assert sizes(models.GCNII(4, 4, 2, 8), 5e-4, 0.01) == [(5e-4, 4), (0.01, 8)]
     assert sizes(models.GCNII(4, 4, 2, 8), 5e-4) == [(5e-4, 12)]
@@ -118,7 +127,10 @@ def test_two_passes_on_two_graphs_before_one_backward(backend):
     x = features(graphs[0], 10)
     before = x.detach().clone()
     found = with_gradients(model, x, sum(model(graph, x[:, ::2]) for graph in graphs))
-    assert_close(found, with_gradients(model, x, sum(oracles.logits(model, options, g, x[:, ::2]) for g in graphs)))
+    assert_close(
+        found,
+        with_gradients(model, x, sum(oracles.logits(model, options, g, x[:, ::2]) for g in graphs)),
+    )
     assert torch.equal(x, before) and not graphs[0].ndata and graphs[0].num_edges() == 40
 
 
@@ -150,16 +162,35 @@ def test_sparse_features_changed_unseen_are_read_again():
         (lambda: models.GCNII(4, 4, 2, normalisation="mean"), "Did you mean 'normalization'"),
         (lambda: models.GCN(4, 4, 2, alpha=0.1), "Choose from: .*self_weight"),
         (lambda: models.PPNP(4, 4, 2, normalization="symmetric-plus-identity"), "no limit"),
-        (lambda: models.build_model(ModelOptions(model="sgc", hidden=8), 4, 2), "no option hidden. It has: layers"),
-        (lambda: models.build_model(ModelOptions(model="ppnp", layers=8), 4, 2), "no option layers"),
+        (
+            lambda: models.build_model(ModelOptions(model="sgc", hidden=8), 4, 2),
+            "no option hidden. It has: layers",
+        ),
+        (
+            lambda: models.build_model(ModelOptions(model="ppnp", layers=8), 4, 2),
+            "no option layers",
+        ),
         (lambda: models.GCN(4, 4, 2)(path(), torch.ones(2, 4)), "2 rows, but the graph has 3"),
         (lambda: models.GCN(4, 4, 2)(path(), torch.ones(3, 5)), "in_feats is 4"),
         (lambda: models.GCN(4, 4, 2)(path(), torch.ones(3, 4).long()), r"feat.float\(\)"),
         (lambda: models.GCN(4, 4, 2)(path(), torch.ones(3, 4).double()), r"model.double\(\)"),
         (lambda: models.GCN(4, 4, 2)([dgl.to_block(path())], torch.ones(3, 4)), "2 hops but got 1"),
-        (lambda: models.GCN(4, 4, 2, 1)([dgl.to_block(path())], torch.ones(3, 4)), "attach_degrees"),
-        (lambda: models.GCN(4, 4, 2, 1, drop_edge=DropEdge())([dgl.to_block(path())], torch.ones(3, 4)), "whole graph"),
-        (lambda: models.PPNP(4, 4, 2)(attach_degrees(path(), [dgl.to_block(path())]), torch.ones(3, 4)), "not blocks"),
+        (
+            lambda: models.GCN(4, 4, 2, 1)([dgl.to_block(path())], torch.ones(3, 4)),
+            "attach_degrees",
+        ),
+        (
+            lambda: models.GCN(4, 4, 2, 1, drop_edge=DropEdge())(
+                [dgl.to_block(path())], torch.ones(3, 4)
+            ),
+            "whole graph",
+        ),
+        (
+            lambda: models.PPNP(4, 4, 2)(
+                attach_degrees(path(), [dgl.to_block(path())]), torch.ones(3, 4)
+            ),
+            "not blocks",
+        ),
     ],
 )
 def test_mistakes_are_named(call, message):

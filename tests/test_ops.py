@@ -37,7 +37,11 @@ def on_backend(name, compute, leaves):
 
 
 WIDTHS = st.sampled_from([1, 3, 16, 17, 64, 65, 130])
-PARTS = st.sets(st.sampled_from(["graph", "block", "weight", "residual", "add", "bias", "relu", "dropout", "frozen"]))
+PARTS = st.sets(
+    st.sampled_from(
+        ["graph", "block", "weight", "residual", "add", "bias", "relu", "dropout", "frozen"]
+    )
+)
 CONSTANTS = {"scale": 0.9, "residual_scale": 0.2, "identity": 0.6, "gain": 0.4}
 
 
@@ -50,13 +54,22 @@ def operands(nodes, depth, width, parts, dtype=torch.float64):
             adjacency = adjacency.restrict(np.arange(0, nodes, 3))[0]
         sources, rows = adjacency.num_src, adjacency.num_dst
     width = width if "weight" in parts else depth
-    shapes = {"weight": (depth, width), "residual": (rows, depth), "add": (rows, width), "bias": (width,)}
-    shapes = {"x": (sources, depth)} | {name: shape for name, shape in shapes.items() if name in parts}
+    shapes = {
+        "weight": (depth, width),
+        "residual": (rows, depth),
+        "add": (rows, width),
+        "bias": (width,),
+    }
+    shapes = {"x": (sources, depth)} | {
+        name: shape for name, shape in shapes.items() if name in parts
+    }
     return adjacency, {name: leaf(*shape, dtype=dtype) for name, shape in shapes.items()}
 
 
 @pytest.mark.parametrize("count", [1, 3])
-@given(nodes=st.sampled_from([1, 5, 97, 700]), depth=WIDTHS, width=WIDTHS, parts=PARTS, data=st.data())
+@given(
+    nodes=st.sampled_from([1, 5, 97, 700]), depth=WIDTHS, width=WIDTHS, parts=PARTS, data=st.data()
+)
 def test_kernels_match_the_definition(count, nodes, depth, width, parts, data):
     adjacency, tensors = operands(nodes, depth, width, parts)
     if "frozen" in parts and len(tensors) > 1:
@@ -81,13 +94,19 @@ def test_bfloat16_is_float64_but_for_rounding(nodes, depth, width, parts):
     results = []
     for rows, masters in ((torch.bfloat16, torch.float32), (torch.float64, torch.float64)):
         leaves = {
-            n: t.detach().to(masters if n in ("weight", "bias") else rows).requires_grad_() for n, t in tensors.items()
+            n: t.detach().to(masters if n in ("weight", "bias") else rows).requires_grad_()
+            for n, t in tensors.items()
         }
         torch.manual_seed(0)
         out = ops.convolve(adjacency, **leaves, **CONSTANTS, dropout=0.3 * ("dropout" in parts))
         assert out.dtype == rows and ops.backend_for(out) == "fused"
         results.append(
-            [out, *torch.autograd.grad(out, list(leaves.values()), torch.randn(out.shape).bfloat16().to(rows))]
+            [
+                out,
+                *torch.autograd.grad(
+                    out, list(leaves.values()), torch.randn(out.shape).bfloat16().to(rows)
+                ),
+            ]
         )
     for rounded, exact in zip(*results, strict=True):
         assert (rounded - exact).abs().max() <= 0.02 * (1 + exact.abs().max())
@@ -164,11 +183,16 @@ def test_any_run_of_layers_is_those_layers_one_by_one(data):
             unused = sum(0 * weight.sum() for weight in weights)
             return torch.cat([inputs[0] + unused, *map(ops.evaluated, values)])
 
-    assert_close(*(on_backend(name, compute, [inputs[0], *weights]) for name in ("fused", "update_all")))
+    assert_close(
+        *(on_backend(name, compute, [inputs[0], *weights]) for name in ("fused", "update_all"))
+    )
 
 
 def test_bfloat16_sums_in_float32():
-    x, weight = torch.ones(3001, 2050, dtype=torch.bfloat16), torch.ones(2050, 2, requires_grad=True)
+    x, weight = (
+        torch.ones(3001, 2050, dtype=torch.bfloat16),
+        torch.ones(2050, 2, requires_grad=True),
+    )
     out = ops.linear(x, weight)
     out.float().sum().backward()
     assert out.unique().tolist() == [2048] and weight.grad.unique().tolist() == [3001]
@@ -179,7 +203,8 @@ def test_wide_weights_are_multiplied_in_blocks(depth, width, threads):
     threads(2)
     x, weight = leaf(900, depth), leaf(depth, width)
     results = (
-        on_backend(name, lambda: ops.linear(x, weight, identity=0.5), [x, weight]) for name in ("fused", "update_all")
+        on_backend(name, lambda: ops.linear(x, weight, identity=0.5), [x, weight])
+        for name in ("fused", "update_all")
     )
     assert_close(*results)
 
@@ -192,9 +217,13 @@ def test_the_formula_and_its_first_and_second_gradients(backend):
 
     def compute(x, w, r, a, b, dropout=0.3):
         torch.manual_seed(0)
-        return ops.convolve(adjacency, x, w, residual=r, add=a, bias=b, dropout=dropout, **constants)
+        return ops.convolve(
+            adjacency, x, w, residual=r, add=a, bias=b, dropout=dropout, **constants
+        )
 
-    expected = (0.9 * oracles.operator(graph) @ x + 0.2 * r) @ (0.5 * torch.eye(3, 4) + 0.4 * w) + a + b
+    expected = (
+        (0.9 * oracles.operator(graph) @ x + 0.2 * r) @ (0.5 * torch.eye(3, 4) + 0.4 * w) + a + b
+    )
     assert_close(compute(*inputs, dropout=0), expected.relu())
     assert gradcheck(compute, inputs)
     assert gradgradcheck(compute, inputs, fast_mode=True)
@@ -204,7 +233,9 @@ def test_gradients_reach_edge_weights(backend):
     graph = random_graph()
     inputs = weights(graph).requires_grad_(), leaf(12, 2)
     for op in (ops.propagate, lambda *operands: ops.personalized_pagerank(*operands, 0.4)):
-        assert gradcheck(lambda w, x, op=op: op(normalize(adjacency_of(graph, w)), x), inputs, fast_mode=True)
+        assert gradcheck(
+            lambda w, x, op=op: op(normalize(adjacency_of(graph, w)), x), inputs, fast_mode=True
+        )
 
 
 @pytest.mark.parametrize("p", [0.1, 0.6, 0.9])
@@ -212,9 +243,16 @@ def test_dropout_has_its_rate_and_no_correlations(p):
     first, second = (ops.dropout(torch.ones(1000, 200), p) for _ in range(2))
     assert first.unique().tolist() == pytest.approx([0, 1 / (1 - p)])
     assert (first == 0).double().mean() == pytest.approx(p, abs=0.005)
-    pairs = [(first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1]), (first[:, 64:], first[:, :-64])]
+    pairs = [
+        (first, second),
+        (first[1:], first[:-1]),
+        (first[:, 1:], first[:, :-1]),
+        (first[:, 64:], first[:, :-64]),
+    ]
     for left, right in [*pairs, (first[1:, 1:], first[:-1, :-1]), (first[1:], second[:-1])]:
-        assert abs(np.corrcoef(left.flatten(), right.flatten())[0, 1]) < 0.012  # over 4 standard errors
+        assert (
+            abs(np.corrcoef(left.flatten(), right.flatten())[0, 1]) < 0.012
+        )  # over 4 standard errors
     for axis, size in enumerate(first.shape):
         assert (first == 0).double().sum(axis).var() == pytest.approx(size * p * (1 - p), rel=0.35)
 
@@ -223,7 +261,9 @@ def test_dropout_of_everything(backend):
     assert not ops.dropout(torch.ones(5, 70), 1.0).any()
 
 
-@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.to_sparse, lambda x: x.T.contiguous().T])
+@pytest.mark.parametrize(
+    "form", [torch.clone, torch.Tensor.to_sparse, lambda x: x.T.contiguous().T]
+)
 def test_sparse_features_give_the_dense_result(backend, form):
     x = torch.randn(90, 333, dtype=torch.float64) * (torch.rand(90, 333) < 0.03)
     sparse = form(x)
@@ -233,7 +273,11 @@ def test_sparse_features_give_the_dense_result(backend, form):
     assert_close(sparse[:7].to_dense(), x[:7])
     weight, adjacency = leaf(333, 5), normalize(adjacency_of(random_graph(90, 300)))
     results = [
-        on_backend(backend, lambda f=f: ops.convolve(adjacency, ops.dropout(f, 0.4), weight, relu=True), [weight])
+        on_backend(
+            backend,
+            lambda f=f: ops.convolve(adjacency, ops.dropout(f, 0.4), weight, relu=True),
+            [weight],
+        )
         for f in (x, sparse)
     ]
     assert_close(*results)
@@ -294,7 +338,9 @@ def test_half_precision_propagates(backend):
     graph, x = random_graph(), torch.randn(12, 4)
     for dtype in (torch.float16, torch.bfloat16):
         out = ops.propagate(normalize(adjacency_of(graph, weights(graph))), x.to(dtype))
-        assert_close(out.double(), oracles.operator(graph, weights(graph)) @ x.double(), atol=0.03, rtol=0)
+        assert_close(
+            out.double(), oracles.operator(graph, weights(graph)) @ x.double(), atol=0.03, rtol=0
+        )
 
 
 def _large_sum(_=None):
@@ -324,7 +370,10 @@ def test_torch_keeps_its_thread_count(pool):
         "ops.dropout(torch.ones(9000, 64), 0.5); print(torch.get_num_threads())"
     )
     environment = {**os.environ, "NUMBA_NUM_THREADS": str(pool)}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == "3"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip()
+        == "3"
+    )
 
 
 def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
@@ -339,4 +388,9 @@ def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
         "NUMBA_CPU_FEATURES": "",
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    subprocess.run([sys.executable, "-c", "import tests.conftest; " + script], env=environment, cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import tests.conftest; " + script],
+        env=environment,
+        cwd=ROOT,
+        check=True,
+    )

@@ -12,7 +12,8 @@ from tests.graphs import communities
 from tests.test_training import train
 
 MUON = pytest.param(
-    {"muon_lr": 0.1}, marks=pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9")
+    {"muon_lr": 0.1},
+    marks=pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9"),
 )
 
 
@@ -29,32 +30,52 @@ def test_the_average_is_the_mean_and_then_moves():
 @pytest.mark.parametrize("regime", [{}, {"regime": "history", "parts": 4}], ids=str)
 def test_averaging_changes_what_is_kept_and_not_the_steps(regime):
     (_, plain), (_, averaged) = train(**regime), train(average=0.9, **regime)
-    assert [e.train_loss for e in plain.history] == pytest.approx([e.train_loss for e in averaged.history], abs=1e-5)
+    assert [e.train_loss for e in plain.history] == pytest.approx(
+        [e.train_loss for e in averaged.history], abs=1e-5
+    )
     assert not torch.allclose(plain.logits, averaged.logits)
     data = communities()
     loss = torch.nn.functional.cross_entropy(averaged.logits[data.valid], data.labels[data.valid])
-    assert loss.item() == pytest.approx(averaged.history[averaged.best_epoch - 1].valid_loss, rel=1e-4)
+    assert loss.item() == pytest.approx(
+        averaged.history[averaged.best_epoch - 1].valid_loss, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(
     "options",
-    [MUON, {"average": 0.9}, {"consistency": 1.0}, {"consistency": 1.0, "regime": "partitions", "parts": 4}],
+    [
+        MUON,
+        {"average": 0.9},
+        {"consistency": 1.0},
+        {"consistency": 1.0, "regime": "partitions", "parts": 4},
+    ],
     ids=str,
 )
 def test_each_learns_and_resumes_exactly(options, tmp_path):
     options = {**options, "schedule": "cosine", "lr": 0.03}
     whole = train(**options)[1]
-    train(**options, resume=tmp_path / "state", save_every=0, callbacks=lambda epoch: epoch.number == 17)
+    train(
+        **options,
+        resume=tmp_path / "state",
+        save_every=0,
+        callbacks=lambda epoch: epoch.number == 17,
+    )
     epochs = []
     resumed = train(**options, resume=tmp_path / "state", callbacks=epochs.append)[1]
-    assert epochs[0].number == 17 and torch.equal(resumed.logits, whole.logits) and whole.test > 0.85
+    assert (
+        epochs[0].number == 17 and torch.equal(resumed.logits, whole.logits) and whole.test > 0.85
+    )
 
 
 def test_the_consistency_loss_by_hand():
-    passes = [torch.tensor([[0.9, 0.1], [0.5, 0.5]]).log(), torch.tensor([[0.7, 0.3], [0.6, 0.4]]).log()]
+    passes = [
+        torch.tensor([[0.9, 0.1], [0.5, 0.5]]).log(),
+        torch.tensor([[0.7, 0.3], [0.6, 0.4]]).log(),
+    ]
     sharp = torch.tensor([0.64, 0.04]) / 0.68  # the second node is not sure enough
     assert_close(
-        task_of(communities()).disagreement(passes, 0.5, 0.6), -(sharp * (passes[0][0] + passes[1][0])).sum() / 4
+        task_of(communities()).disagreement(passes, 0.5, 0.6),
+        -(sharp * (passes[0][0] + passes[1][0])).sum() / 4,
     )
 
 

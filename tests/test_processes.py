@@ -27,12 +27,23 @@ QUICK = ["train", "--recipe", "gcnii-digits", "--layers", "3", "--json"]
 
 def torchrun(*arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    launcher += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
     environment = (
-        os.environ | {"OMP_NUM_THREADS": "1"} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+        os.environ
+        | {"OMP_NUM_THREADS": "1"}
+        | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     )
     command, root = [*launcher, "-m", *map(str, arguments)], Path(__file__).parent.parent
-    done = subprocess.run(command, cwd=root, env=environment, text=True, capture_output=True, timeout=400)
+    done = subprocess.run(
+        command, cwd=root, env=environment, text=True, capture_output=True, timeout=400
+    )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
 
@@ -44,16 +55,23 @@ def test_two_ranks_have_one_processs_gradients_stop_together_and_resume(tmp_path
         together, (cut, resumed, whole) = torch.load(tmp_path / f"rank{rank}.pt")
         assert_close(together, alone)
         assert (cut[0], resumed[0]) == (3, 5) and torch.equal(resumed[1], whole[1])
-        assert_close(whole[1], whole[2])  # shared inference against this rank's own model on the whole graph
+        assert_close(
+            whole[1], whole[2]
+        )  # shared inference against this rank's own model on the whole graph
 
 
 def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
     places = ["--partition-dir", tmp_path / "parts", "--out", tmp_path / "run"]
     summary = json.loads(torchrun("dgl_deepgcn", *QUICK, "--epochs", 12, *places))
     assert summary["regime"].startswith("partitions") and summary["test_mean"] > 0.8
-    data, rows = dg.load("digits"), (tmp_path / "run" / "predictions.csv").read_text().splitlines()[1:]
+    data, rows = (
+        dg.load("digits"),
+        (tmp_path / "run" / "predictions.csv").read_text().splitlines()[1:],
+    )
     predicted = torch.tensor([int(row.split(",")[1]) for row in rows])
-    assert (predicted == data.labels)[data.test].double().mean() == pytest.approx(summary["test_mean"])
+    assert (predicted == data.labels)[data.test].double().mean() == pytest.approx(
+        summary["test_mean"]
+    )
 
 
 @pytest.mark.parametrize("inductive", [False, True])
@@ -69,10 +87,16 @@ def test_a_mapped_partition_is_the_same_graph_and_is_never_stale(tmp_path, induc
     shards.ensure(load)
     shards.ensure(load)
     (data,), (mapped, new_ids), model = loads, shards.open(), GCNII(6, 4, 3, 2).eval()
-    assert_close(model(mapped.graph, mapped.feat)[new_ids], model(data.graph, data.feat, data.edge_weight))
-    assert sorted(new_ids[data.test]) == mapped.test.tolist() and torch.equal(mapped.labels[new_ids], data.labels)
+    assert_close(
+        model(mapped.graph, mapped.feat)[new_ids], model(data.graph, data.feat, data.edge_weight)
+    )
+    assert sorted(new_ids[data.test]) == mapped.test.tolist() and torch.equal(
+        mapped.labels[new_ids], data.labels
+    )
     assert (mapped.parts[mapped.test] == -1).all() == inductive
-    assert dg.fit(model, mapped, epochs=1, regime="history", progress=False).regime.endswith("of 4 parts a step")
+    assert dg.fit(model, mapped, epochs=1, regime="history", progress=False).regime.endswith(
+        "of 4 parts a step"
+    )
     with pytest.raises(InputError, match="another graph or config"):
         Shards(options, 5, tmp_path / "parts", None).ensure(load)
     write_npz(path, weight=3.0)
@@ -81,7 +105,18 @@ def test_a_mapped_partition_is_the_same_graph_and_is_never_stale(tmp_path, induc
 
 
 def test_a_killed_command_goes_on_to_the_same_files(tmp_path, capsys, threads):
-    command = [*QUICK, "--epochs", "60", "--patience", "60", "--regime", "partitions", "--save-every", "0", "--out"]
+    command = [
+        *QUICK,
+        "--epochs",
+        "60",
+        "--patience",
+        "60",
+        "--regime",
+        "partitions",
+        "--save-every",
+        "0",
+        "--out",
+    ]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with subprocess.Popen(
         [sys.executable, "-m", "dgl_deepgcn", *command, tmp_path / "cut"], env=environment
@@ -94,17 +129,27 @@ def test_a_killed_command_goes_on_to_the_same_files(tmp_path, capsys, threads):
     threads(1)
     assert [main([*command, str(tmp_path / name)]) for name in ("cut", "whole")] == [0, 0]
     assert " 0/60 " not in capsys.readouterr().err.split("run 1 of 1")[0]
-    cut, whole = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in ("cut", "whole"))
+    cut, whole = (
+        {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+        for name in ("cut", "whole")
+    )
     assert cut.keys() == whole.keys() and cut["predictions.csv"] == whole["predictions.csv"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="numba's cache folder differs")
 def test_kernels_of_a_read_only_install_are_cached_for_the_user(tmp_path):
     package = tmp_path / "dgl_deepgcn"
-    shutil.copytree(Path(__file__).parent.parent / package.name, package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        Path(__file__).parent.parent / package.name,
+        package,
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     for module in list(package.rglob("__init__.py")):
         (module.parent / "__pycache__").touch()  # a file in the folder's place stops root too
     code = "import torch; from dgl_deepgcn import ops; print(int(ops.linear(torch.ones(2, 3), torch.ones(3, 4)).sum()))"
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
-    assert int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)) == 24
+    assert (
+        int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment))
+        == 24
+    )
     assert list((tmp_path / "cache").rglob("kernels.forward*.nbi"))

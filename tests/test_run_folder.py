@@ -29,7 +29,11 @@ DIGITS = ["train", "--dataset", "digits", "--model", "gcn", "--epochs", 2]
 
 def visible(folder):
     files = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-    return {file.as_posix(): (folder / file).read_bytes() for file in files if not file.parts[0].startswith(".")}
+    return {
+        file.as_posix(): (folder / file).read_bytes()
+        for file in files
+        if not file.parts[0].startswith(".")
+    }
 
 
 def publish(path, name, results=("model", "extra"), force=True):
@@ -43,7 +47,12 @@ def publish(path, name, results=("model", "extra"), force=True):
 def with_an_old_run(path):
     shutil.rmtree(path, ignore_errors=True)
     publish(path, "old", ("model", "data"))
-    for name, text in {**USERS, "report.html": PAGE, "report/verdicts.json": "[]", "report/map.svg": "<svg/>"}.items():
+    for name, text in {
+        **USERS,
+        "report.html": PAGE,
+        "report/verdicts.json": "[]",
+        "report/map.svg": "<svg/>",
+    }.items():
         write_text(path / name, text)
     return visible(path)
 
@@ -66,13 +75,18 @@ def failing(patch, steps, error):
     return counter
 
 
-@given(st.lists(st.tuples(st.integers(0, 75), st.sampled_from([1, 1, 2, 999])), min_size=1, max_size=3))
+@given(
+    st.lists(st.tuples(st.integers(0, 75), st.sampled_from([1, 1, 2, 999])), min_size=1, max_size=3)
+)
 @settings(max_examples=150)
 def test_after_any_failed_writes_one_run_is_whole(tmp_path_factory, failures):
     """A failure of 999 steps stands for a kill: nothing more reaches the disk."""
     path = tmp_path_factory.getbasetemp() / "folder"
     publish(expected := tmp_path_factory.getbasetemp() / "expected", "new")
-    old, new = with_an_old_run(path), visible(expected) | {name: text.encode() for name, text in USERS.items()}
+    old, new = (
+        with_an_old_run(path),
+        visible(expected) | {name: text.encode() for name, text in USERS.items()},
+    )
     for first, length in failures:
         error = Killed() if length == 999 else OSError(errno.ENOSPC, "No space left on device")
         with pytest.MonkeyPatch.context() as patch, suppress(WriteError, Killed):
@@ -113,7 +127,14 @@ def test_a_home_path_is_the_same_folder(tmp_path, monkeypatch, run):
     run(*DIGITS, "--out=~/run")
     with pytest.raises(InputError, match="holds a finished run"):
         dg.fit_tables(*club(), out="~/run", **QUICK)
-    dg.fit(dg.models.MLP(64, 8, 10), dg.load("digits"), epochs=9, save_every=0, resume="~/state", progress=False)
+    dg.fit(
+        dg.models.MLP(64, 8, 10),
+        dg.load("digits"),
+        epochs=9,
+        save_every=0,
+        resume="~/state",
+        progress=False,
+    )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "state"]
 
 
@@ -127,12 +148,22 @@ def test_force_replaces_no_input_and_no_file_of_the_users(tmp_path, run):
     assert visible(tmp_path) == before and not list(tmp_path.glob(".*"))
     dg.fit_tables(nodes, edges, out=tmp_path / "run", **QUICK)
     with pytest.raises(InputError, match=r"predictions\.csv is an input"):
-        dg.fit_tables(tmp_path / "run/../run/predictions.csv", edges, out=tmp_path / "run", force=True, **QUICK)
+        dg.fit_tables(
+            tmp_path / "run/../run/predictions.csv",
+            edges,
+            out=tmp_path / "run",
+            force=True,
+            **QUICK,
+        )
 
 
 def test_a_users_report_folder_and_a_list_that_points_outside_are_left_alone(tmp_path):
     publish(path := tmp_path / "run", "old")
-    for name, text in {"run/report.html": PAGE, "run/report/history.csv": "mine", "outside": "mine"}.items():
+    for name, text in {
+        "run/report.html": PAGE,
+        "run/report/history.csv": "mine",
+        "outside": "mine",
+    }.items():
         write_text(tmp_path / name, text)
     names = json.loads((path / ".run.json").read_text())["files"]
     (path / ".run.json").write_text(json.dumps({"files": [*names, "../outside"]}))
@@ -149,7 +180,9 @@ def test_a_refused_run_leaves_no_folder(tmp_path, run):
 @pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
 @pytest.mark.parametrize("limit", [500, 8_000, 14_000])
 @pytest.mark.parametrize("tables", [False, True])
-def test_a_full_disk_gives_a_message_and_leaves_the_old_run(tmp_path, run, monkeypatch, limit, tables):
+def test_a_full_disk_gives_a_message_and_leaves_the_old_run(
+    tmp_path, run, monkeypatch, limit, tables
+):
     import resource
 
     monkeypatch.chdir(tmp_path)

@@ -128,7 +128,9 @@ def load():
     return dg.load("graph.npz")
 
 
-@pytest.mark.parametrize("name", ["feat", "src", "indptr", "labels", "parts", "train", "new_ids", "diagonal"])
+@pytest.mark.parametrize(
+    "name", ["feat", "src", "indptr", "labels", "parts", "train", "new_ids", "diagonal"]
+)
 @pytest.mark.parametrize("folder", ["parts", "new"], ids=["released", "new"])
 def test_a_damaged_partition_is_refused(released, name, folder):
     if folder == "new":
@@ -149,20 +151,26 @@ def test_a_damaged_partition_in_the_cache_is_made_again_and_keeps_its_times(rele
     flip(shards(None).folder / "feat.npy")
     shards(None).ensure(timed)
     mapped, new_ids = shards(None).open()
-    assert mapped.feat[new_ids].equal(load().feat) and mapped.node_time[new_ids].tolist() == list(range(90))
+    assert mapped.feat[new_ids].equal(load().feat) and mapped.node_time[new_ids].tolist() == list(
+        range(90)
+    )
 
 
 def test_a_released_partition_opens_and_gains_checksums(released):
     shards().ensure(load)
     shards().ensure(lambda: pytest.fail("it is compared with its source only once"))
     mapped, new_ids = shards().open()
-    assert mapped.feat[new_ids].equal(load().feat) and checksum(mapped) != checksum(replace(mapped, feat=-mapped.feat))
+    assert mapped.feat[new_ids].equal(load().feat) and checksum(mapped) != checksum(
+        replace(mapped, feat=-mapped.feat)
+    )
 
 
 @pytest.mark.parametrize("folder", ["recipe", "tables"])
 def test_a_released_run_is_diagnosed_guarded_and_replaced(released, run, folder):
     (report,) = json.loads(run("diagnose", folder, "--json"))["runs"]
-    assert report["valid"] == pytest.approx(json.loads(Path(folder, "scores.json").read_text())["valid_mean"])
+    assert report["valid"] == pytest.approx(
+        json.loads(Path(folder, "scores.json").read_text())["valid_mean"]
+    )
     assert "holds a finished run" in run(*RECIPE, "--out", folder, code=2)
     run(*RECIPE, "--out", folder, "--force")
     assert len(list(Path(folder).glob("[!.]*"))) == 5
@@ -170,7 +178,9 @@ def test_a_released_run_is_diagnosed_guarded_and_replaced(released, run, folder)
 
 def test_a_released_model_that_reads_labels_predicts_as_it_did(released, run):
     run("predict", "labels", *TABLES[1:5], "--out", "now.csv")
-    assert_frame_equal(pd.read_csv("now.csv").drop(columns="warning"), pd.read_csv("labels.csv"), atol=1e-4)
+    assert_frame_equal(
+        pd.read_csv("now.csv").drop(columns="warning"), pd.read_csv("labels.csv"), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -181,7 +191,9 @@ def test_a_released_model_that_reads_labels_predicts_as_it_did(released, run):
     ],
     ids=["recipe", "tables"],
 )
-def test_a_released_run_that_was_interrupted_goes_on(released, run, monkeypatch, command, module, first_epochs):
+def test_a_released_run_that_was_interrupted_goes_on(
+    released, run, monkeypatch, command, module, first_epochs
+):
     trained = []
 
     def fit(*arguments, **options):
@@ -210,7 +222,11 @@ def test_a_released_checkpoint_is_checked_as_far_as_it_can_be(released, run, nam
 
 def test_a_released_snapshot_and_model_are_checked_as_far_as_they_can_be(released, run):
     rewrite("tables/data.safetensors", "src", lambda src: src + 1000)
-    rewrite("recipe/model.safetensors", next(iter(load_file("recipe/model.safetensors"))), lambda weight: weight / 0)
+    rewrite(
+        "recipe/model.safetensors",
+        next(iter(load_file("recipe/model.safetensors"))),
+        lambda weight: weight / 0,
+    )
     assert all("is damaged" in run("diagnose", folder, code=2) for folder in ("tables", "recipe"))
 
 

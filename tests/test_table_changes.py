@@ -23,7 +23,8 @@ def customers(seed, size=600):
         score=np.where(random.random(size) < 0.2, random.random(size), np.nan),
         town=random.choice(["Ulm", "Bonn", "Kiel", "Jena", "Gera", "Hof"], size),
         street=[f"s{number}" for number in random.integers(300, size=size)],
-        joined=pd.Timestamp("2020") + pd.to_timedelta(random.integers(900, size=size) + 900 * seed, "D"),
+        joined=pd.Timestamp("2020")
+        + pd.to_timedelta(random.integers(900, size=size) + 900 * seed, "D"),
         about=[" ".join(f"w{word}" for word in random.integers(200, size=6)) for _ in range(size)],
         place=list(random.normal(5, 1, (size, 3))),
     )
@@ -66,8 +67,21 @@ def test_a_changed_column_is_refused_by_name(predictor, change):
 def test_the_flag_goes_on_and_weights_count_too(predictor, run, tmp_path):
     nodes, edges = customers(0)
     predictor.save(tmp_path)
-    files = saved(tmp_path, nodes.to_csv(index=False), edges.assign(weight=100 * edges["weight"]).to_csv(index=False))
-    command = "predict", tmp_path, "--nodes", files[0], "--edges", files[1], "--out", tmp_path / "out.csv"
+    files = saved(
+        tmp_path,
+        nodes.to_csv(index=False),
+        edges.assign(weight=100 * edges["weight"]).to_csv(index=False),
+    )
+    command = (
+        "predict",
+        tmp_path,
+        "--nodes",
+        files[0],
+        "--edges",
+        files[1],
+        "--out",
+        tmp_path / "out.csv",
+    )
     assert "'weight' has a median of" in run(*command, code=2)
     assert "600 rows" in run(*command, "--accept-changed")
 
@@ -81,7 +95,11 @@ def test_later_customers_are_no_change(predictor, seed, size):
 
 def test_single_rows_are_marked(predictor):
     nodes, edges = customers(0)
-    nodes.loc[5, "kilos"], nodes.loc[7, "member"], nodes.loc[599, "town"] = 75_000, np.nan, "Atlantis"
+    nodes.loc[5, "kilos"], nodes.loc[7, "member"], nodes.loc[599, "town"] = (
+        75_000,
+        np.nan,
+        "Atlantis",
+    )
     warnings = predictor.predict(nodes[::-1], edges[:-1]).set_index("id")["warning"]
     assert warnings[warnings != ""].to_dict() == {
         "n005": "unusual kilos",
@@ -92,13 +110,19 @@ def test_single_rows_are_marked(predictor):
 
 def test_the_decimal_mark_and_the_order_of_dates_are_saved(tmp_path):
     nodes, edges = chain(
-        ["a", "b"] * 20, size=["1.250", "980", "2.500", "70"] * 10, day=["01/02/2024", "03/01/2024"] * 20
+        ["a", "b"] * 20,
+        size=["1.250", "980", "2.500", "70"] * 10,
+        day=["01/02/2024", "03/01/2024"] * 20,
     )
     files = saved(tmp_path, nodes.to_csv(index=False), edges.to_csv(index=False))
     run = dg.fit_tables(*files, decimal=",", date_order="day-first", out=tmp_path / "run", **QUICK)
-    typed = nodes.assign(size=[1250, 980, 2500, 70] * 10, day=pd.to_datetime(["2024-02-01", "2024-01-03"] * 20))
+    typed = nodes.assign(
+        size=[1250, 980, 2500, 70] * 10, day=pd.to_datetime(["2024-02-01", "2024-01-03"] * 20)
+    )
     for source in (files[0], nodes, typed):
-        assert_frame_equal(dg.Predictor.load(tmp_path / "run").predict(source, edges), run.predictions, atol=1e-6)
+        assert_frame_equal(
+            dg.Predictor.load(tmp_path / "run").predict(source, edges), run.predictions, atol=1e-6
+        )
 
 
 def test_codes_from_a_file_are_the_numbers_that_pandas_reads(tmp_path):

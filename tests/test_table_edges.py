@@ -42,12 +42,20 @@ def edges_with(**columns):
 )
 def test_the_ends_are_found(columns):
     roles = read(NODES, edges_with(**columns)).network.roles
-    assert (columns[roles["source"]], columns[roles["target"]], roles["other_ids"]) == ("u", "v", None)
+    assert (columns[roles["source"]], columns[roles["target"]], roles["other_ids"]) == (
+        "u",
+        "v",
+        None,
+    )
 
 
 @pytest.mark.parametrize(
     "columns",
-    [{"a": "u", "n": "few", "b": "v"}, {"k": "many", "a": "u", "b": "v"}, {"count": "many", "a": "u", "b": "few"}],
+    [
+        {"a": "u", "n": "few", "b": "v"},
+        {"k": "many", "a": "u", "b": "v"},
+        {"count": "many", "a": "u", "b": "few"},
+    ],
     ids=lambda columns: " ".join(columns),
 )
 def test_doubtful_ends_are_asked_about(columns):
@@ -63,7 +71,9 @@ def test_ends_without_a_header_and_with_text_ids(tmp_path):
     with pytest.raises(InputError, match="Pass --source and --target"):
         read(NODES, file(k="row", a="u", b="v"))
     named = ("n" + edges_with(a="u", b="v").astype(str)).assign(k=COLUMNS["many"])[["k", "a", "b"]]
-    assert read(NODES.assign(id="n" + NODES["id"].astype(str)), named).network.roles["source"] == "a"
+    assert (
+        read(NODES.assign(id="n" + NODES["id"].astype(str)), named).network.roles["source"] == "a"
+    )
 
 
 def purchases(users="user_id", items="item_id"):
@@ -78,7 +88,9 @@ def test_items_are_nodes_of_their_own(run, tmp_path):
     result = dg.fit_tables(nodes, bought, model="gcn", epochs=60, out=tmp_path, progress=False)
     assert result.summary["test"] > 0.9 and len(result.predictions) == 300
     renamed = bought.assign(item_id="sku " + (99 - bought["item_id"]).astype(str))
-    assert_frame_equal(*(result.predictor.predict(nodes, edges) for edges in (bought, renamed)), atol=1e-5)
+    assert_frame_equal(
+        *(result.predictor.predict(nodes, edges) for edges in (bought, renamed)), atol=1e-5
+    )
     run("diagnose", tmp_path)
 
 
@@ -90,13 +102,17 @@ def test_the_other_nodes_have_a_mark_and_no_features(sparse):
 
 
 @pytest.mark.parametrize(
-    "id_name, names", [("id", ("user_id", "item_id")), ("id", ("user", "gadget")), ("member", ("member", "gadget"))]
+    "id_name, names",
+    [("id", ("user_id", "item_id")), ("id", ("user", "gadget")), ("member", ("member", "gadget"))],
 )
 def test_ids_that_may_be_of_another_kind_are_asked_about(id_name, names):
     nodes, edges = NODES.rename(columns={"id": id_name}), purchases(*names)
     with pytest.raises(InputError, match="--other-ids"):
         read(nodes, edges)
-    assert [len(read(nodes, edges, other_ids=end).network) for end in ("neither", "target")] == [300, 360]
+    assert [len(read(nodes, edges, other_ids=end).network) for end in ("neither", "target")] == [
+        300,
+        360,
+    ]
 
 
 def test_ids_that_are_mostly_unknown_need_no_question():
@@ -135,7 +151,9 @@ def edges_seen(problem, part):
 )
 def test_each_part_sees_the_graph_as_it_stood(node_form, edge_form, name):
     edges = EDGES.assign(stars=BORN % 5, **{name: TIMES[edge_form](DAYS[BORN])})
-    problem = read(NODES.assign(joined=TIMES[node_form](DAYS)), edges, split_time="joined", directed=True)
+    problem = read(
+        NODES.assign(joined=TIMES[node_form](DAYS)), edges, split_time="joined", directed=True
+    )
     for part, last in (("train", 179), ("valid", 239), ("test", 299)):
         stood = EDGES[(last >= BORN) & (EDGES.max(axis=1) <= last)]
         assert edges_seen(problem, part) == set(stood.itertuples(index=False, name=None))
@@ -144,9 +162,16 @@ def test_each_part_sees_the_graph_as_it_stood(node_form, edge_form, name):
 def test_a_year_lasts_to_its_end_and_steps_need_no_calendar():
     years, pair = 2015 + NODES["id"] // 60, EDGES[:1]
     for date, count in (("2017-12-31 18:00", 1), ("2018-01-01", 0)):
-        problem = read(NODES.assign(year=years), pair.assign(on=date), split_time="year", directed=True)
+        problem = read(
+            NODES.assign(year=years), pair.assign(on=date), split_time="year", directed=True
+        )
         assert len(edges_seen(problem, "train")) == count
-    problem = read(NODES.assign(step=years - 2015), EDGES[:2].assign(step=[2, 3]), split_time="step", directed=True)
+    problem = read(
+        NODES.assign(step=years - 2015),
+        EDGES[:2].assign(step=[2, 3]),
+        split_time="step",
+        directed=True,
+    )
     assert edges_seen(problem, "train") == {(0, 3)}
 
 
@@ -168,26 +193,39 @@ def test_doubtful_times_are_asked_about(columns, message):
 
 def test_a_later_weight_is_hidden_too():
     edges = pd.DataFrame({"source": [0, 1, 0, 0], "target": [1, 0, 1, 1], "weight": [9, 2, 1, 5]})
-    data = read(NODES.assign(joined=DAYS), edges.assign(on=DAYS[[290, 10, 20, 200]]), split_time="joined").dataset
-    assert [data.view(part).matrix.weight.sum().item() / 2 for part in ("train", "valid", "test")] == [2, 5, 9]
+    data = read(
+        NODES.assign(joined=DAYS), edges.assign(on=DAYS[[290, 10, 20, 200]]), split_time="joined"
+    ).dataset
+    assert [
+        data.view(part).matrix.weight.sum().item() / 2 for part in ("train", "valid", "test")
+    ] == [2, 5, 9]
 
 
-@pytest.mark.parametrize("columns", [["x0", "x1"], ["x0", "town"], []], ids=["dense", "sparse", "featureless"])
+@pytest.mark.parametrize(
+    "columns", [["x0", "x1"], ["x0", "town"], []], ids=["dense", "sparse", "featureless"]
+)
 def test_the_future_changes_no_score_and_no_scored_prediction(columns, run, tmp_path):
     nodes, edges = (
         NODES.assign(joined=DAYS, town=[f"t{node % 40}" for node in range(300)]),
         EDGES.assign(on=DAYS[BORN // 2]),
     )
     nodes = nodes[["id", "label", "joined", *columns]]
-    late = pd.DataFrame({"id": [300, 301], "joined": pd.Timestamp("2030"), **dict.fromkeys(columns, 99.0)})
-    telling = pd.DataFrame({"source": range(0, 300, 3), "target": [300, 299] * 50, "on": pd.Timestamp("2030")})
+    late = pd.DataFrame(
+        {"id": [300, 301], "joined": pd.Timestamp("2030"), **dict.fromkeys(columns, 99.0)}
+    )
+    telling = pd.DataFrame(
+        {"source": range(0, 300, 3), "target": [300, 299] * 50, "on": pd.Timestamp("2030")}
+    )
     grown = pd.concat([nodes, late]), pd.concat([edges, telling])
     before, after = (
         dg.fit_tables(*tables, split_time="joined", out=tmp_path / name, **QUICK)
         for name, tables in (("before", (nodes, edges)), ("after", grown))
     )
     scored = [each.predictions.filter(like="probability")[180:300] for each in (before, after)]
-    assert after.summary["test"] == (scored[1].to_numpy().argmax(1) == NODES["label"][180:])[60:].mean()
+    assert (
+        after.summary["test"]
+        == (scored[1].to_numpy().argmax(1) == NODES["label"][180:])[60:].mean()
+    )
     assert_frame_equal(*scored, atol=1e-5)
     assert load_snapshot(tmp_path / "after" / "data.safetensors")[0].edge_time.max() > 20_000
     reports = json.loads(run("diagnose", tmp_path / "before", tmp_path / "after", "--json"))["runs"]

@@ -78,9 +78,9 @@ def test_an_awkward_file_gives_the_clean_result(form, clean, tmp_path):
 
 def test_gzip_parquet_and_an_index_give_the_clean_result(clean, tmp_path):
     nodes, edges = weighted_example()
-    nodes.assign(joined=pd.to_datetime(nodes["joined"]), district=nodes["district"].astype("category")).to_parquet(
-        tmp_path / "n.parquet"
-    )
+    nodes.assign(
+        joined=pd.to_datetime(nodes["joined"]), district=nodes["district"].astype("category")
+    ).to_parquet(tmp_path / "n.parquet")
     (tmp_path / "e.tsv.gz").write_bytes(gzip.compress(csv(edges, sep="\t").encode()))
     assert contents(read(tmp_path / "n.parquet", tmp_path / "e.tsv.gz", label="sport")) == clean
     assert contents(read(nodes.set_index("member"), edges, label="sport")) == clean
@@ -97,21 +97,40 @@ def test_an_unclear_first_row_names_the_flags(tmp_path):
     paths = saved(tmp_path, "who,kind\na,x\nb,y\nc,x\n", "a,b\n")
     with pytest.raises(InputError, match="--header or --no-header"):
         read_network(*paths, ReadOptions(), False, str)
-    assert [len(read_network(*paths, ReadOptions(header=header), False, str)) for header in (True, False)] == [3, 4]
+    assert [
+        len(read_network(*paths, ReadOptions(header=header), False, str))
+        for header in (True, False)
+    ] == [3, 4]
 
 
-@given(st.lists(st.text(st.characters(exclude_categories=["Cs", "Cc", "Z"]), min_size=1, max_size=8), max_size=12))
+@given(
+    st.lists(
+        st.text(st.characters(exclude_categories=["Cs", "Cc", "Z"]), min_size=1, max_size=8),
+        max_size=12,
+    )
+)
 def test_ids_are_exact_text(tmp_path_factory, others):
-    ids = list(dict.fromkeys(["007", "7", "7.0", "NA", "null", "1" * 20, "1" * 19 + "2", "東京", 'a,"b"', *others]))
+    ids = list(
+        dict.fromkeys(
+            ["007", "7", "7.0", "NA", "null", "1" * 20, "1" * 19 + "2", "東京", 'a,"b"', *others]
+        )
+    )
     ids = [name for name in ids if name not in ("id", "source")]
-    tables = pd.DataFrame({"id": ids, "x": 1}), pd.DataFrame({"source": ids[:-1], "target": ids[1:]})
-    network = read_network(*saved(tmp_path_factory.mktemp("ids"), *map(csv, tables)), ReadOptions(), True, str)
+    tables = (
+        pd.DataFrame({"id": ids, "x": 1}),
+        pd.DataFrame({"source": ids[:-1], "target": ids[1:]}),
+    )
+    network = read_network(
+        *saved(tmp_path_factory.mktemp("ids"), *map(csv, tables)), ReadOptions(), True, str
+    )
     names = np.array(network.ids.to_pylist(), object)
     assert network.nodes.original("id").tolist() == ids
     assert set(zip(names[network.src], names[network.dst], strict=True)) == set(pairwise(ids))
 
 
-@pytest.mark.parametrize("nodes, edges", [("id\n1\n2\n", "source,target\n1.0,2.0\n"), ("id\n1.0\n2.0\n", "1,2\n")])
+@pytest.mark.parametrize(
+    "nodes, edges", [("id\n1\n2\n", "source,target\n1.0,2.0\n"), ("id\n1.0\n2.0\n", "1,2\n")]
+)
 def test_whole_numbers_match_with_or_without_a_point(tmp_path, nodes, edges):
     assert len(read_network(*saved(tmp_path, nodes, edges), ReadOptions(), False, str).src) == 2
 
@@ -123,7 +142,9 @@ def test_an_edge_counts_once(tmp_path):
         (True, {(0, 1, 2), (1, 0, 3), (2, 1, 5)}),
     ):
         network = read_network(*paths, ReadOptions(), directed, str)
-        assert sorted(zip(network.src, network.dst, network.weight, strict=True)) == sorted(expected)
+        assert sorted(zip(network.src, network.dst, network.weight, strict=True)) == sorted(
+            expected
+        )
 
 
 NODES, EDGES = "id,x,label\n\na,1,u\nb,2,v\nc,3,u\n", "source,target\na,b\n"
@@ -132,15 +153,35 @@ NODES, EDGES = "id,x,label\n\na,1,u\nb,2,v\nc,3,u\n", "source,target\na,b\n"
 @pytest.mark.parametrize(
     "nodes, edges, message",
     [
-        (NODES + "b,4,v\n", EDGES, "nodes.csv, line 6: the id 'b' in column 'id' is a duplicate of line 4"),
+        (
+            NODES + "b,4,v\n",
+            EDGES,
+            "nodes.csv, line 6: the id 'b' in column 'id' is a duplicate of line 4",
+        ),
         (NODES + '"d\ne",4,v\n,5,u\n', EDGES, "nodes.csv, line 8: the id in column 'id' is blank"),
-        (NODES, "Title\n" + EDGES + ",\nc,z\n", "edges.csv, line 5: 'z' in column 'target' is not an id"),
+        (
+            NODES,
+            "Title\n" + EDGES + ",\nc,z\n",
+            "edges.csv, line 5: 'z' in column 'target' is not an id",
+        ),
         (NODES, EDGES + "A,b\n", "the nodes have 'a'"),
         (NODES, "source,target\n1,2\n", "The column 'x' fits the edges: pass --id x"),
-        (NODES, "source,target,weight\na,b,1\nb,c,-2\n", "edges.csv, line 3: '-2' in column 'weight' is not a weight"),
-        (NODES, "source,target,weight\na,b,heavy\n", "edges.csv, line 2: 'heavy' in column 'weight' is not a number"),
+        (
+            NODES,
+            "source,target,weight\na,b,1\nb,c,-2\n",
+            "edges.csv, line 3: '-2' in column 'weight' is not a weight",
+        ),
+        (
+            NODES,
+            "source,target,weight\na,b,heavy\n",
+            "edges.csv, line 2: 'heavy' in column 'weight' is not a number",
+        ),
         (NODES, "source,target,weight\na,b,1\nb,c,\n", "edges.csv, line 3: '' in column 'weight'"),
-        (NODES + "d,4\n", EDGES, "nodes.csv, line 6 has 2 cells, but the first row has 3: 'd', '4'"),
+        (
+            NODES + "d,4\n",
+            EDGES,
+            "nodes.csv, line 6 has 2 cells, but the first row has 3: 'd', '4'",
+        ),
         (NODES, EDGES + "a,b\n" * 200 + "a,b,c\n", "edges.csv, line 203 has 3 cells"),
         (NODES + 'd,4,"v\ne,5,u\n', EDGES, "nodes.csv, line 6: a quotation mark is not closed"),
         ("", EDGES, "nodes.csv is empty"),
@@ -163,7 +204,11 @@ def test_a_bad_file_names_its_fault(tmp_path, nodes, edges, message):
 
 def test_missing_damaged_and_oversized_files(tmp_path, monkeypatch):
     nodes, edges = saved(tmp_path, NODES, EDGES)
-    for name, content in {"a.csv.gz": gzip.compress(b"x" * 99)[:-9], "a.parquet": b"PAR1", "absent.csv": None}.items():
+    for name, content in {
+        "a.csv.gz": gzip.compress(b"x" * 99)[:-9],
+        "a.parquet": b"PAR1",
+        "absent.csv": None,
+    }.items():
         if content:
             (tmp_path / name).write_bytes(content)
         with pytest.raises(InputError, match=f"Cannot read .*{name}"):
@@ -176,13 +221,22 @@ def test_missing_damaged_and_oversized_files(tmp_path, monkeypatch):
 def cells_of(folder, values, separator=",", **options):
     text = csv(pd.DataFrame({"id": range(len(values)), "x": values}), sep=separator)
     options = ReadOptions(**options)
-    return Cells(reading.read_table(saved(folder, text, "")[0], "nodes", options, lambda *_: True, str), "x", options)
+    return Cells(
+        reading.read_table(saved(folder, text, "")[0], "nodes", options, lambda *_: True, str),
+        "x",
+        options,
+    )
 
 
 @pytest.mark.parametrize(
     "values, separator, options, expected",
     [
-        (["1,234.5", "-2", "1e3", "NA", "", "inf"], ",", {}, [1234.5, -2, 1000, np.nan, np.nan, np.nan]),
+        (
+            ["1,234.5", "-2", "1e3", "NA", "", "inf"],
+            ",",
+            {},
+            [1234.5, -2, 1000, np.nan, np.nan, np.nan],
+        ),
         (["1.234,5", "0,125", "1 000"], ";", {}, [1234.5, 0.125, 1000]),
         (["$1,200", "(30)", "−4", "+5%"], ",", {}, [1200, -30, -4, 5]),
         (["1,234", "5"], ";", {}, [1.234, 5]),
@@ -193,15 +247,29 @@ def cells_of(folder, values, separator=",", **options):
     ],
 )
 def test_numbers(tmp_path, values, separator, options, expected):
-    np.testing.assert_array_equal(cells_of(tmp_path, values, separator, **options).numbers(), expected)
+    np.testing.assert_array_equal(
+        cells_of(tmp_path, values, separator, **options).numbers(), expected
+    )
 
 
 @pytest.mark.parametrize(
-    "form", ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%Y", "%B %d, %Y", "%Y-%m-%dT%H:%M:%SZ"]
+    "form",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%y",
+        "%d-%b-%Y",
+        "%B %d, %Y",
+        "%Y-%m-%dT%H:%M:%SZ",
+    ],
 )
 def test_dates(tmp_path, form):
     dates = pd.to_datetime(["2024-02-01", "2023-12-25", "2024-03-04"]).strftime(form)
-    np.testing.assert_array_equal(cells_of(tmp_path, [*dates, ""]).dates(), [19754, 19716, 19786, np.nan])
+    np.testing.assert_array_equal(
+        cells_of(tmp_path, [*dates, ""]).dates(), [19754, 19716, 19786, np.nan]
+    )
 
 
 def test_spaced_digits_are_a_number_only_where_a_model_expects_one(tmp_path):
@@ -256,10 +324,16 @@ def test_a_class_for_each_row_is_refused():
 
 
 def test_formulas_are_escaped_in_text_files_only(tmp_path):
-    risky, plain = ["=1+1", " =x", "+cmd|' /C calc'!A0", "-2+SUM(A1)", "@SUM(1)"], ["@alice", "-5", "a=b", "+44 20"]
+    risky, plain = (
+        ["=1+1", " =x", "+cmd|' /C calc'!A0", "-2+SUM(A1)", "@SUM(1)"],
+        ["@alice", "-5", "a=b", "+44 20"],
+    )
     frame = pd.DataFrame({"=id": risky + plain, "number": -1.5})
     assert "6" in write_frame(frame, tmp_path / "a.csv").split(":")[-1]
-    assert pd.read_csv(tmp_path / "a.csv", dtype=str)["'=id"].tolist() == [f"'{text}" for text in risky] + plain
+    assert (
+        pd.read_csv(tmp_path / "a.csv", dtype=str)["'=id"].tolist()
+        == [f"'{text}" for text in risky] + plain
+    )
     assert write_frame(frame, tmp_path / "a.parquet") is None
     assert pd.read_parquet(tmp_path / "a.parquet").equals(frame)
 
@@ -274,7 +348,9 @@ def lines(pairs, form):
 
 
 EDGE_LISTS = {
-    "snap": lambda e: "# Directed graph\n# Nodes: 300 Edges: 900\n# FromNodeId\tToNodeId\n" + lines(e, "{}\t{}"),
+    "snap": lambda e: (
+        "# Directed graph\n# Nodes: 300 Edges: 900\n# FromNodeId\tToNodeId\n" + lines(e, "{}\t{}")
+    ),
     "konect": lambda e: "% sym unweighted\n% 900 300 300\n" + lines(e, "{} {} "),
     "two words": lambda e: "# Shop\n" + lines(e, "{} {}") + "# end\n",
     "no space": lambda e: "#nodes 300\n#edges 900\n" + lines(e, "{} {}"),
@@ -283,7 +359,10 @@ EDGE_LISTS = {
     "left-aligned, with a header": lambda e: "source  target\r\n" + lines(e, "{:<8}{:<8}\r"),
     "tabs and spaces": lambda e: lines(e[:50], "{}\t\t{}") + lines(e[50:], "{} \t {}"),
     "networkx": lambda e: lines(e, "{} {} {{}}"),
-    "from 1": lambda e: "%MatrixMarket matrix coordinate pattern general\n% x\n300 300 900\n" + lines(e + 1, "{} {}"),
+    "from 1": lambda e: (
+        "%MatrixMarket matrix coordinate pattern general\n% x\n300 300 900\n"
+        + lines(e + 1, "{} {}")
+    ),
 }
 
 
@@ -340,7 +419,12 @@ def test_a_networkx_graph_and_its_files_give_the_clean_result(tmp_path):
     nx.write_graphml(graph, tmp_path / "club.graphml")
     nx.write_edgelist(graph, tmp_path / "club.edges")
     expected = contents(read(nodes, edges))
-    for sources in ((graph, None), (nodes, graph), (tmp_path / "club.graphml", None), (nodes, tmp_path / "club.edges")):
+    for sources in (
+        (graph, None),
+        (nodes, graph),
+        (tmp_path / "club.graphml", None),
+        (nodes, tmp_path / "club.edges"),
+    ):
         assert contents(read(*sources)) == expected
     with pytest.raises(InputError, match="Give the edges too"):
         read(nodes, None)
@@ -369,7 +453,10 @@ def test_a_column_of_vectors_is_as_many_columns(form, tmp_path):
     sources = [packed]
     if form != "tensors":
         packed.to_parquet(tmp_path / "nodes.parquet")
-        sources += [tmp_path / "nodes.parquet", *saved(tmp_path, csv(packed), "")[: form != "lists"]]
+        sources += [
+            tmp_path / "nodes.parquet",
+            *saved(tmp_path, csv(packed), "")[: form != "lists"],
+        ]
     expected = contents(read(nodes, edges))
     assert all(contents(read(source, edges)) == expected for source in sources)
 
@@ -379,9 +466,15 @@ def test_what_is_no_vector():
     columns = {
         "grouped": [f"1 {size}00 000" for size in sizes],
         "price": [f"{size},5" for size in sizes],
-        "tags": [" ".join(map(str, range(10 + row % 11, 13 + row % 11 + size))) for row, size in enumerate(sizes)],
+        "tags": [
+            " ".join(map(str, range(10 + row % 11, 13 + row % 11 + size)))
+            for row, size in enumerate(sizes)
+        ],
     }
-    kinds = {name: each.kind for name, each in read(*chain(["a", "b"] * 30, **columns)).features.columns.items()}
+    kinds = {
+        name: each.kind
+        for name, each in read(*chain(["a", "b"] * 30, **columns)).features.columns.items()
+    }
     assert kinds == {"grouped": "number", "price": "number", "tags": "text"}
     with pytest.raises(InputError, match=r"row 60: .* is not a vector of 2 numbers"):
         read(*chain(["a", "b"] * 30, x=[[0.5, size] for size in sizes[1:]] + [[0.5]]))
@@ -391,7 +484,9 @@ def test_what_is_no_vector():
 
 @pytest.mark.parametrize("separator", ["\t", ","])
 @pytest.mark.parametrize("closing", ['"Fast" rider', '6 feet"', "never"])
-@pytest.mark.parametrize("order", [["source", "note", "target"], ["source", "target", "note"]], ids=str)
+@pytest.mark.parametrize(
+    "order", [["source", "note", "target"], ["source", "target", "note"]], ids=str
+)
 def test_stray_quotes_swallow_no_rows(separator, closing, order, clean_club, tmp_path):
     nodes, edges = club()
     edges["note"] = "ok"
@@ -433,8 +528,12 @@ CELLS = st.text(st.sampled_from('ab é東,;|\t"#%\n1.'), max_size=6).map(str.str
 def test_any_table_comes_back_cell_for_cell_or_is_refused(
     tmp_path_factory, notes, separator, ending, encoding, above, quoting, packed
 ):
-    table = pd.DataFrame({"note": notes, "id": [f"n{row}" for row in range(len(notes))], "last": notes[::-1]})
-    content = (above + csv(table, sep=separator, lineterminator=ending, quoting=quoting)).encode(encoding)
+    table = pd.DataFrame(
+        {"note": notes, "id": [f"n{row}" for row in range(len(notes))], "last": notes[::-1]}
+    )
+    content = (above + csv(table, sep=separator, lineterminator=ending, quoting=quoting)).encode(
+        encoding
+    )
     path = tmp_path_factory.getbasetemp() / ("any.csv.gz" if packed else "any.csv")
     path.write_bytes(gzip.compress(content) if packed else content)
     try:
@@ -442,13 +541,17 @@ def test_any_table_comes_back_cell_for_cell_or_is_refused(
     except InputError as error:
         assert "--quotes True" in str(error)
         found = reading.read_table(path, "nodes", ReadOptions(quotes=True), lambda *_: True, str)
-    assert {name: cells.to_pylist() for name, cells in found.columns.items()} == table.to_dict("list")
+    assert {name: cells.to_pylist() for name, cells in found.columns.items()} == table.to_dict(
+        "list"
+    )
 
 
 @given(st.data())
 @settings(max_examples=150)
 def test_a_mangled_file_is_read_or_refused_but_never_crashes(tmp_path_factory, data):
-    texts = [bytearray(csv(table).encode()) for table in chain(["a", "b"] * 10, x=np.arange(20) / 4)]
+    texts = [
+        bytearray(csv(table).encode()) for table in chain(["a", "b"] * 10, x=np.arange(20) / 4)
+    ]
     for _ in range(data.draw(st.integers(1, 4))):
         text = data.draw(st.sampled_from(texts))
         at = data.draw(st.integers(0, len(text)))

@@ -18,12 +18,16 @@ from tests.graphs import communities
 def train(dataset=None, seed=0, dtype=torch.float32, **options):
     dg.seed_everything(seed)
     model = GCNII(12, 16, 3, 4, dropout=0.3, drop_edge=0.2).to(dtype)
-    return model, dg.fit(model, dataset or communities(), **{"epochs": 40, "progress": False, **options})
+    return model, dg.fit(
+        model, dataset or communities(), **{"epochs": 40, "progress": False, **options}
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_learns(name):
-    result = dg.fit(build_model(ModelOptions(model=name), 12, 3), communities(), epochs=80, progress=False)
+    result = dg.fit(
+        build_model(ModelOptions(model=name), 12, 3), communities(), epochs=80, progress=False
+    )
     assert result.test > (0.55 if name in ("mlp", "label-propagation") else 0.85)
     assert (result.backend, result.split, result.metric) == ("fused", "custom", "accuracy")
 
@@ -35,9 +39,13 @@ def test_a_seed_repeats_bit_for_bit():
 
 
 def test_back_ends_follow_the_same_loss_curve():
-    fused, defined = (train(dtype=torch.float64, backend=name)[1] for name in ("fused", "update_all"))
+    fused, defined = (
+        train(dtype=torch.float64, backend=name)[1] for name in ("fused", "update_all")
+    )
     assert (fused.backend, defined.backend) == ("fused", "update_all")
-    assert [e.train_loss for e in fused.history] == pytest.approx([e.train_loss for e in defined.history], rel=1e-8)
+    assert [e.train_loss for e in fused.history] == pytest.approx(
+        [e.train_loss for e in defined.history], rel=1e-8
+    )
 
 
 def test_fit_follows_an_enclosing_back_end():
@@ -49,13 +57,22 @@ def test_fit_follows_an_enclosing_back_end():
 def test_early_stopping_restores_the_best_weights(monitor):
     data = communities()
     model, result = train(data, epochs=500, patience=7, lr=0.05, monitor=monitor)
-    best = min(result.history, key=lambda epoch: epoch.valid_loss if monitor == "loss" else -epoch.valid_score)
-    assert (result.best_epoch, result.epochs, result.valid) == (best.number, best.number + 7, best.valid_score)
+    best = min(
+        result.history,
+        key=lambda epoch: epoch.valid_loss if monitor == "loss" else -epoch.valid_score,
+    )
+    assert (result.best_epoch, result.epochs, result.valid) == (
+        best.number,
+        best.number + 7,
+        best.valid_score,
+    )
     logits = model(data.graph, data.feat)
     assert_close(logits, result.logits)
     loss = torch.nn.functional.cross_entropy(logits[data.valid], data.labels[data.valid])
     assert loss.item() == pytest.approx(best.valid_loss)
-    assert result.test == pytest.approx((logits.argmax(1) == data.labels)[data.test].double().mean().item())
+    assert result.test == pytest.approx(
+        (logits.argmax(1) == data.labels)[data.test].double().mean().item()
+    )
 
 
 def test_the_train_mode_monitor_makes_no_evaluation_pass():
@@ -89,7 +106,10 @@ def test_without_validation_the_last_weights_stay():
 
 def test_any_module_on_a_graph_trains():
     layer = dgl.nn.SAGEConv(12, 3, "mean")
-    assert dg.fit(layer, communities(), epochs=200, progress=False, device=torch.device("cpu")).test > 0.8
+    assert (
+        dg.fit(layer, communities(), epochs=200, progress=False, device=torch.device("cpu")).test
+        > 0.8
+    )
 
 
 def test_a_collapsed_model_says_so():
@@ -142,7 +162,9 @@ def test_bad_datasets(change, message):
         replace(communities(), **change)
 
 
-@pytest.mark.parametrize(("answer", "epochs"), [(np.True_, 1), (torch.tensor(True), 1), (np.False_, 40), (17, 40)])
+@pytest.mark.parametrize(
+    ("answer", "epochs"), [(np.True_, 1), (torch.tensor(True), 1), (np.False_, 40), (17, 40)]
+)
 @pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
 def test_only_a_truth_value_stops_training(answer, epochs):
     assert train(callbacks=lambda _: answer)[1].epochs == epochs
@@ -162,7 +184,12 @@ def test_a_users_model_gets_dense_features_unless_it_asks(regime):
             return State(dg.ops.propagate(adjacency, state.h))
 
     data = communities()
-    assert dg.fit(Mine(), replace(data, feat=torch.eye(400)[data.labels]), epochs=30, regime=regime).test > 0.9
+    assert (
+        dg.fit(
+            Mine(), replace(data, feat=torch.eye(400)[data.labels]), epochs=30, regime=regime
+        ).test
+        > 0.9
+    )
 
 
 def test_options_that_need_weights_or_a_file_say_so(tmp_path):

@@ -18,11 +18,16 @@ def experiments(ranks):
     data = communities()
     data = replace(data, edge_weight=weights(data.graph), train=data.train[:49])
     feat, labels = data.feat.repeat(2, 1), data.labels.repeat(2)
-    twins = dg.Dataset(dgl.batch([data.graph] * 2), feat, labels, train=range(140, 190), valid=range(100))
+    twins = dg.Dataset(
+        dgl.batch([data.graph] * 2), feat, labels, train=range(140, 190), valid=range(100)
+    )
     lopsided = replace(twins, train=range(100, 140))  # one rank has no label
     cases = {
         "neighbors": (data, {"regime": "neighbors", "fanout": -1}),
-        "history": (data, {"regime": "history", "parts": 4, "parts_per_batch": 4 // ranks, "epochs": 1}),
+        "history": (
+            data,
+            {"regime": "history", "parts": 4, "parts_per_batch": 4 // ranks, "epochs": 1},
+        ),
         "partitions": (twins, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
         "lopsided": (lopsided, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
     }
@@ -30,14 +35,22 @@ def experiments(ranks):
     for name, (dataset, options) in cases.items():
         # History passes no gradient over a border, which one hop never needs.
         dg.seed_everything(0)
-        model = (GCNII(12, 8, 3, 1, dropout=0) if name == "history" else JKNet(12, 8, 3, 3, dropout=0)).double()
+        model = (
+            GCNII(12, 8, 3, 1, dropout=0) if name == "history" else JKNet(12, 8, 3, 3, dropout=0)
+        ).double()
         gradients = []
 
         def note(_, model=model, gradients=gradients):
             gradients.append([parameter.grad.clone() for parameter in model.parameters()])
 
-        result = dg.fit(model, dataset, **{"epochs": 3, "progress": False, "callbacks": [note], **options})
-        results[name] = gradients, result.logits, torch.tensor([epoch.train_loss for epoch in result.history])
+        result = dg.fit(
+            model, dataset, **{"epochs": 3, "progress": False, "callbacks": [note], **options}
+        )
+        results[name] = (
+            gradients,
+            result.logits,
+            torch.tensor([epoch.train_loss for epoch in result.history]),
+        )
     return results
 
 
@@ -46,7 +59,13 @@ def uneven(path, stop_at=None):
     dg.seed_everything(0)
     model = GCNII(12, 8, 3, 3, norm="batch", drop_edge=0.2, checkpoint=True)
     stop = [lambda epoch: World.current().rank == 1 and epoch.number == stop_at]
-    options = {"regime": "partitions", "parts": 3, "parts_per_batch": 1, "save_every": 0, "epochs": 5}
+    options = {
+        "regime": "partitions",
+        "parts": 3,
+        "parts_per_batch": 1,
+        "save_every": 0,
+        "epochs": 5,
+    }
     result = dg.fit(model, communities(), resume=path, callbacks=stop, progress=False, **options)
     return result.epochs, result.logits, model(communities().graph, communities().feat).detach()
 

@@ -15,11 +15,32 @@ _BASELINES: dict[str, dict[str, Any]] = {
 }
 _CANDIDATES: list[dict[str, Any]] = [
     # Neighbours are alike, as in citations.
-    {"model": "gcnii", "layers": 16, "alpha": 0.15, "dropout": 0.5, "weight_decay": 1e-4, "conv_weight_decay": 5e-3},
+    {
+        "model": "gcnii",
+        "layers": 16,
+        "alpha": 0.15,
+        "dropout": 0.5,
+        "weight_decay": 1e-4,
+        "conv_weight_decay": 5e-3,
+    },
     # A node's own features matter most, or its neighbours differ from it.
-    {"model": "gcnii", "layers": 4, "variant": "star-authors", "alpha": 0.5, "lambda_": 1.5, "dropout": 0.5},
+    {
+        "model": "gcnii",
+        "layers": 4,
+        "variant": "star-authors",
+        "alpha": 0.5,
+        "lambda_": 1.5,
+        "dropout": 0.5,
+    },
     # Columns of a table, which need weights of their own for the node and its neighbours, and little dropout.
-    {"model": "graphsage", "layers": 3, "dense_output": True, "norm": "layer", "dropout": 0.3, "weight_decay": 1e-4},
+    {
+        "model": "graphsage",
+        "layers": 3,
+        "dense_output": True,
+        "norm": "layer",
+        "dropout": 0.3,
+        "weight_decay": 1e-4,
+    },
     # The neighbours' features tell more than the node's own.
     {
         "model": "gcn",
@@ -35,14 +56,27 @@ _SHARED_WITH_BASELINES = {"hidden", "dropout", "input_dropout", "checkpoint"}
 
 def candidates(given: dict[str, Any], width: int, with_labels: bool) -> dict[str, RunConfig]:
     """The baselines, then the user's model or else ours, for `width` features. The `given` options override."""
-    common = {**_TRAINING, "input_dropout": width >= 100, **({"label_input": 0.5} if with_labels else {})}
+    common = {
+        **_TRAINING,
+        "input_dropout": width >= 100,
+        **({"label_input": 0.5} if with_labels else {}),
+    }
     shared = {name: value for name, value in given.items() if name not in ModelOptions.model_fields}
     own = {name: value for name, value in given.items() if name in ModelOptions.model_fields}
-    for_all = {name: value for name, value in own.items() if name in _SHARED_WITH_BASELINES and "model" not in own}
-    configs = {name: RunConfig.checked({**common, **base, **shared, **for_all}) for name, base in _BASELINES.items()}
+    for_all = {
+        name: value
+        for name, value in own.items()
+        if name in _SHARED_WITH_BASELINES and "model" not in own
+    }
+    configs = {
+        name: RunConfig.checked({**common, **base, **shared, **for_all})
+        for name, base in _BASELINES.items()
+    }
     if "model" in own:
         if own["model"] == "label-propagation":
-            raise InputError("label-propagation cannot be saved as a model. Use --label-input 0.5 with another.")
+            raise InputError(
+                "label-propagation cannot be saved as a model. Use --label-input 0.5 with another."
+            )
         common.pop("input_dropout")
     for base in [{}] if "model" in own else _CANDIDATES:
         if "model" in own or base["model"] == "gcnii" or set(own) <= _SHARED_WITH_BASELINES:
@@ -58,7 +92,9 @@ def label_candidates(given: dict[str, Any]) -> dict[str, RunConfig]:
     if "label_input" in given or "model" in given:
         return {}
     configs = candidates(given, width=1, with_labels=True)
-    names = sorted(set(configs) - {MLP, GCN}, key=lambda name: (configs[name].model != "graphsage", name))
+    names = sorted(
+        set(configs) - {MLP, GCN}, key=lambda name: (configs[name].model != "graphsage", name)
+    )
     return {f"{name}-labels": configs[name] for name in names}
 
 
@@ -76,7 +112,9 @@ def check_tuning(trials: int) -> None:
         raise InputError("--tune needs optuna: pip install optuna")
 
 
-def search(start: RunConfig, given: dict[str, Any], trials: int, badness: Callable[[RunConfig], float]) -> None:
+def search(
+    start: RunConfig, given: dict[str, Any], trials: int, badness: Callable[[RunConfig], float]
+) -> None:
     """Call `badness` on `trials` variations of `start`. Options that the user gave stay as they are."""
     import optuna
 

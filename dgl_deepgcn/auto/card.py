@@ -61,7 +61,9 @@ class Card(BaseModel):
 
 def write_model(card: Card, models: nn.ModuleList, path: Path) -> None:
     with writing(path) as partial:
-        save_file(models.state_dict(), partial, {"format": str(FORMAT), "card": card.model_dump_json()})
+        save_file(
+            models.state_dict(), partial, {"format": str(FORMAT), "card": card.model_dump_json()}
+        )
 
 
 def read_model(path: Path) -> tuple[Card, nn.ModuleList]:
@@ -76,7 +78,9 @@ def read_model(path: Path) -> tuple[Card, nn.ModuleList]:
         if version == 2 and facts["checksum"] != _format_2_checksum(facts["card"], weights):
             raise ValueError("its checksum does not match")
         card = Card.model_validate_json(facts["card"])
-        with torch.device("meta"):  # so the card cannot ask for more memory than the file has weights
+        with torch.device(
+            "meta"
+        ):  # so the card cannot ask for more memory than the file has weights
             models = nn.ModuleList(
                 build_model(member.options, card.input_width(member), len(card.target.classes))
                 for member in (*card.members, *(card.fallback.members if card.fallback else ()))

@@ -31,7 +31,9 @@ class Bootstrap:
         self.known = ~np.isnan(labels) if labels.ndim == 2 else np.ones_like(self.actual)
         nodes, random = len(labels), np.random.RandomState(0)
         groups = min(nodes, _MOST_GROUPS)
-        self._members = sp.csr_matrix((np.ones(nodes), (random.permutation(nodes) % groups, np.arange(nodes))))
+        self._members = sp.csr_matrix(
+            (np.ones(nodes), (random.permutation(nodes) % groups, np.arange(nodes)))
+        )
         draws = random.multinomial(groups, np.full(groups, 1 / groups), _RESAMPLES)
         self._draws = np.vstack([np.ones(groups), draws])  # first the nodes as they are
 

@@ -73,32 +73,51 @@ class Predictor:
             progress: Whether to say on stderr what was read.
             options: Those of `config.PredictOptions`, such as `accept_changed`.
         """
-        return self.answer(nodes, edges, PredictOptions.checked(options), False, note_to_stderr(progress)).predictions
+        return self.answer(
+            nodes, edges, PredictOptions.checked(options), False, note_to_stderr(progress)
+        ).predictions
 
     def embed(
         self, nodes: Source, edges: Source | None = None, *, progress: bool = True, **options: Any
     ) -> pd.DataFrame:
         """A row for each row of `nodes`: its id, and what the best network's last layer reads."""
-        return self.answer(nodes, edges, PredictOptions.checked(options), True, note_to_stderr(progress)).embeddings
+        return self.answer(
+            nodes, edges, PredictOptions.checked(options), True, note_to_stderr(progress)
+        ).embeddings
 
     def answer(
-        self, nodes: Source, edges: Source | None, options: PredictOptions, embeddings: bool, note: Note
+        self,
+        nodes: Source,
+        edges: Source | None,
+        options: PredictOptions,
+        embeddings: bool,
+        note: Note,
     ) -> Answer:
         card = self.card
-        usual: dict[str, Any] = card.spelling if card.unnamed_columns is None else {**card.spelling, "header": False}
-        options = options.model_copy(update={name: usual[name] for name in usual if getattr(options, name) is None})
+        usual: dict[str, Any] = (
+            card.spelling if card.unnamed_columns is None else {**card.spelling, "header": False}
+        )
+        options = options.model_copy(
+            update={name: usual[name] for name in usual if getattr(options, name) is None}
+        )
         known = (*card.features.columns, *card.features.vectors, str(card.roles["id"]))
         network = read_network(nodes, edges, options, card.directed, note, known, card.roles)
         self._check_positions(network)
         return self._answer(network, options, embeddings, note)
 
-    def _answer(self, network: Network, options: PredictOptions, embeddings: bool, note: Note) -> Answer:
+    def _answer(
+        self, network: Network, options: PredictOptions, embeddings: bool, note: Note
+    ) -> Answer:
         card, drift = self.card, Drift(self.card.profiles)
         labels = self._known_labels(network, options, drift)
         if drift.changes and card.fallback:
-            return self._falling_back(drift, options.accept_changed, note)._answer(network, options, embeddings, note)
+            return self._falling_back(drift, options.accept_changed, note)._answer(
+                network, options, embeddings, note
+            )
         inputs = {
-            reads: card.features.encode(network, options, drift) if reads else card.features.encode_structure(network)
+            reads: card.features.encode(network, options, drift)
+            if reads
+            else card.features.encode_structure(network)
             for reads in {member.reads_columns for member in card.members}
         }
         self._check_changes(network, drift, options.accept_changed, note)
@@ -114,17 +133,25 @@ class Predictor:
             hidden = _with_ids(network, pd.DataFrame(network.by_row(rows)).add_prefix("embedding_"))
         return Answer(self.frame(network, shares, drift, note), hidden)
 
-    def probabilities(self, number: int, network: Network, feat: Tensor, labels: np.ndarray) -> np.ndarray:
+    def probabilities(
+        self, number: int, network: Network, feat: Tensor, labels: np.ndarray
+    ) -> np.ndarray:
         """Those of member `number`, by node. It is shown the `labels` if it reads any."""
         member, model = self.card.members[number], self.models[number]
-        logits = model.inference(network.graph, self._input(member, feat, labels), None, network.edge_weight)  # type: ignore[operator]
+        logits = model.inference(
+            network.graph, self._input(member, feat, labels), None, network.edge_weight
+        )  # type: ignore[operator]
         return shares_of(logits, member.temperature, self.card.target.multi_label)
 
-    def frame(self, network: Network, members: list[np.ndarray], drift: Drift, note: Note) -> pd.DataFrame:
+    def frame(
+        self, network: Network, members: list[np.ndarray], drift: Drift, note: Note
+    ) -> pd.DataFrame:
         """The predictions, from each member's probabilities by node."""
         target = self.card.target
         shares = network.by_row(mixed(members, self.card.boosts, target.multi_label))
-        frame = prediction_frame(shares, target.classes, (target.separator or "|") if target.multi_label else None)
+        frame = prediction_frame(
+            shares, target.classes, (target.separator or "|") if target.multi_label else None
+        )
         frame["prediction"] = target.typed(frame["prediction"].to_numpy())
         frame["warning"] = remarks = drift.remarks(network.by_row(network.has_edges))
         if count := np.count_nonzero(remarks != ""):
@@ -143,16 +170,22 @@ class Predictor:
         """From what `save` wrote, or the folder of `dgl-deepgcn train --out`."""
         file = _file(path)
         if not file.is_file():
-            raise InputError(f"There is no saved model {file}. Give the folder that `train --out` wrote.")
+            raise InputError(
+                f"There is no saved model {file}. Give the folder that `train --out` wrote."
+            )
         return Predictor(*read_model(file))
 
     def _input(self, member: Member, feat: Tensor, labels: np.ndarray) -> Tensor:
         if not member.reads_labels:
             return feat
-        one_hot = labels == 1 if labels.ndim == 2 else labels[:, None] == np.arange(len(self.classes))
+        one_hot = (
+            labels == 1 if labels.ndim == 2 else labels[:, None] == np.arange(len(self.classes))
+        )
         return with_labels(feat, torch.from_numpy(one_hot).float())
 
-    def _without_own_labels(self, number: int, network: Network, feat: Tensor, labels: np.ndarray) -> np.ndarray:
+    def _without_own_labels(
+        self, number: int, network: Network, feat: Tensor, labels: np.ndarray
+    ) -> np.ndarray:
         """Unlabelled nodes see all known labels, and labelled ones all but their own fold's."""
         shares = self.probabilities(number, network, feat, labels)
         if self.card.members[number].reads_labels and self.card.held_out is None:
@@ -176,7 +209,9 @@ class Predictor:
     def _known_labels(self, network: Network, options: PredictOptions, drift: Drift) -> np.ndarray:
         """By node, as `Target.read` gives them. All are NaN if no member reads them."""
         card, target = self.card, self.card.target
-        none = np.full((len(network), len(self.classes)) if target.multi_label else len(network), np.nan)
+        none = np.full(
+            (len(network), len(self.classes)) if target.multi_label else len(network), np.nan
+        )
         if not any(member.reads_labels for member in card.members):
             return none
         name, why = target.columns[0], "the model predicts from the neighbours' known labels"
@@ -187,7 +222,9 @@ class Predictor:
         share = is_labelled(labels).sum() / len(network.rows)
         if share <= _FEWEST_LABELS * card.labelled_share:
             drift.changes[name] = f"has a label in only {share:.0%} of the rows, but {why}"
-        elif labels.ndim == 1 and (change := describe_change(card.profiles.get(name), label_groups(labels))):
+        elif labels.ndim == 1 and (
+            change := describe_change(card.profiles.get(name), label_groups(labels))
+        ):
             drift.changes[name] = change
         if card.held_out is not None:
             labels[pd.Series(network.ids.to_pylist()).isin(card.held_out).to_numpy()] = np.nan
@@ -199,15 +236,21 @@ class Predictor:
         points = f"{100 * fallback.loss:.1f} points"
         cost = f"{drift.summary()}. Without labels it scored {points} less on validation."
         if fallback.loss > _BEARABLE_LOSS and not accepted:
-            raise InputError(f"The column {cost} Give the labels that you know, or pass --accept-changed to go on.")
+            raise InputError(
+                f"The column {cost} Give the labels that you know, or pass --accept-changed to go on."
+            )
         note(f"Warning: the column {cost}")
-        card = self.card.model_copy(update={"members": fallback.members, "boosts": fallback.boosts, "fallback": None})
+        card = self.card.model_copy(
+            update={"members": fallback.members, "boosts": fallback.boosts, "fallback": None}
+        )
         return Predictor(card, self.models[len(self.card.members) :])
 
     def _check_changes(self, network: Network, drift: Drift, accepted: bool, note: Note) -> None:
         before, now = self.card.typical_weight, network.typical_weight
         if before and now and not 1 / _MOST_RESCALED < now / before < _MOST_RESCALED:
-            drift.changes[str(network.roles["weight"])] = f"has a median of {now:g}, against {before:g} in training"
+            drift.changes[str(network.roles["weight"])] = (
+                f"has a median of {now:g}, against {before:g} in training"
+            )
         if drift.changes and not accepted:
             raise InputError(
                 f"A column no longer means what the model learned: {drift.summary()}. "

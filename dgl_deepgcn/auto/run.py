@@ -83,7 +83,9 @@ def fit_tables(
         problem = read_problem(nodes, edges, table_options, base.split, bool(base.inductive), note)
         if folder is not None:
             fixed = {name: value for name, value in settings.items() if name not in FREE_ON_RESUME}
-            folder.begin([fixed, checksum(problem.dataset)], [settings, format_1_checksum(problem.dataset)])
+            folder.begin(
+                [fixed, checksum(problem.dataset)], [settings, format_1_checksum(problem.dataset)]
+            )
         summary, team, predictor = _run_seeds(problem, table_options, given, folder, progress)
         summary |= {"notes": notes, "config": settings}
         predictions = _predictions(problem, team, predictor, note)
@@ -99,7 +101,11 @@ def fit_tables(
 
 
 def _run_seeds(
-    problem: Problem, options: TableOptions, given: dict[str, Any], folder: RunFolder | None, progress: bool
+    problem: Problem,
+    options: TableOptions,
+    given: dict[str, Any],
+    folder: RunFolder | None,
+    progress: bool,
 ) -> tuple[dict[str, Any], list[Trained], Predictor]:
     """The summary of all seeds, and the team and the predictor of the best on validation."""
     metric = _metric(problem, options.metric)
@@ -132,13 +138,17 @@ def _sorted_options(options: dict[str, Any]) -> tuple[TableOptions, dict[str, An
         if name in DataOptions.model_fields and name not in ("split", "inductive"):
             raise InputError(f"The option {name} is for built-in datasets, not for tables.")
     if options.get("correct_and_smooth"):
-        raise InputError("correct_and_smooth cannot be saved with a model. For tables, use label_input 0.5.")
+        raise InputError(
+            "correct_and_smooth cannot be saved with a model. For tables, use label_input 0.5."
+        )
     if World.current().size > 1:
         raise InputError(
             "Tables are trained in one process, which batches a large graph by itself. Leave torchrun out."
         )
     own = {name: value for name, value in options.items() if name in TableOptions.model_fields}
-    return TableOptions.checked(own), {name: value for name, value in options.items() if name not in own}
+    return TableOptions.checked(own), {
+        name: value for name, value in options.items() if name not in own
+    }
 
 
 def _metric(problem: Problem, asked: str | None) -> str:
@@ -147,7 +157,9 @@ def _metric(problem: Problem, asked: str | None) -> str:
     return asked or ("macro-f1" if class_shares(problem).max() >= _ONE_SIDED else "accuracy")
 
 
-def _train_and_choose(contest: Contest, given: dict[str, Any], trials: int, say: Note) -> list[Trained]:
+def _train_and_choose(
+    contest: Contest, given: dict[str, Any], trials: int, say: Note
+) -> list[Trained]:
     problem, barred = contest.problem, (MLP, GCN) if "model" in given else ()
 
     def enter(name: str, config: RunConfig, reads_columns: bool) -> None:
@@ -158,7 +170,9 @@ def _train_and_choose(contest: Contest, given: dict[str, Any], trials: int, say:
         return [name for name in contest.entries if name not in barred]
 
     has_columns = bool(problem.features.columns)
-    for name, config in candidates(given, problem.dataset.num_features, with_labels=not has_columns).items():
+    for name, config in candidates(
+        given, problem.dataset.num_features, with_labels=not has_columns
+    ).items():
         enter(name, config, reads_columns=True)
     if has_columns and len(problem.network.src):
         for name, config in label_candidates(given).items():
@@ -179,7 +193,9 @@ def _predictor(contest: Contest, team: list[Trained], options: TableOptions) -> 
     if not all(entry.member.reads_columns for entry in team):
         plain = contest.choose_plain(list(contest.entries))
         loss = contest.score(team) - contest.score(plain)
-        fallback = Fallback(members=[entry.member for entry in plain], boosts=contest.boosts(plain), loss=loss)
+        fallback = Fallback(
+            members=[entry.member for entry in plain], boosts=contest.boosts(plain), loss=loss
+        )
     card = Card(
         roles=network.roles,
         directed=options.directed,
@@ -198,17 +214,25 @@ def _predictor(contest: Contest, team: list[Trained], options: TableOptions) -> 
     return Predictor(card, nn.ModuleList(deepcopy(entry.model) for entry in team + plain))
 
 
-def _predictions(problem: Problem, team: list[Trained], predictor: Predictor, note: Note) -> pd.DataFrame:
+def _predictions(
+    problem: Problem, team: list[Trained], predictor: Predictor, note: Note
+) -> pd.DataFrame:
     """Rows in the split are as scored. The others see the whole graph and the validation labels."""
     in_split, members = np.zeros((len(problem.network), 1), bool), []
     for part in PARTS:
         in_split[getattr(problem.dataset, part).numpy()] = True
     for number, entry in enumerate(team):
-        if in_split.all() or not (entry.member.reads_labels or problem.dataset.node_time is not None):
+        if in_split.all() or not (
+            entry.member.reads_labels or problem.dataset.node_time is not None
+        ):
             members.append(entry.shares)
             continue
         dataset = problem.dataset if entry.member.reads_columns else problem.without_columns
-        latest = predictor.probabilities(number, problem.network, dataset.feat, dataset.labels.numpy())
+        latest = predictor.probabilities(
+            number, problem.network, dataset.feat, dataset.labels.numpy()
+        )
         members.append(np.where(in_split, entry.shares, latest))
     reads_columns = any(entry.member.reads_columns for entry in team)
-    return predictor.frame(problem.network, members, problem.drift if reads_columns else Drift({}), note)
+    return predictor.frame(
+        problem.network, members, problem.drift if reads_columns else Drift({}), note
+    )

@@ -27,11 +27,15 @@ def scores(shares: np.ndarray, labels: np.ndarray, classes: list[str]) -> dict[s
     numbers = np.arange(len(classes))
     actual = labels == 1 if several else labels[:, None] == numbers
     predicted = (shares > 0.5) & known if several else shares.argmax(1)[:, None] == numbers
-    precision, recall, f1, support = precision_recall_fscore_support(actual, predicted, zero_division=0)
+    precision, recall, f1, support = precision_recall_fscore_support(
+        actual, predicted, zero_division=0
+    )
     occurring = (actual | predicted).any(0)
     found: dict[str, Any] = {"macro-f1": float(f1[occurring].mean()) if occurring.any() else 0.0}
     if several:
-        found["micro-f1"] = 2 * int((actual & predicted).sum()) / max(1, int(actual.sum() + predicted.sum()))
+        found["micro-f1"] = (
+            2 * int((actual & predicted).sum()) / max(1, int(actual.sum() + predicted.sum()))
+        )
     else:
         found["accuracy"] = float(correct(shares, labels).mean())
     areas = [

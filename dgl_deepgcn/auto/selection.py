@@ -41,7 +41,9 @@ class Trained:
 class Contest:
     """One seed's candidates. Predictions are made for `metric`, and `folder` keeps the work."""
 
-    def __init__(self, problem: Problem, metric: str, seed: int, folder: Path | None, progress: bool) -> None:
+    def __init__(
+        self, problem: Problem, metric: str, seed: int, folder: Path | None, progress: bool
+    ) -> None:
         self.problem, self.metric, self.seed = problem, metric, seed
         self.folder, self.progress = folder, progress
         self.valid = problem.dataset.labelled("valid").numpy()
@@ -52,17 +54,28 @@ class Contest:
         dataset = self.problem.dataset if reads_columns else self.problem.without_columns
         seed_everything(self.seed)
         model = build_model(config, input_width(dataset, config.label_input), dataset.num_classes)
-        stored = StoredCandidate(self.folder, config, reads_columns, self.seed) if self.folder else None
+        stored = (
+            StoredCandidate(self.folder, config, reads_columns, self.seed) if self.folder else None
+        )
         result = stored.load(model) if stored else None
         if result is None:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", CollapseWarning)  # the summary shows each class's recall
-                resume, training = stored.checkpoint if stored else None, config.section(TrainOptions)
-                result = fit(model, dataset, progress=self.progress and name, resume=resume, **training)
+                warnings.simplefilter(
+                    "ignore", CollapseWarning
+                )  # the summary shows each class's recall
+                resume, training = (
+                    stored.checkpoint if stored else None,
+                    config.section(TrainOptions),
+                )
+                result = fit(
+                    model, dataset, progress=self.progress and name, resume=resume, **training
+                )
             if stored:
                 stored.save(model, result)
         several, logits = dataset.multi_label, result.logits[self.valid]
-        temperature = min(_TEMPERATURES, key=lambda value: self.error_of(shares_of(logits, value, several)))
+        temperature = min(
+            _TEMPERATURES, key=lambda value: self.error_of(shares_of(logits, value, several))
+        )
         options = ModelOptions(**config.section(ModelOptions))
         member = Member(
             name=name,
@@ -71,19 +84,28 @@ class Contest:
             reads_labels=config.label_input > 0,
             reads_columns=reads_columns,
         )
-        return Trained(member, config, model.cpu(), result, shares_of(result.logits, temperature, several))
+        return Trained(
+            member, config, model.cpu(), result, shares_of(result.logits, temperature, several)
+        )
 
-    def tune(self, names: list[str], given: dict[str, Any], trials: int, note: Callable[[str], None]) -> None:
+    def tune(
+        self, names: list[str], given: dict[str, Any], trials: int, note: Callable[[str], None]
+    ) -> None:
         """Search around the best of `names`, and enter the best trial."""
         start = self.choose(names)[0]
-        name, errors = f"{start.config.model}{'' if start.member.reads_columns else '-labels'}-tuned", []
+        name, errors = (
+            f"{start.config.model}{'' if start.member.reads_columns else '-labels'}-tuned",
+            [],
+        )
 
         def badness(config: RunConfig) -> float:
             entry = self.train(name, config, start.member.reads_columns)
             errors.append(self.error([entry]))
             if errors[-1] == min(errors):
                 self.entries[name] = entry
-            note(f"trial {len(errors)} of {trials}: validation error {errors[-1]:.4f}, best {min(errors):.4f}")
+            note(
+                f"trial {len(errors)} of {trials}: validation error {errors[-1]:.4f}, best {min(errors):.4f}"
+            )
             return errors[-1]
 
         search(start.config, given, trials, badness)
@@ -93,19 +115,28 @@ class Contest:
 
         Those that read labels in place of the columns are taken only for a clear gain.
         """
-        plain, best = self.choose_plain(names), self._best_team([self.entries[name] for name in names])
+        plain, best = (
+            self.choose_plain(names),
+            self._best_team([self.entries[name] for name in names]),
+        )
         gains = self._errors(plain) - self._errors(best)
-        guess = np.broadcast_to(class_shares(self.problem), (len(self.valid), plain[0].shares.shape[1]))
+        guess = np.broadcast_to(
+            class_shares(self.problem), (len(self.valid), plain[0].shares.shape[1])
+        )
         least = max(_WORTH_THE_LABELS * self.error_of(guess), 2 * gains.std() / np.sqrt(len(gains)))
         return best if gains.mean() > least else plain
 
     def choose_plain(self, names: list[str]) -> list[Trained]:
         """The same among the entries that read the columns."""
-        return self._best_team([self.entries[name] for name in names if self.entries[name].member.reads_columns])
+        return self._best_team(
+            [self.entries[name] for name in names if self.entries[name].member.reads_columns]
+        )
 
     def score(self, team: list[Trained]) -> float:
         """The metric on the validation nodes."""
-        shares = mixed([entry.shares[self.valid] for entry in team], self.boosts(team), self.labels.ndim == 2)
+        shares = mixed(
+            [entry.shares[self.valid] for entry in team], self.boosts(team), self.labels.ndim == 2
+        )
         return scores(shares, self.labels[self.valid], self.problem.target.classes)[self.metric]
 
     def labels_show_promise(self, names: list[str]) -> bool:
@@ -115,11 +146,17 @@ class Contest:
 
     def _best_team(self, entries: list[Trained]) -> list[Trained]:
         ranked = sorted(entries, key=lambda entry: self.error([entry]))
-        teams = [list(team) for size in range(1, _MOST_MEMBERS + 1) for team in combinations(ranked, size)]
+        teams = [
+            list(team)
+            for size in range(1, _MOST_MEMBERS + 1)
+            for team in combinations(ranked, size)
+        ]
         return min(teams, key=lambda team: self.error(team) * (1 + _WORTH_A_MEMBER * len(team)))
 
     def _errors(self, team: list[Trained]) -> np.ndarray:
-        return squared_errors(np.mean([entry.shares[self.valid] for entry in team], 0), self.labels[self.valid])
+        return squared_errors(
+            np.mean([entry.shares[self.valid] for entry in team], 0), self.labels[self.valid]
+        )
 
     def error(self, team: list[Trained]) -> float:
         return float(self._errors(team).mean())
@@ -133,9 +170,9 @@ class Contest:
         shares = [entry.shares[self.valid] for entry in team]
 
         def score(boosts: list[float]) -> float:
-            return scores(mixed(shares, boosts, several), self.labels[self.valid], self.problem.target.classes)[
-                "macro-f1"
-            ]
+            return scores(
+                mixed(shares, boosts, several), self.labels[self.valid], self.problem.target.classes
+            )["macro-f1"]
 
         return max(((rarity**power).tolist() for power in np.linspace(0, 1, 11)), key=score)
 
@@ -148,4 +185,7 @@ def class_shares(problem: Problem) -> np.ndarray:
     labels = problem.dataset.labels[problem.dataset.labelled("train")]
     if labels.dim() == 2:
         return labels.nanmean(0).nan_to_num().numpy()
-    return (torch.bincount(labels.long(), minlength=problem.dataset.num_classes).clamp(min=1) / len(labels)).numpy()
+    return (
+        torch.bincount(labels.long(), minlength=problem.dataset.num_classes).clamp(min=1)
+        / len(labels)
+    ).numpy()

@@ -31,12 +31,19 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
     def row(name: str, found: np.ndarray) -> dict[str, Any]:
         details = scores(found[test], labels[test], classes) if len(test) else None
         valid = scores(found[contest.valid], labels[contest.valid], classes)[metric]
-        return {"model": name, "valid": valid, "test": details and details[metric], "test_scores": details}
+        return {
+            "model": name,
+            "valid": valid,
+            "test": details and details[metric],
+            "test_scores": details,
+        }
 
     guess = np.broadcast_to(class_shares(problem), team[0].shares.shape)
     rows = {_MAJORITY: row(_MAJORITY, guess)}
     for name, entry in contest.entries.items():
-        rows[name] = row(name, shares([entry])) | {"options": entry.config.model_dump(exclude_defaults=True)}
+        rows[name] = row(name, shares([entry])) | {
+            "options": entry.config.model_dump(exclude_defaults=True)
+        }
     final = row(" + ".join(entry.member.name for entry in team), shares(team))
 
     bootstrap = Bootstrap(labels[judged], len(classes), metric)
@@ -67,7 +74,8 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
 
     uses_labels = not all(entry.member.reads_columns for entry in team)
     linked = best(
-        range(1, 2**31), [each for each in contest.entries.values() if uses_labels or each.member.reads_columns]
+        range(1, 2**31),
+        [each for each in contest.entries.values() if uses_labels or each.member.reads_columns],
     )
     assert linked is not None
     # An MLP without columns reads degrees, and one that does worse than the guess is no fair rival.
@@ -76,7 +84,11 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
     verdicts: dict[str, Verdict | None] = {"graph": None, "depth": None}
     verdicts["graph"], finding = compare("the graph", linked, mlp if is_rival else None)
     findings = [finding]
-    alike = [each for each in contest.entries.values() if each.member.reads_columns == linked.member.reads_columns]
+    alike = [
+        each
+        for each in contest.entries.values()
+        if each.member.reads_columns == linked.member.reads_columns
+    ]
     deep, shallow = best(range(3, 2**31), alike), best(range(1, 3), alike)
     if verdicts["graph"] == "helps" and deep and shallow:
         verdicts["depth"], finding = compare("depth", deep, shallow)
@@ -88,14 +100,26 @@ def summarize_contest(contest: Contest, team: list[Trained]) -> dict[str, Any]:
         for name in problem.copies
     ]
     if not beats_guessing(team):
-        warnings.append("The model is not clearly better than guessing the majority class. Do not rely on it.")
+        warnings.append(
+            "The model is not clearly better than guessing the majority class. Do not rely on it."
+        )
     if not len(test):
-        warnings.append("No test row has a label, and validation scores flatter the model that they chose.")
+        warnings.append(
+            "No test row has a label, and validation scores flatter the model that they chose."
+        )
     else:
         if len(test) < _FEW_NODES:
-            warnings.append(f"Only {len(test)} nodes test, so each is worth {100 / len(test):.1f} points.")
-        if missed := [name for name, facts in final["test_scores"]["classes"].items() if facts["recall"] == 0]:
-            advice = " More labels would help." if metric == "macro-f1" else " --metric macro-f1 favours rare classes."
+            warnings.append(
+                f"Only {len(test)} nodes test, so each is worth {100 / len(test):.1f} points."
+            )
+        if missed := [
+            name for name, facts in final["test_scores"]["classes"].items() if facts["recall"] == 0
+        ]:
+            advice = (
+                " More labels would help."
+                if metric == "macro-f1"
+                else " --metric macro-f1 favours rare classes."
+            )
             warnings.append(f"No test node of {listed(missed)} is recognised.{advice}")
     return {
         **final,

@@ -24,7 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command == "--version":
         print(__version__)
     elif command in ("-h", "--help"):
-        print("usage: dgl-deepgcn COMMAND [--help] [options]\n\nTrain deep graph convolutional networks.\n")
+        print(
+            "usage: dgl-deepgcn COMMAND [--help] [options]\n\nTrain deep graph convolutional networks.\n"
+        )
         print("\n".join(f"  {name:<13}{purpose}" for name, purpose in _COMMANDS.items()))
     else:
         try:

@@ -44,6 +44,10 @@ def main(arguments: Sequence[str]) -> None:
         print(json.dumps({"report": str(page), "runs": [each.summary() for each in diagnoses]}))
         return
     for each in diagnoses:
-        lines = [f"{each.run.folder}: {each.verdict.name}", each.verdict.reason, f"What to try: {each.verdict.advice}"]
+        lines = [
+            f"{each.run.folder}: {each.verdict.name}",
+            each.verdict.reason,
+            f"What to try: {each.verdict.advice}",
+        ]
         print("\n".join([*lines, *each.notes]), end="\n\n")
     print(f"Report: {page}")

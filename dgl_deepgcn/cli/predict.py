@@ -36,11 +36,17 @@ def main(arguments: Sequence[str]) -> None:
     from dgl_deepgcn.data.tables.output import check_output, write_frame
 
     paths = [given.out, *filter(None, [given.embeddings])]
-    if len({path.resolve() for path in paths} - {given.nodes.resolve(), given.edges.resolve()}) < len(paths):
-        raise InputError("--out and --embeddings must each name a file of its own, and not an input.")
+    if len(
+        {path.resolve() for path in paths} - {given.nodes.resolve(), given.edges.resolve()}
+    ) < len(paths):
+        raise InputError(
+            "--out and --embeddings must each name a file of its own, and not an input."
+        )
     for path in paths:
         check_output(path, given.force)
-    answer = Predictor.load(given.run).answer(given.nodes, given.edges, given.reading, len(paths) > 1, note)
+    answer = Predictor.load(given.run).answer(
+        given.nodes, given.edges, given.reading, len(paths) > 1, note
+    )
     for path, frame in zip(paths, (frame for frame in answer if frame is not None), strict=True):
         if escapes := write_frame(frame, path):
             note(f"{path}: {escapes}")

@@ -22,7 +22,13 @@ def main(arguments: Sequence[str]) -> None:
         print(load_recipe(name).text, end="")
         return
     rows = [
-        (recipe.name, recipe.config.layers, recipe.config.split, recipe.about.settings, recipe.about.published or "")
+        (
+            recipe.name,
+            recipe.config.layers,
+            recipe.config.split,
+            recipe.about.settings,
+            recipe.about.published or "",
+        )
         for recipe in map(load_recipe, recipe_names())
     ]
     print(markdown(("Recipe", "Layers", "Split", "Settings", "Published %"), rows))

@@ -65,14 +65,21 @@ def main(arguments: Sequence[str]) -> None:
     results = []
     for cell in cells:
         results.append(measure(cell, runner))
-        note(f"cell {len(results)} of {len(cells)}: {cell.name}, validation {score(results[-1], 'valid')}")
+        note(
+            f"cell {len(results)} of {len(cells)}: {cell.name}, validation {score(results[-1], 'valid')}"
+        )
     # The files also hold the cells that earlier commands finished.
     done = {result["cell"]: result for result in results}
-    others = (cell for cell in cells_of(table) if cell.name not in done and is_finished(cell, runner))
+    others = (
+        cell for cell in cells_of(table) if cell.name not in done and is_finished(cell, runner)
+    )
     done |= {cell.name: measure(cell, runner) for cell in others}
     whole = [done[cell.name] for cell in cells_of(table) if cell.name in done]
     for suffix in ("json", "md"):
-        write_text(given.out / f"{Path(given.table).stem}.{suffix}", _document(table, whole, suffix == "json"))
+        write_text(
+            given.out / f"{Path(given.table).stem}.{suffix}",
+            _document(table, whole, suffix == "json"),
+        )
     if given.plot:
         from dgl_deepgcn.diagnostics import plots
 
@@ -83,7 +90,10 @@ def main(arguments: Sequence[str]) -> None:
 
 def _document(table: Table, results: list[dict[str, Any]], as_json: bool) -> str:
     if as_json:
-        return json.dumps({"title": table.title, "note": table.note, "cells": results}, indent=2) + "\n"
+        return (
+            json.dumps({"title": table.title, "note": table.note, "cells": results}, indent=2)
+            + "\n"
+        )
     return "\n\n".join(filter(None, (f"## {table.title}", table.note, _table(results)))) + "\n"
 
 
@@ -91,7 +101,9 @@ def _table(results: list[dict[str, Any]]) -> str:
     def remarks(cell: dict[str, Any]) -> str:
         collapsed = sum(run["warning"] is not None for run in cell["runs"])
         chosen = [f"{name}={value}" for name, value in cell["chosen"].items()]
-        return ", ".join([cell["settings"], *chosen]) + (f"; {collapsed} predict one class" if collapsed else "")
+        return ", ".join([cell["settings"], *chosen]) + (
+            f"; {collapsed} predict one class" if collapsed else ""
+        )
 
     rows = [
         (
@@ -105,4 +117,6 @@ def _table(results: list[dict[str, Any]]) -> str:
         )
         for cell in results
     ]
-    return markdown(("Cell", "Published %", "Test %", "Validation %", "Seeds", "Time", "Settings"), rows)
+    return markdown(
+        ("Cell", "Published %", "Test %", "Validation %", "Seeds", "Time", "Settings"), rows
+    )

@@ -37,7 +37,11 @@ def parse(kind: type[O], command: str, arguments: Sequence[str], default: O | No
     extra: dict[str, Any] = {} if default is None else {"default": default}
     try:
         return tyro.cli(
-            kind, args=arguments, prog=f"dgl-deepgcn {command}", config=(tyro.conf.FlagCreatePairsOff,), **extra
+            kind,
+            args=arguments,
+            prog=f"dgl-deepgcn {command}",
+            config=(tyro.conf.FlagCreatePairsOff,),
+            **extra,
         )
     except ValidationError as error:
         raise explain(error) from None
@@ -65,7 +69,9 @@ def parse_with_recipe(
     kind: type[O], command: str, arguments: Sequence[str], **defaults: Any
 ) -> tuple[O, Recipe | None]:
     """Flags for a `kind` of `RecipeArguments`: those of the config override the recipe."""
-    first_pass = argparse.ArgumentParser(f"dgl-deepgcn {command}", add_help=False, allow_abbrev=False)
+    first_pass = argparse.ArgumentParser(
+        f"dgl-deepgcn {command}", add_help=False, allow_abbrev=False
+    )
     first_pass.add_argument("--recipe")
     name = first_pass.parse_known_args(arguments)[0].recipe
     recipe = None if name is None else load_recipe(name)

@@ -34,7 +34,9 @@ class Arguments(RecipeArguments):
 
 def main(arguments: Sequence[str]) -> None:
     given, recipe = parse_with_recipe(Arguments, "train", arguments)
-    if (given.nodes is None) != (given.edges is None) or (given.nodes is None and given.tables != TableOptions()):
+    if (given.nodes is None) != (given.edges is None) or (
+        given.nodes is None and given.tables != TableOptions()
+    ):
         raise InputError("Training on tables needs both --nodes and --edges.")
 
     from dgl_deepgcn.training.world import World, joined
@@ -47,17 +49,29 @@ def main(arguments: Sequence[str]) -> None:
             from dgl_deepgcn.auto import fit_tables
 
             options = given.tables.model_dump() | _chosen_options(given.config, recipe, arguments)
-            summary = fit_tables(given.nodes, given.edges, out=given.out, force=given.force, **options).summary
+            summary = fit_tables(
+                given.nodes, given.edges, out=given.out, force=given.force, **options
+            ).summary
             text = table_report(summary, given.out)
         if World.current().rank == 0:
             print(json.dumps(summary) if given.as_json else text)
 
 
-def _chosen_options(config: RunConfig, recipe: Recipe | None, arguments: Sequence[str]) -> dict[str, Any]:
+def _chosen_options(
+    config: RunConfig, recipe: Recipe | None, arguments: Sequence[str]
+) -> dict[str, Any]:
     """What flags set, or the recipe does beside naming its dataset. For the rest, tables have defaults of their own."""
-    flags = {word[2:].split("=")[0].replace("-", "_").rstrip("_") for word in arguments if word.startswith("--")}
-    from_recipe = recipe.config.model_fields_set - set(DataOptions.model_fields) if recipe else set()
-    return {name: value for name, value in config if name.rstrip("_") in flags or name in from_recipe}
+    flags = {
+        word[2:].split("=")[0].replace("-", "_").rstrip("_")
+        for word in arguments
+        if word.startswith("--")
+    }
+    from_recipe = (
+        recipe.config.model_fields_set - set(DataOptions.model_fields) if recipe else set()
+    )
+    return {
+        name: value for name, value in config if name.rstrip("_") in flags or name in from_recipe
+    }
 
 
 def _train(given: Arguments, recipe: Recipe | None) -> dict[str, Any]:
@@ -98,9 +112,13 @@ def _run_jobs(given: Arguments, recipe: Recipe | None, folder: RunFolder | None)
     note(repr(runner.dataset(config, jobs[0][0])[0]))
     runs: list[Run] = []
     for job in jobs:
-        run = runner.run(config, job, trained=partial(keep_if_best, folder.staged, runs) if folder else None)
+        run = runner.run(
+            config, job, trained=partial(keep_if_best, folder.staged, runs) if folder else None
+        )
         runs.append(run)
-        note(f"run {len(runs)} of {len(jobs)}: {run.split}, seed {run.seed}, validation {100 * run.valid:.2f}")
+        note(
+            f"run {len(runs)} of {len(jobs)}: {run.split}, seed {run.seed}, validation {100 * run.valid:.2f}"
+        )
     return {
         "model": config.model,
         "dataset": config.dataset,
@@ -114,7 +132,13 @@ def _run_jobs(given: Arguments, recipe: Recipe | None, folder: RunFolder | None)
 def _report(summary: dict[str, Any]) -> str:
     runs = summary["runs"]
     rows = [
-        (run["split"], run["seed"], f"{100 * run['valid']:.2f}", f"{100 * run['test']:.2f}", run["best_epoch"])
+        (
+            run["split"],
+            run["seed"],
+            f"{100 * run['valid']:.2f}",
+            f"{100 * run['test']:.2f}",
+            run["best_epoch"],
+        )
         for run in runs
     ]
     lines = [
@@ -128,5 +152,9 @@ def _report(summary: dict[str, Any]) -> str:
     ]
     if summary["published"] is not None:
         lines.append(f"published test {summary['metric']}: {summary['published']}")
-    lines += [f"Warning for {run['split']}, seed {run['seed']}: {run['warning']}" for run in runs if run["warning"]]
+    lines += [
+        f"Warning for {run['split']}, seed {run['seed']}: {run['warning']}"
+        for run in runs
+        if run["warning"]
+    ]
     return "\n".join(lines)

@@ -32,26 +32,44 @@ class _Entry(NamedTuple):
 
 
 _RANDOM, _GEOM_GCN = {"random": RANDOM_SPLITS}, {"geom-gcn": geom_gcn.SPLITS}
-_CITATIONS = _Entry(planetoid.read_citations, {"public": 1, "dropedge-full": 1, **_GEOM_GCN, **_RANDOM}, "public", True)
+_CITATIONS = _Entry(
+    planetoid.read_citations,
+    {"public": 1, "dropedge-full": 1, **_GEOM_GCN, **_RANDOM},
+    "public",
+    True,
+)
 _NPZ_FILE = _Entry(npz.read_file, _RANDOM, "random:0", False)
 CATALOG = {
     **dict.fromkeys(("cora", "citeseer", "pubmed"), _CITATIONS),
     "nell": _Entry(planetoid.read_nell, {"public": 1, **_RANDOM}, "public", True),
-    **dict.fromkeys(geom_gcn.COUNTS, _Entry(geom_gcn.read_web_graph, {**_GEOM_GCN, **_RANDOM}, "geom-gcn:0", True)),
+    **dict.fromkeys(
+        geom_gcn.COUNTS,
+        _Entry(geom_gcn.read_web_graph, {**_GEOM_GCN, **_RANDOM}, "geom-gcn:0", True),
+    ),
     **dict.fromkeys(npz.PUBLISHED_NAMES, _NPZ_FILE._replace(read=npz.read_named)),
     "ppi": _Entry(ppi.read_ppi, {"public": 1}, "public", standardize=True, inductive=True),
     "reddit": _Entry(reddit.read_reddit, {"public": 1}, "public", standardize=True, inductive=True),
-    **{name: _Entry(ogb.read_ogb, {facts.split: 1}, facts.split) for name, facts in ogb.DATASETS.items()},
+    **{
+        name: _Entry(ogb.read_ogb, {facts.split: 1}, facts.split)
+        for name, facts in ogb.DATASETS.items()
+    },
     "digits": _NPZ_FILE._replace(read=digits.read_digits),
 }
 
 
-def load(dataset: str | Path, split: str | None = None, data_dir: str | Path | None = None, **options: Any) -> Dataset:
+def load(
+    dataset: str | Path,
+    split: str | None = None,
+    data_dir: str | Path | None = None,
+    **options: Any,
+) -> Dataset:
     """A dataset by name, or an .npz graph by path, with one split. `options` are those of `config.DataOptions`."""
     checked = DataOptions.checked({"dataset": str(dataset), "split": split, **options})
     names = split_names(checked)
     if len(names) > 1:
-        raise InputError(f"The split {split} names {len(names)} splits. Choose one, from {names[0]} to {names[-1]}.")
+        raise InputError(
+            f"The split {split} names {len(names)} splits. Choose one, from {names[0]} to {names[-1]}."
+        )
     return load_splits(checked, data_dir)[0]
 
 
@@ -68,11 +86,15 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
         for name in ("normalize_features", "standardize", "inductive")
     )
     if inductive and options.diffusion:
-        raise InputError("Diffusion passes through the validation and test nodes, so it cannot be used inductively.")
+        raise InputError(
+            "Diffusion passes through the validation and test nodes, so it cannot be used inductively."
+        )
     source = entry.read(options.dataset, data_dir)
     graph, weight = _graph(source, options)
     feat = _features(_chosen_features(source, options), normalize)
-    labels = torch.tensor(source.labels.astype(np.int64) if source.labels.dtype.kind in "iu" else source.labels)
+    labels = torch.tensor(
+        source.labels.astype(np.int64) if source.labels.dtype.kind in "iu" else source.labels
+    )
     common: dict = {"edge_weight": weight, "inductive": inductive, "name": options.dataset}
     if options.dataset in ogb.DATASETS:
         common |= {"metric": ogb.DATASETS[options.dataset].metric, "evaluator": options.dataset}
@@ -81,13 +103,17 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
         if index is None:
             return source.splits[name]
         return (
-            random_split(source, index) if name == "random" else geom_gcn.read_split(options.dataset, index, data_dir)
+            random_split(source, index)
+            if name == "random"
+            else geom_gcn.read_split(options.dataset, index, data_dir)
         )
 
     datasets = []
     for split, choice in zip(split_names(options), selected, strict=True):
         train, valid, test = map(torch.tensor, nodes(*choice))
-        dataset = Dataset(graph, feat, labels, train=train, valid=valid, test=test, split=split, **common)
+        dataset = Dataset(
+            graph, feat, labels, train=train, valid=valid, test=test, split=split, **common
+        )
         datasets.append(standardized(dataset) if standardize else dataset)
     return datasets
 
@@ -107,9 +133,12 @@ def _selected(options: DataOptions) -> list[tuple[str, int | None]]:
 def _graph(source: Source, options: DataOptions) -> tuple[dgl.DGLGraph, Tensor | None]:
     links = source.links.tocoo()
     graph = dgl.graph(
-        (torch.from_numpy(links.col).long(), torch.from_numpy(links.row).long()), num_nodes=links.shape[0]
+        (torch.from_numpy(links.col).long(), torch.from_numpy(links.row).long()),
+        num_nodes=links.shape[0],
     )
-    if source.graph_sizes:  # the links are sorted by destination, so each graph's edges are together
+    if (
+        source.graph_sizes
+    ):  # the links are sorted by destination, so each graph's edges are together
         graph.set_batch_num_nodes(torch.tensor(source.graph_sizes))
         graph.set_batch_num_edges(
             torch.tensor(np.diff(np.searchsorted(links.row, np.cumsum([0, *source.graph_sizes]))))
@@ -131,11 +160,15 @@ def _graph(source: Source, options: DataOptions) -> tuple[dgl.DGLGraph, Tensor |
 def standardized(dataset: Dataset) -> Dataset:
     """Each feature column with zero mean and unit variance over the nodes that training may see."""
     if dataset.feat.is_sparse:
-        raise InputError(f"Standardising would make {dataset.name}'s sparse features dense. Use normalize_features.")
+        raise InputError(
+            f"Standardising would make {dataset.name}'s sparse features dense. Use normalize_features."
+        )
     visible = dataset.visible()
     if not dataset.num_features:
         return dataset
-    spread, mean = torch.std_mean(dataset.feat if visible is None else dataset.feat[visible], dim=0, correction=0)
+    spread, mean = torch.std_mean(
+        dataset.feat if visible is None else dataset.feat[visible], dim=0, correction=0
+    )
     return replace(dataset, feat=(dataset.feat - mean).div_(torch.where(spread > 0, spread, 1)))
 
 

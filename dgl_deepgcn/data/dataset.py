@@ -88,19 +88,25 @@ class Dataset:
             _check_labels(part, ids, labels[ids].double())
         for first, second in combinations(PARTS, 2):
             for node in parts[first][torch.isin(parts[first], parts[second])][:1].tolist():
-                raise InputError(f"Node {node} is in both `{first}` and `{second}`, which would leak its label.")
+                raise InputError(
+                    f"Node {node} is in both `{first}` and `{second}`, which would leak its label."
+                )
         labels = labels.float() if labels.dim() == 2 or labels.isnan().any() else labels.long()
         for name, value in {"feat": feat, "labels": labels, **parts}.items():
             object.__setattr__(self, name, value)
         if self.metric is not None:
             check_choice(
-                "metric for these labels", self.metric, ("micro-f1", "rocauc") if self.multi_label else ("accuracy",)
+                "metric for these labels",
+                self.metric,
+                ("micro-f1", "rocauc") if self.multi_label else ("accuracy",),
             )
         if not len(self.labelled("train")):
             raise InputError("There are no training labels: `train` selects no labelled node.")
 
     def _check_times(self) -> None:
-        if self.edge_time is not None and (self.node_time is None or isinstance(self.graph, Adjacency)):
+        if self.edge_time is not None and (
+            self.node_time is None or isinstance(self.graph, Adjacency)
+        ):
             raise InputError(
                 "`edge_time` needs `node_time`, which says when each part of the split ends, and a DGL graph."
             )
@@ -109,7 +115,9 @@ class Dataset:
                 times = _tensor(name, given).to("cpu", torch.float64)
                 count = self.num_nodes if name == "node_time" else self.graph.num_edges()  # type: ignore[union-attr]
                 if times.shape != (count,):
-                    raise InputError(f"`{name}` must have the shape ({count},), not {tuple(times.shape)}.")
+                    raise InputError(
+                        f"`{name}` must have the shape ({count},), not {tuple(times.shape)}."
+                    )
                 object.__setattr__(self, name, times)
 
     @property
@@ -149,7 +157,9 @@ class Dataset:
             return View(self.matrix(), self._nodes_seen(part))
         edge_ids = (self.edge_time <= end).nonzero().flatten()
         graph = with_edge_list(self.graph)
-        earlier = dgl.edge_subgraph(graph, edge_ids.to(graph.device, graph.idtype), relabel_nodes=False)
+        earlier = dgl.edge_subgraph(
+            graph, edge_ids.to(graph.device, graph.idtype), relabel_nodes=False
+        )
         weight = None if self.edge_weight is None else self.edge_weight[edge_ids]
         return View(adjacency_of(earlier, weight), self._nodes_seen(part), edge_ids)
 
@@ -177,10 +187,14 @@ class Dataset:
         """Each node's graph, if this is a batch of several."""
         if isinstance(self.graph, Adjacency) or self.graph.batch_size == 1:
             return None
-        return np.repeat(np.arange(self.graph.batch_size), self.graph.batch_num_nodes().cpu().numpy())
+        return np.repeat(
+            np.arange(self.graph.batch_size), self.graph.batch_num_nodes().cpu().numpy()
+        )
 
     def __repr__(self) -> str:
-        edges = len(self.graph.edges) if isinstance(self.graph, Adjacency) else self.graph.num_edges()
+        edges = (
+            len(self.graph.edges) if isinstance(self.graph, Adjacency) else self.graph.num_edges()
+        )
         return (
             f"{self.name}: {self.num_nodes:,} nodes, {edges:,} edges, {self.num_features:,} features, "
             f"{self.num_classes} {'labels' if self.multi_label else 'classes'}; "
@@ -199,7 +213,9 @@ def feature_tensor(feat: sp.spmatrix | np.ndarray, keep_sparse: bool = False) ->
         return torch.from_numpy(feat.toarray())
     entries = feat.tocoo()
     places = torch.from_numpy(np.stack([entries.row, entries.col]))
-    return torch.sparse_coo_tensor(places, torch.from_numpy(entries.data), feat.shape, check_invariants=True).coalesce()
+    return torch.sparse_coo_tensor(
+        places, torch.from_numpy(entries.data), feat.shape, check_invariants=True
+    ).coalesce()
 
 
 def _features(feat: Any) -> Tensor:
@@ -241,9 +257,13 @@ def _tensor(name: str, values: Any) -> Tensor:
 
 def _check_labels(part: str, ids: Tensor, labels: Tensor) -> None:
     several = labels.dim() == 2
-    sound = labels.isnan() | ((labels >= 0) & (labels == labels.round()) & (labels < (2 if several else 2**24)))
+    sound = labels.isnan() | (
+        (labels >= 0) & (labels == labels.round()) & (labels < (2 if several else 2**24))
+    )
     for place in (~sound).nonzero()[:1].tolist():
-        rule = "with several labels a node, each is 0 or 1" if several else "classes are 0, 1, 2, ..."
+        rule = (
+            "with several labels a node, each is 0 or 1" if several else "classes are 0, 1, 2, ..."
+        )
         raise InputError(
             f"Node {ids[place[0]]} of `{part}` has the label {labels[tuple(place)]:g}; {rule} (NaN for none)."
         )
@@ -255,12 +275,16 @@ def _node_ids(part: str, selection: Any, nodes: int) -> Tensor:
     is_bytes = str(getattr(selection, "dtype", "")).endswith("uint8")
     if ids.dtype == torch.bool or (is_bytes and len(ids) >= min(nodes, 3) and ids.max() <= 1):
         if ids.shape != (nodes,):
-            raise InputError(f"The mask `{part}` has the shape {tuple(ids.shape)}, but the graph has {nodes} nodes.")
+            raise InputError(
+                f"The mask `{part}` has the shape {tuple(ids.shape)}, but the graph has {nodes} nodes."
+            )
         return ids.nonzero().flatten()
     if ids.dim() != 1 or (len(ids) and ids.is_floating_point()):
         raise InputError(f"`{part}` must be a vector of node ids or a boolean mask.")
     for node in ids[(ids < 0) | (ids >= nodes)][:1].tolist():
         raise InputError(f"`{part}` holds node {node}, but the graph's nodes are 0 to {nodes - 1}.")
     if len(ids.unique()) < len(ids):
-        raise InputError(f"`{part}` lists a node twice. If it is a mask of 0 and 1, pass it as mask.bool().")
+        raise InputError(
+            f"`{part}` lists a node twice. If it is a mask of 0 and 1, pass it as mask.bool()."
+        )
     return ids.long()

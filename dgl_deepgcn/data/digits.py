@@ -6,7 +6,9 @@ _NEIGHBOURS = 5
 
 
 def read_digits(name: str, data_dir: object) -> Source:
-    from sklearn.datasets import load_digits  # a second of start-up that other datasets need not pay
+    from sklearn.datasets import (
+        load_digits,
+    )  # a second of start-up that other datasets need not pay
     from sklearn.neighbors import kneighbors_graph
 
     pixels, labels = load_digits(return_X_y=True)

@@ -20,7 +20,9 @@ PUBLISHED_NAMES = {
 
 def read_named(name: str, data_dir: str | Path | None) -> Source:
     file = f"{name}.npz"
-    return read_file(locate(name, {file: f"{URL}/{PUBLISHED_NAMES[name]}.npz"}, data_dir) / file, weights=False)
+    return read_file(
+        locate(name, {file: f"{URL}/{PUBLISHED_NAMES[name]}.npz"}, data_dir) / file, weights=False
+    )
 
 
 def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -> Source:
@@ -33,7 +35,11 @@ def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -
         raise InputError(f"There is no file {path}.")
     with reading(path), path.open("rb") as stream:
         members = np.load(stream, allow_pickle=False)
-        needed = ["labels", *_csr_names("adj"), *(["attr_matrix"] if "attr_matrix" in members else _csr_names("attr"))]
+        needed = [
+            "labels",
+            *_csr_names("adj"),
+            *(["attr_matrix"] if "attr_matrix" in members else _csr_names("attr")),
+        ]
         if missing := [name for name in needed if name not in members]:
             raise InputError(f"{path} is not a graph of CSR parts: it lacks {', '.join(missing)}.")
         links = _csr(members, "adj")
@@ -45,8 +51,14 @@ def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -
         )
     if labels.dtype.kind in "US":
         labels = np.unique(labels, return_inverse=True)[1]
-    elif labels.ndim == 2 and (labels.shape[1] == 1 or ((labels != 0).sum(1) <= 1).all()):  # a column, or one-hot rows
-        labels = labels.ravel() if labels.shape[1] == 1 else np.where(labels.any(1), labels.argmax(1), -1)
+    elif labels.ndim == 2 and (
+        labels.shape[1] == 1 or ((labels != 0).sum(1) <= 1).all()
+    ):  # a column, or one-hot rows
+        labels = (
+            labels.ravel()
+            if labels.shape[1] == 1
+            else np.where(labels.any(1), labels.argmax(1), -1)
+        )
     if not (links.data >= 0).all():
         raise InputError(f"{path} has a negative or NaN edge weight in adj_data.")
     links = undirected(links)

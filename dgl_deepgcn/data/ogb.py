@@ -48,7 +48,9 @@ def read_ogb(name: str, data_dir: str | Path | None) -> Source:
     """As in OGB's baselines, edges are undirected, and a protein's features are the mean of its edges'."""
     short, split = name.removeprefix("ogbn-"), DATASETS[name].split
     parts = [f"split/{split}/{part}.csv.gz" for part in ("train", "valid", "test")]
-    raw = [f"raw/{file}.csv.gz" for file in ("edge", "num-node-list", "num-edge-list", "node-label")]
+    raw = [
+        f"raw/{file}.csv.gz" for file in ("edge", "num-node-list", "num-edge-list", "node-label")
+    ]
     feat_file = "raw/edge-feat.csv.gz" if short == "proteins" else "raw/node-feat.csv.gz"
     urls = {
         file: f"{URL}/{short}.zip#{short}/{file}" for file in (feat_file, *raw, *parts)
@@ -60,8 +62,14 @@ def read_ogb(name: str, data_dir: str | Path | None) -> Source:
         expect("edges", ends.shape[1], _table(folder / raw[2]).item())
         links = undirected(link_matrix(ends[1], ends[0], nodes))
         if feat is None and graph["edge_feat"] is not None:
-            sums = [sum(np.bincount(end, column, nodes) for end in ends) for column in graph["edge_feat"].T]
-            feat = np.stack(sums, axis=1) / np.maximum(np.bincount(ends.ravel(), minlength=nodes), 1)[:, None]
+            sums = [
+                sum(np.bincount(end, column, nodes) for end in ends)
+                for column in graph["edge_feat"].T
+            ]
+            feat = (
+                np.stack(sums, axis=1)
+                / np.maximum(np.bincount(ends.ravel(), minlength=nodes), 1)[:, None]
+            )
     train, valid, test = (_table(folder / part).ravel() for part in parts)
     return Source(links, feat, _table(folder / raw[3]), {split: (train, valid, test)})
 

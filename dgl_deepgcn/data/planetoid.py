@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import Source, data_folder, expect, link_matrix, locate, reading, undirected
+from dgl_deepgcn.data.source import (
+    Source,
+    data_folder,
+    expect,
+    link_matrix,
+    locate,
+    reading,
+    undirected,
+)
 from dgl_deepgcn.errors import InputError
 
 URL = "https://raw.githubusercontent.com/kimiyoung/planetoid/master/data"
@@ -22,7 +30,9 @@ class _Matrix:
 
     def checked(self) -> sp.csr_matrix:
         state = vars(self)
-        matrix = sp.csr_matrix((state["data"], state["indices"], state["indptr"]), shape=state["_shape"])
+        matrix = sp.csr_matrix(
+            (state["data"], state["indices"], state["indptr"]), shape=state["_shape"]
+        )
         matrix.check_format(full_check=True)
         return matrix
 
@@ -43,7 +53,9 @@ class _Unpickler(pickle.Unpickler):
             "scipy.sparse._csr.csr_matrix": _Matrix,
         }
         if f"{module}.{name}" not in allowed:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which no Planetoid file needs")
+            raise pickle.UnpicklingError(
+                f"it asks for {module}.{name}, which no Planetoid file needs"
+            )
         return allowed[f"{module}.{name}"]
 
 
@@ -54,7 +66,9 @@ def _unpickle(path: Path) -> Any:
 
 
 def read_citations(name: str, data_dir: str | Path | None) -> Source:
-    folder = locate(name, {f"ind.{name}.{part}": f"{URL}/ind.{name}.{part}" for part in _PARTS}, data_dir)
+    folder = locate(
+        name, {f"ind.{name}.{part}": f"{URL}/ind.{name}.{part}" for part in _PARTS}, data_dir
+    )
     return _read(folder, name)
 
 
@@ -63,7 +77,9 @@ def read_nell(name: str, data_dir: str | Path | None) -> Source:
     folder = data_folder(data_dir) / name
     files = [f"ind.nell.0.001.{part}" for part in _PARTS]
     if not all((folder / file).is_file() for file in files):
-        raise InputError(f"The dataset nell is not in {folder}. Unpack {NELL_URL} and put there: {', '.join(files)}.")
+        raise InputError(
+            f"The dataset nell is not in {folder}. Unpack {NELL_URL} and put there: {', '.join(files)}."
+        )
     return _read(folder, "nell.0.001", has_relations=True)
 
 
@@ -73,23 +89,33 @@ def _read(folder: Path, stem: str, has_relations: bool = False) -> Source:
     with reading(path["graph"]):
         nodes = len(neighbours)
         dst = np.repeat(list(neighbours), [len(others) for others in neighbours.values()])
-        links = undirected(link_matrix(dst, np.concatenate(list(neighbours.values())).astype(np.int64), nodes))
+        links = undirected(
+            link_matrix(dst, np.concatenate(list(neighbours.values())).astype(np.int64), nodes)
+        )
     with reading(path["test.index"]):
         text = path["test.index"].read_text()
         test = np.array(text.split(), dtype=np.int64)
-        rows = np.concatenate([np.arange(allx.shape[0]), test])  # the node that each stored row belongs to
+        rows = np.concatenate(
+            [np.arange(allx.shape[0]), test]
+        )  # the node that each stored row belongs to
         expect("test nodes", len(test), tx.shape[0])
-        expect("distinct nodes in range", len(np.unique(rows[(rows >= 0) & (rows < nodes)])), len(rows))
+        expect(
+            "distinct nodes in range", len(np.unique(rows[(rows >= 0) & (rows < nodes)])), len(rows)
+        )
     with reading(folder / f"ind.{stem}.*"):
         stored = sp.vstack([allx, tx]).tocoo()
-        feat = sp.csr_matrix((stored.data, (rows[stored.row], stored.col)), shape=(nodes, stored.shape[1]))
+        feat = sp.csr_matrix(
+            (stored.data, (rows[stored.row], stored.col)), shape=(nodes, stored.shape[1])
+        )
         # The papers count Citeseer's 15 nodes without a row as class 0.
         labels = np.full(nodes, -1 if has_relations else 0)
         one_hot = np.vstack([ally, ty])
         labels[rows] = np.where(one_hot.any(1), one_hot.argmax(1), -1)
     if has_relations:
         others = np.setdiff1d(np.arange(nodes), rows)
-        feat = sp.hstack([feat, sp.identity(nodes, dtype=feat.dtype, format="csc")[:, others]]).tocsr()
+        feat = sp.hstack(
+            [feat, sp.identity(nodes, dtype=feat.dtype, format="csc")[:, others]]
+        ).tocsr()
     ids, labelled, test = np.arange(len(ally)), len(y), np.sort(test)
     splits = {
         "public": (ids[:labelled], ids[labelled : labelled + _VALID], test),

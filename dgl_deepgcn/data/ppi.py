@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import Source, data_folder, expect, link_matrix, locate, reading, undirected
+from dgl_deepgcn.data.source import (
+    Source,
+    data_folder,
+    expect,
+    link_matrix,
+    locate,
+    reading,
+    undirected,
+)
 
 URL = "https://data.dgl.ai/dataset"
 
@@ -30,18 +38,33 @@ def _read(root: Path | zipfile.Path) -> Source:
     links, feats, labels, sizes = [], [], [], []
     for part in ("train", "valid", "test"):
         feat, label, graph_id = (
-            np.load(io.BytesIO((root / f"{part}_{kind}.npy").read_bytes())) for kind in ("feats", "labels", "graph_id")
+            np.load(io.BytesIO((root / f"{part}_{kind}.npy").read_bytes()))
+            for kind in ("feats", "labels", "graph_id")
         )
-        expect(f"rows of {part} labels and graph ids", (len(label), len(graph_id)), (len(feat),) * 2)
+        expect(
+            f"rows of {part} labels and graph ids", (len(label), len(graph_id)), (len(feat),) * 2
+        )
         graph = json.loads((root / f"{part}_graph.json").read_bytes())
-        src, dst = np.array([(link["source"], link["target"]) for link in graph.get("links") or graph["edges"]]).T
-        expect("edges between different graphs", np.count_nonzero(graph_id[src] != graph_id[dst]), 0)
+        src, dst = np.array(
+            [(link["source"], link["target"]) for link in graph.get("links") or graph["edges"]]
+        ).T
+        expect(
+            "edges between different graphs", np.count_nonzero(graph_id[src] != graph_id[dst]), 0
+        )
         order = np.argsort(graph_id, kind="stable")
         matrix = link_matrix(dst, src, len(feat))[order][:, order]
         links.append(matrix if graph.get("directed", True) else undirected(matrix))
         feats.append(feat[order])
         labels.append(label[order])
         sizes += np.unique(graph_id, return_counts=True)[1].tolist()
-    train, valid, test = np.split(np.arange(sum(sizes)), np.cumsum([len(feat) for feat in feats[:2]]))
+    train, valid, test = np.split(
+        np.arange(sum(sizes)), np.cumsum([len(feat) for feat in feats[:2]])
+    )
     whole = sp.block_diag(links, format="csr")
-    return Source(whole, np.vstack(feats), np.vstack(labels), {"public": (train, valid, test)}, graph_sizes=sizes)
+    return Source(
+        whole,
+        np.vstack(feats),
+        np.vstack(labels),
+        {"public": (train, valid, test)},
+        graph_sizes=sizes,
+    )

@@ -33,7 +33,13 @@ def usual_parts(nodes: int) -> int:
 
 def given_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray | None:
     """The dataset's own partition or, unless a number of parts is asked for, its graphs."""
-    return dataset.parts.numpy() if dataset.parts is not None else dataset.graph_ids() if num_parts is None else None
+    return (
+        dataset.parts.numpy()
+        if dataset.parts is not None
+        else dataset.graph_ids()
+        if num_parts is None
+        else None
+    )
 
 
 def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
@@ -43,7 +49,9 @@ def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
     given = given_parts(dataset, num_parts)
     parts = np.full(dataset.num_nodes, -1)
     if given is None:
-        parts[nodes] = partition(dataset.view("train").matrix.edges, num_parts or usual_parts(len(nodes)))
+        parts[nodes] = partition(
+            dataset.view("train").matrix.edges, num_parts or usual_parts(len(nodes))
+        )
     else:
         parts[nodes] = np.unique(given[nodes], return_inverse=True)[1]
     return parts
@@ -52,11 +60,17 @@ def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
 class Shards:
     """The folder for one split of one dataset, cut into `num_parts`. `root` None is the user's cache folder."""
 
-    def __init__(self, options: DataOptions, num_parts: int | None, root: Path | None, data_dir: Path | None) -> None:
+    def __init__(
+        self, options: DataOptions, num_parts: int | None, root: Path | None, data_dir: Path | None
+    ) -> None:
         self.options, self.num_parts, self.data_dir = options, num_parts, data_dir
         self._is_cache, self._verified = root is None, False
         if root is None:
-            root = pooch.os_cache("dgl-deepgcn") / "partitions" / digest([self._origin()["config"], str(data_dir)])
+            root = (
+                pooch.os_cache("dgl-deepgcn")
+                / "partitions"
+                / digest([self._origin()["config"], str(data_dir)])
+            )
         self.folder = root / str(options.split).replace(":", "-")
 
     def ensure(self, load: Callable[[], Dataset]) -> None:
@@ -76,15 +90,22 @@ class Shards:
             (self.folder / _MANIFEST).unlink()
         dataset = load()
         if dataset.feat.is_sparse:
-            raise InputError(f"The features of {dataset.name} are too wide to be mapped as a dense matrix.")
+            raise InputError(
+                f"The features of {dataset.name} are too wide to be mapped as a dense matrix."
+            )
         if dataset.edge_time is not None:
-            raise InputError(f"The edges of {dataset.name} have times, which a mapped graph cannot hold.")
+            raise InputError(
+                f"The edges of {dataset.name} have times, which a mapped graph cannot hold."
+            )
         parts = assign_parts(dataset, self.num_parts)
         arrays = _arrays(dataset, parts)
         for name, array in arrays.items():
             with writing(self.folder / f"{name}.npy") as path, path.open("wb") as file:
                 np.save(file, array)
-        facts = {name: getattr(dataset, name) for name in ("name", "split", "inductive", "metric", "evaluator")}
+        facts = {
+            name: getattr(dataset, name)
+            for name in ("name", "split", "inductive", "metric", "evaluator")
+        }
         contents = digest([format_1_checksum(dataset), zlib.crc32(parts.data)])
         self._write_manifest(  # last, as it vouches for the rest
             {"origin": self._origin(), "arrays": list(arrays), "facts": facts, "checksum": contents}
@@ -95,10 +116,15 @@ class Shards:
         manifest = self._verified_manifest()
         with opening(self.folder, "a partition", _ADVICE):
             arrays = self._mapped(manifest)
-            tensors: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            tensors: dict[str, Any] = {
+                name: torch.from_numpy(array) for name, array in arrays.items()
+            }
             edges = Edges(arrays["indptr"], arrays["src"], len(arrays["labels"]))
             matrix = Adjacency(
-                edges, tensors.get("weight"), diagonal=tensors["diagonal"], loop_count=tensors["loop_count"]
+                edges,
+                tensors.get("weight"),
+                diagonal=tensors["diagonal"],
+                loop_count=tensors["loop_count"],
             )
             names = ("feat", "labels", "parts", "node_time", *PARTS)
             fields = {name: tensors[name] for name in names if name in tensors}
@@ -108,7 +134,10 @@ class Shards:
 
     def _mapped(self, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
         # Copy-on-write, as numba and torch want writable arrays. Nothing writes.
-        arrays = {name: np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c")) for name in manifest["arrays"]}
+        arrays = {
+            name: np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c"))
+            for name in manifest["arrays"]
+        }
         if "file_checksums" not in manifest:
             _check_structure(arrays)
         return arrays
@@ -155,17 +184,31 @@ class Shards:
         name = self.options.dataset
         folders = places(name.replace("-", "_"), self.data_dir)
         files = (
-            [Path(name).expanduser()] if name.lower().endswith(".npz") else [f for d in folders for f in d.rglob("*")]
+            [Path(name).expanduser()]
+            if name.lower().endswith(".npz")
+            else [f for d in folders for f in d.rglob("*")]
         )
-        stamps = [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in sorted(files) if file.is_file()]
-        return {"format": _FORMAT, "config": {**self.options.model_dump(), "parts": self.num_parts}, "files": stamps}
+        stamps = [
+            [file.name, file.stat().st_size, file.stat().st_mtime_ns]
+            for file in sorted(files)
+            if file.is_file()
+        ]
+        return {
+            "format": _FORMAT,
+            "config": {**self.options.model_dump(), "parts": self.num_parts},
+            "files": stamps,
+        }
 
 
 def _arrays(dataset: Dataset, parts: np.ndarray) -> dict[str, np.ndarray]:
     """What the folder holds, by the names of its files."""
     order = np.argsort(np.where(parts < 0, len(parts), parts), kind="stable")
     new_ids, matrix = np.argsort(order), dataset.matrix().induced(order)
-    arrays: dict[str, Any] = {"indptr": matrix.edges.indptr, "src": matrix.edges.src, "new_ids": new_ids}
+    arrays: dict[str, Any] = {
+        "indptr": matrix.edges.indptr,
+        "src": matrix.edges.src,
+        "new_ids": new_ids,
+    }
     arrays |= {name: getattr(matrix, name) for name in ("weight", "diagonal", "loop_count")}
     arrays |= {part: np.sort(new_ids[getattr(dataset, part).numpy()]) for part in PARTS}
     arrays |= {"feat": dataset.feat[order], "labels": dataset.labels[order], "parts": parts[order]}
@@ -196,7 +239,10 @@ def _agree(stored: np.ndarray, expected: np.ndarray) -> bool:
     if expected.dtype.kind != "f":
         return np.array_equal(stored, expected)
     pieces = [np.array_split(array, 64) for array in (stored, expected)]  # bounds the temporaries
-    return all(np.allclose(first, second, 1e-4, 1e-6, equal_nan=True) for first, second in zip(*pieces, strict=True))
+    return all(
+        np.allclose(first, second, 1e-4, 1e-6, equal_nan=True)
+        for first, second in zip(*pieces, strict=True)
+    )
 
 
 def _crc_of_file(path: Path) -> int:

@@ -33,12 +33,16 @@ class Source:
     labels: np.ndarray
     splits: dict[str, Split] = field(default_factory=dict)
     weighted: bool = False  # the values of `links` are edge weights
-    graph_sizes: list[int] | None = None  # nodes of each graph, if there are several, one after the other
+    graph_sizes: list[int] | None = (
+        None  # nodes of each graph, if there are several, one after the other
+    )
 
 
 def data_folder(data_dir: str | Path | None) -> Path:
     """`data_dir`, else $DGL_DEEPGCN_DATA, else the user's cache folder."""
-    return Path(data_dir or os.environ.get("DGL_DEEPGCN_DATA") or pooch.os_cache("dgl-deepgcn")).expanduser()
+    return Path(
+        data_dir or os.environ.get("DGL_DEEPGCN_DATA") or pooch.os_cache("dgl-deepgcn")
+    ).expanduser()
 
 
 def places(name: str, data_dir: str | Path | None) -> list[Path]:
@@ -46,7 +50,9 @@ def places(name: str, data_dir: str | Path | None) -> list[Path]:
     return [data_folder(data_dir) / name, pooch.os_cache("dgl-deepgcn") / name]
 
 
-def locate(name: str, urls: Mapping[str, str], data_dir: str | Path | None, optional: Collection[str] = ()) -> Path:
+def locate(
+    name: str, urls: Mapping[str, str], data_dir: str | Path | None, optional: Collection[str] = ()
+) -> Path:
     """The folder with dataset `name`'s files, the keys of `urls`, or all but the `optional`. Else they are fetched.
 
     An address that ends in #MEMBER is that member of a zip archive. Downloads go only into a folder that this function

@@ -20,7 +20,9 @@ def save_file(tensors: Mapping[str, Tensor], path: Path, metadata: Mapping[str, 
     """As safetensors' own, with the checksum added. A failed write raises OSError."""
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     try:
-        safetensors.torch.save_file(on_host, path, {**metadata, _CONTENTS: _checksum(on_host, metadata)})
+        safetensors.torch.save_file(
+            on_host, path, {**metadata, _CONTENTS: _checksum(on_host, metadata)}
+        )
     except SafetensorError as error:
         raise OSError(str(error)) from None
 
@@ -41,7 +43,9 @@ def load_file(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 def check_format(path: Path, found: int, newest: int) -> None:
     if found > newest:
-        raise InputError(f"{path} has format {found}, from a newer dgl-deepgcn; this one reads up to {newest}.")
+        raise InputError(
+            f"{path} has format {found}, from a newer dgl-deepgcn; this one reads up to {newest}."
+        )
 
 
 def check_finite(tensors: Mapping[str, Tensor]) -> None:
@@ -58,7 +62,15 @@ def opening(path: Path, what: str, advice: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (SafetensorError, OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError) as error:
+    except (
+        SafetensorError,
+        OSError,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        RuntimeError,
+    ) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path} is damaged, or not {what} ({cause}). {advice}") from None
 

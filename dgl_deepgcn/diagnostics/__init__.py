@@ -1,7 +1,16 @@
 """Over-smoothing: measures by layer, the papers' theorems as functions, and the report of `dgl-deepgcn diagnose`."""
 
-from dgl_deepgcn.diagnostics.dropping import as_edges_drop, relaxed_smoothing_layer, renormalization_bias
-from dgl_deepgcn.diagnostics.filters import chebyshev_filter, exact_filter, gcnii_weights, linear_gcnii
+from dgl_deepgcn.diagnostics.dropping import (
+    as_edges_drop,
+    relaxed_smoothing_layer,
+    renormalization_bias,
+)
+from dgl_deepgcn.diagnostics.filters import (
+    chebyshev_filter,
+    exact_filter,
+    gcnii_weights,
+    linear_gcnii,
+)
 from dgl_deepgcn.diagnostics.geometry import Geometry
 from dgl_deepgcn.diagnostics.layers import measure_layers, smoothing_layer
 from dgl_deepgcn.diagnostics.measures import accuracy_by_degree, effective_rank, share_within

@@ -21,15 +21,28 @@ def relaxed_smoothing_layer(distance: float, epsilon: float, s: float, contracti
     `s` is the weights' largest singular value. The layer is 0 if X is that close already, else infinite if sλ ≥ 1.
     """
     if not epsilon > 0 or min(distance, s, contraction) < 0:
-        raise InputError("epsilon must be above 0, and the distance, s and the contraction must not be negative.")
+        raise InputError(
+            "epsilon must be above 0, and the distance, s and the contraction must not be negative."
+        )
     if distance <= epsilon:
         return 0
     rate = s * contraction
-    return math.inf if rate >= 1 else 1 if rate == 0 else math.ceil(math.log(epsilon / distance) / math.log(rate))
+    return (
+        math.inf
+        if rate >= 1
+        else 1
+        if rate == 0
+        else math.ceil(math.log(epsilon / distance) / math.log(rate))
+    )
 
 
 def as_edges_drop(
-    graph: Any, x: Any, shares: Sequence[float], epsilon: float = 1e-3, s: float = 1.0, seed: int = 0
+    graph: Any,
+    x: Any,
+    shares: Sequence[float],
+    epsilon: float = 1e-3,
+    s: float = 1.0,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """For each share of the edges dropped, both ways: M components, the information loss N − M, λ, and that layer."""
     rows = []
@@ -43,7 +56,9 @@ def as_edges_drop(
                 "information_loss": geometry.num_nodes - geometry.num_components,
                 "contraction": geometry.contraction,
                 "distance": distance,
-                "relaxed_layer": relaxed_smoothing_layer(distance, epsilon, s, geometry.contraction),
+                "relaxed_layer": relaxed_smoothing_layer(
+                    distance, epsilon, s, geometry.contraction
+                ),
             }
         )
     return pd.DataFrame(rows)
@@ -63,8 +78,15 @@ def renormalization_bias(
     for share in tqdm(shares, desc="drawing", delay=3, leave=False):
         sampler = DropEdge(share, symmetric)
         mean = sum(to_scipy(normalize(sampler.draw(raw, seed))) for seed in seeds) / draws
-        kept = sum(to_scipy(sampler.draw(operator, seed), False) for seed in seeds) / draws / (1 - share or 1)
-        errors = {"renormalized": mean - to_scipy(operator), "rescaled": kept - to_scipy(operator, with_diagonal=False)}
+        kept = (
+            sum(to_scipy(sampler.draw(operator, seed), False) for seed in seeds)
+            / draws
+            / (1 - share or 1)
+        )
+        errors = {
+            "renormalized": mean - to_scipy(operator),
+            "rescaled": kept - to_scipy(operator, with_diagonal=False),
+        }
         rows.append(
             {
                 "dropped": share,

@@ -58,7 +58,9 @@ def exact_filter(graph: Any, x: Any, response: Response) -> np.ndarray:
     """U g(Λ) Uᵀx, by a dense eigendecomposition."""
     geometry = Geometry.of(graph)
     if geometry.num_nodes > MAX_EXACT_NODES:
-        raise InputError(f"The exact filter takes up to {MAX_EXACT_NODES:,} nodes. chebyshev_filter has no limit.")
+        raise InputError(
+            f"The exact filter takes up to {MAX_EXACT_NODES:,} nodes. chebyshev_filter has no limit."
+        )
     values, vectors = np.linalg.eigh(geometry.operator.toarray())
     return (vectors * response(1 - values)) @ (vectors.T @ geometry.signal(x))
 
@@ -66,7 +68,9 @@ def exact_filter(graph: Any, x: Any, response: Response) -> np.ndarray:
 def chebyshev_filter(graph: Any, x: Any, response: Response, order: int) -> np.ndarray:
     """Σ cₖTₖ(L̃ − I)x, with g interpolated on [0, 2]. It takes `order` sparse products, so it reaches as many hops."""
     geometry = Geometry.of(graph)
-    first, *others = Chebyshev.interpolate(response, check_count("order", order, least=0), domain=[0, 2]).coef
+    first, *others = Chebyshev.interpolate(
+        response, check_count("order", order, least=0), domain=[0, 2]
+    ).coef
     term = geometry.signal(x)
     before, total = -(geometry.operator @ term), first * term  # T₋₁ = T₁
     for coefficient in others:

@@ -22,7 +22,11 @@ _COLUMNS = 32  # at a time, which bounds the float64 copies
 
 def as_array(x: Any) -> np.ndarray:
     """A tensor or an array as a float64 array."""
-    return x.detach().to_dense().cpu().double().numpy() if isinstance(x, Tensor) else np.asarray(x, np.float64)
+    return (
+        x.detach().to_dense().cpu().double().numpy()
+        if isinstance(x, Tensor)
+        else np.asarray(x, np.float64)
+    )
 
 
 class Geometry:
@@ -42,7 +46,9 @@ class Geometry:
     ) -> None:
         raw = graph if isinstance(graph, Adjacency) else adjacency_of(graph, edge_weight)
         if raw.is_block or not raw.num_dst:
-            raise InputError("These measures need a whole graph with at least one node, not a block.")
+            raise InputError(
+                "These measures need a whole graph with at least one node, not a block."
+            )
         directed = to_scipy(raw, with_diagonal=False)
         self.links = directed.maximum(directed.T).tocsr()
         self.links.eliminate_zeros()
@@ -52,10 +58,14 @@ class Geometry:
         loops = as_array(loop_weights(raw.degrees(outgoing=False), normalization, self_loops))
         loops = np.where(sums + loops > 0, loops, 1)
         root = np.sqrt(sums + loops)
-        self.operator = (sp.diags(1 / root) @ (self.links + sp.diags(loops)) @ sp.diags(1 / root)).tocsr()
+        self.operator = (
+            sp.diags(1 / root) @ (self.links + sp.diags(loops)) @ sp.diags(1 / root)
+        ).tocsr()
         self.num_components, self.component = connected_components(self.links, directed=False)
         lengths = np.sqrt(np.bincount(self.component, root**2))
-        self._basis = sp.csr_matrix((root / lengths[self.component], self.component, np.arange(len(root) + 1)))
+        self._basis = sp.csr_matrix(
+            (root / lengths[self.component], self.component, np.arange(len(root) + 1))
+        )
         self._scale = None if is_symmetric(normalization) else root[:, None]
 
     @staticmethod
@@ -76,11 +86,17 @@ class Geometry:
 
     def smoothness(self, x: Any) -> dict[str, float]:
         """`distance` d_M(X) = ‖X − π‖, `relative_distance` = d_M / ‖X‖, and `energy` = tr(Xᵀ(I − P)X) / ‖X‖²."""
-        x = x.detach().to_dense() if isinstance(x, Tensor) else torch.tensor(np.asarray(x, np.float64))
+        x = (
+            x.detach().to_dense()
+            if isinstance(x, Tensor)
+            else torch.tensor(np.asarray(x, np.float64))
+        )
         total = rest = energy = 0.0
         for columns in (x[:, None] if x.dim() == 1 else x).split(_COLUMNS, 1):
             block = self.signal(columns.contiguous()) * (1 if self._scale is None else self._scale)
-            residue = block - self.limit(block)  # I − P is zero on M, and this spares a subtraction of near equals
+            residue = block - self.limit(
+                block
+            )  # I − P is zero on M, and this spares a subtraction of near equals
             total, rest = total + np.vdot(block, block), rest + np.vdot(residue, residue)
             energy += np.vdot(residue, residue - self.operator @ residue)
         return {

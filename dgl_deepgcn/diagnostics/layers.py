@@ -41,9 +41,14 @@ def measure_layers(
         loss: From the logits to a scalar. The default is their sum with fixed random signs.
     """
     ours = isinstance(model, GraphModel)
-    geometry = Geometry(graph, edge_weight, *((model.normalization, model.self_loops) if ours else ()))
+    geometry = Geometry(
+        graph, edge_weight, *((model.normalization, model.self_loops) if ours else ())
+    )
     with _undisturbed(model), ExitStack() as stack:
-        recorder = _Recorder(geometry, stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False)))
+        recorder = _Recorder(
+            geometry,
+            stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False)),
+        )
         if isinstance(model, GraphModel) and model.num_hops and layers is None:
             stack.enter_context(visiting(partial(_after_hop, recorder)))
         else:
@@ -51,9 +56,17 @@ def measure_layers(
                 stack.enter_context(module.register_forward_hook(partial(recorder.hook, name)))
         logits = model(graph, feat, **({} if edge_weight is None else {"edge_weight": edge_weight}))
         if not recorder.rows:
-            raise InputError("No layer gave a tensor with a row for each node. Name some with layers=[...].")
+            raise InputError(
+                "No layer gave a tensor with a row for each node. Name some with layers=[...]."
+            )
         if logits.requires_grad:
-            signs = torch.randint(2, logits.shape, generator=torch.Generator().manual_seed(0)).to(logits) * 2 - 1
+            signs = (
+                torch.randint(2, logits.shape, generator=torch.Generator().manual_seed(0)).to(
+                    logits
+                )
+                * 2
+                - 1
+            )
             value = (logits * signs).sum() if loss is None else loss(logits)
             torch.autograd.grad(value, recorder.probe, allow_unused=True)
     return pd.DataFrame(recorder.rows)
@@ -70,14 +83,20 @@ class _Recorder:
     def __init__(self, geometry: Geometry, bar: tqdm) -> None:
         self.geometry, self.bar = geometry, bar
         self.rows: list[dict[str, Any]] = []
-        self.probe = torch.zeros((), requires_grad=True)  # backward runs to here, and so past every layer
+        self.probe = torch.zeros(
+            (), requires_grad=True
+        )  # backward runs to here, and so past every layer
         self._before: Tensor | None = None
 
     def hook(self, name: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
         return self.see(name, output)
 
     def see(self, name: str, h: Any) -> Any:
-        if not (isinstance(h, Tensor) and h.is_floating_point() and h.shape[:1] == (self.geometry.num_nodes,)):
+        if not (
+            isinstance(h, Tensor)
+            and h.is_floating_point()
+            and h.shape[:1] == (self.geometry.num_nodes,)
+        ):
             return h
         x = h.detach().reshape(len(h), -1)
         length = _length(x)
@@ -124,7 +143,9 @@ def _chosen_modules(model: nn.Module, names: Iterable[str] | None) -> dict[str, 
         return inspect.getfullargspec(module.forward).args[1:2] in (["graph"], ["g"])
 
     innermost = {
-        name: m for name, m in modules.items() if [*filter(takes_graph, m.modules())] == [m] and m is not model
+        name: m
+        for name, m in modules.items()
+        if [*filter(takes_graph, m.modules())] == [m] and m is not model
     }
     return (
         innermost

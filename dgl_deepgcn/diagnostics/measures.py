@@ -30,7 +30,12 @@ def accuracy_by_degree(graph: Any, nodes: Any, correct: Any) -> pd.DataFrame:
     """The mean of `correct`, which has an entry for each of `nodes`, by their number of neighbours in powers of two."""
     degrees = Geometry.of(graph).degrees[as_array(nodes).astype(np.int64)]
     bucket = np.minimum(np.frexp(degrees)[1], _LAST_BUCKET + 1)
-    names = ["0", "1", *(f"{2**k}–{2 ** (k + 1) - 1}" for k in range(1, _LAST_BUCKET)), f"{2**_LAST_BUCKET}+"]
+    names = [
+        "0",
+        "1",
+        *(f"{2**k}–{2 ** (k + 1) - 1}" for k in range(1, _LAST_BUCKET)),
+        f"{2**_LAST_BUCKET}+",
+    ]
     groups = pd.Series(as_array(correct)).groupby(bucket).agg(nodes="size", accuracy="mean")
     return groups.rename(index=dict(enumerate(names))).rename_axis("degree").reset_index()
 
@@ -38,8 +43,15 @@ def accuracy_by_degree(graph: Any, nodes: Any, correct: Any) -> pd.DataFrame:
 def share_within(graph: Any, hops: int, samples: int = 200) -> pd.DataFrame:
     """The mean share of the graph within 0 to `hops` hops of a node, over all nodes or `samples` of them."""
     geometry, counts = Geometry.of(graph), np.zeros(check_count("hops", hops, least=0) + 2)
-    indptr, columns = geometry.links.indptr.astype(np.int64), geometry.links.indices.astype(np.int32)
+    indptr, columns = (
+        geometry.links.indptr.astype(np.int64),
+        geometry.links.indices.astype(np.int32),
+    )
     starts = np.random.default_rng(0).permutation(geometry.num_nodes)[:samples]
     for start in starts:
-        counts += np.bincount(distances(indptr, columns, np.array([start]), hops), minlength=hops + 2)
-    return pd.DataFrame({"hops": range(hops + 1), "share": counts[:-1].cumsum() / len(starts) / geometry.num_nodes})
+        counts += np.bincount(
+            distances(indptr, columns, np.array([start]), hops), minlength=hops + 2
+        )
+    return pd.DataFrame(
+        {"hops": range(hops + 1), "share": counts[:-1].cumsum() / len(starts) / geometry.num_nodes}
+    )

@@ -39,7 +39,10 @@ def rendered(draw: Callable[..., Figure], data: Any, form: str = "svg") -> bytes
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw it
         draw(data).savefig(
-            file := io.BytesIO(), format=form, dpi=150, metadata={"Date": None} if form == "svg" else None
+            file := io.BytesIO(),
+            format=form,
+            dpi=150,
+            metadata={"Date": None} if form == "svg" else None,
         )
     return file.getvalue()
 
@@ -49,7 +52,9 @@ def _short(text: object, most: int = 28) -> str:
     return shown if len(shown) <= most else f"{shown[:8]}…{shown[9 - most :]}"
 
 
-def _legend(figure: Figure, handles: Any, names: Any, place: str = "outside lower center", columns: int = 4) -> None:
+def _legend(
+    figure: Figure, handles: Any, names: Any, place: str = "outside lower center", columns: int = 4
+) -> None:
     figure.legend(handles, [f" {_short(name)}" for name in names], loc=place, ncols=columns)  # type: ignore[call-overload]
 
 
@@ -71,12 +76,16 @@ def history(tables: Tables) -> Figure:
 def layers(tables: Tables) -> Figure:
     figure = Figure((10, 5.4))
     for axes, (column, title) in zip(figure.subplots(2, 3).flat, _MEASURES.items(), strict=True):
-        lines = [axes.plot(table["layer"], table[column], ".-", lw=1.2, ms=4)[0] for table in tables.values()]
+        lines = [
+            axes.plot(table["layer"], table[column], ".-", lw=1.2, ms=4)[0]
+            for table in tables.values()
+        ]
         values = pd.concat([table[column] for table in tables.values()])
         if (positive := values[values > 0]).max() > 30 * positive.min():
             axes.set_yscale("log", nonpositive="mask")
             axes.yaxis.set(
-                major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter()
+                major_formatter=FuncFormatter(lambda value, _: f"{value:g}"),
+                minor_formatter=NullFormatter(),
             )
         else:
             axes.set_ylim(0, 1.08 * positive.max() if len(positive) else 1)
@@ -96,10 +105,20 @@ def degrees(tables: Tables) -> Figure:
     )
     bars = []
     for number, table in enumerate(tables.values()):
-        places = np.array([buckets.index(name) for name in table["degree"]]) + (number + 0.5) * width - 0.4
+        places = (
+            np.array([buckets.index(name) for name in table["degree"]])
+            + (number + 0.5) * width
+            - 0.4
+        )
         bars.append(axes.bar(places, 100 * table["accuracy"], 0.9 * width))
         axes.bar_label(bars[-1], [f"n={count:,}" for count in table["nodes"]], fontsize=8)
-    axes.set(xticks=range(len(buckets)), xticklabels=buckets, xlabel="Neighbours", ylabel="Accuracy %", ylim=(0, 109))
+    axes.set(
+        xticks=range(len(buckets)),
+        xticklabels=buckets,
+        xlabel="Neighbours",
+        ylabel="Accuracy %",
+        ylim=(0, 109),
+    )
     if len(tables) > 1:
         _legend(figure, bars, tables)
     return figure
@@ -111,7 +130,10 @@ def scatter(table: pd.DataFrame) -> Figure:
     dots = partial(axes.scatter, "x", "y", s=11, lw=0)
     dots(color="0.85", data=table[~table["class"].isin(names)])
     colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
-    handles = [dots(color=colours(number), data=table[table["class"] == name]) for number, name in enumerate(names)]
+    handles = [
+        dots(color=colours(number), data=table[table["class"] == name])
+        for number, name in enumerate(names)
+    ]
     axes.set_axis_off()
     _legend(figure, handles, names, "outside right center", 1)
     return figure
@@ -121,18 +143,37 @@ def confusion(table: pd.DataFrame) -> Figure:
     """Of the commonest classes, shaded by each row's shares."""
     names, counts = table.iloc[:, 0].to_numpy(), table.iloc[:, 1:].to_numpy()
     square = list(table.columns[1:]) == list(names)
-    rows = np.sort(np.argsort(-(counts.sum(1) if square else counts[:, :2].sum(1)), kind="stable")[:_MOST_CLASSES])
+    rows = np.sort(
+        np.argsort(-(counts.sum(1) if square else counts[:, :2].sum(1)), kind="stable")[
+            :_MOST_CLASSES
+        ]
+    )
     columns = rows if square else np.arange(counts.shape[1])
     figure = Figure((10, 2 + 0.3 * len(rows)))
     axes, shares = figure.subplots(), counts / np.maximum(counts.sum(1, keepdims=True), 1)
     axes.pcolormesh(
-        np.arange(len(columns)), np.arange(len(rows)), shares[np.ix_(rows, columns)], cmap="Blues", vmin=0, vmax=1
+        np.arange(len(columns)),
+        np.arange(len(rows)),
+        shares[np.ix_(rows, columns)],
+        cmap="Blues",
+        vmin=0,
+        vmax=1,
     )
     for (y, x), count in np.ndenumerate(counts[np.ix_(rows, columns)]):
         axes.text(
-            x, y, count or "", ha="center", va="center", color="white" if shares[rows[y], columns[x]] > 0.6 else "black"
+            x,
+            y,
+            count or "",
+            ha="center",
+            va="center",
+            color="white" if shares[rows[y], columns[x]] > 0.6 else "black",
         )
-    axes.set_xticks(range(len(columns)), [_short(table.columns[1 + x]) for x in columns], rotation=30, ha="right")
+    axes.set_xticks(
+        range(len(columns)),
+        [_short(table.columns[1 + x]) for x in columns],
+        rotation=30,
+        ha="right",
+    )
     axes.set_yticks(range(len(rows)), [_short(names[y]) for y in rows])
     axes.set(xlabel="Predicted" if square else "", ylabel="True")
     axes.invert_yaxis()
@@ -146,7 +187,11 @@ def table_rows(cells: list[dict[str, Any]]) -> Figure:
     frame[["row", "column"]] = frame["cell"].str.rsplit("/", n=1, expand=True)
     columns, lines = list(dict.fromkeys(frame["column"])), {}
     for name, row in frame.groupby("row", sort=False):
-        places, mean, spread = row["column"].map(columns.index), 100 * row["test_mean"], 100 * row["test_std"]
+        places, mean, spread = (
+            row["column"].map(columns.index),
+            100 * row["test_mean"],
+            100 * row["test_std"],
+        )
         (lines[name],) = axes.plot(places, mean, "o-", ms=4)
         axes.fill_between(places, mean - spread, mean + spread, alpha=0.15, lw=0)
     axes.set(xticks=range(len(columns)), xticklabels=columns, ylabel=f"Test {cells[0]['metric']} %")

@@ -26,22 +26,35 @@ def report_path(folders: Sequence[Path], force: bool) -> Path:
     folder, ours = page.with_suffix(""), report_files(page)
     for path, proof in ((page, page), (folder, folder / VERDICTS)):
         if path.exists() and proof not in ours and not force:
-            raise InputError(f"{path} exists, and is not part of an earlier report. Move it, or pass --force.")
+            raise InputError(
+                f"{path} exists, and is not part of an earlier report. Move it, or pass --force."
+            )
     return page
 
 
 def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
     """With several runs, their curves are overlaid. The folder named as the page gets each figure and table."""
     names = [each.run.folder.resolve().name for each in diagnoses]
-    names = [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
+    names = [
+        name if names.count(name) == 1 else f"{name} ({number})"
+        for number, name in enumerate(names, 1)
+    ]
     figures, tables = {}, dict(diagnoses[0].tables)
     for kind, draw in _OVERLAID.items():
-        by_run = {name: each.tables[kind] for name, each in zip(names, diagnoses, strict=True) if kind in each.tables}
+        by_run = {
+            name: each.tables[kind]
+            for name, each in zip(names, diagnoses, strict=True)
+            if kind in each.tables
+        }
         if by_run:
             figures[kind] = plots.rendered(draw, by_run)
             tables[kind] = pd.concat(by_run, names=["run"]).reset_index(level="run")
-    figures |= {kind: plots.rendered(draw, tables[kind]) for kind, draw in _SINGLE.items() if kind in tables}
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    figures |= {
+        kind: plots.rendered(draw, tables[kind]) for kind, draw in _SINGLE.items() if kind in tables
+    }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
+    )
     html = environment.get_template("report.html.jinja").render(
         runs=dict(zip(names, diagnoses, strict=True)),
         first=diagnoses[0],
@@ -52,7 +65,9 @@ def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
     )
     folder = page.with_suffix("")
     write_text(page, html)  # these two first, as they vouch for the rest
-    write_text(folder / VERDICTS, json.dumps([each.summary() for each in diagnoses], indent=2) + "\n")
+    write_text(
+        folder / VERDICTS, json.dumps([each.summary() for each in diagnoses], indent=2) + "\n"
+    )
     for kind, svg in figures.items():
         with writing(folder / f"{kind}.svg") as path:
             path.write_bytes(svg)

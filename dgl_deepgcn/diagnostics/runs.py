@@ -59,7 +59,9 @@ def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
             notes.append("The graph is the one that stood at the end of the validation period.")
     else:
         config = load_recipe(str(folder / run_folder.CONFIG)).config
-        (dataset,) = load_splits(DataOptions(**{**config.section(DataOptions), "split": split}), data_dir)
+        (dataset,) = load_splits(
+            DataOptions(**{**config.section(DataOptions), "split": split}), data_dir
+        )
         model = outputs.load_model(folder / run_folder.MODEL, config)
         ids, classes = list(range(dataset.num_nodes)), list(map(str, range(model.out_feats)))
         title, reads_labels = (
@@ -72,7 +74,9 @@ def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
     history = None
     if (folder / run_folder.HISTORY).is_file():
         with reading(folder / run_folder.HISTORY) as path:
-            history = pd.read_csv(path, dtype=float)[["number", "train_loss", "valid_loss", "valid_score"]]
+            history = pd.read_csv(path, dtype=float)[
+                ["number", "train_loss", "valid_loss", "valid_score"]
+            ]
     if history is None or not len(history):
         history = None
         notes.append("This run has no learning curves on record.")

@@ -33,7 +33,10 @@ def judge(scores: Scores, hidden: pd.DataFrame, hops: int, keeps_input: bool) ->
     gap = scores.train - scores.valid
     overfitted = gap >= _WIDE_GAP or (gap >= _GAP and scores.loss_rise >= _RISEN_LOSS)
     may_fade = not keeps_input and scores.train - scores.guess < _FITS * (1 - scores.guess)
-    collapsed = last["rank"] < _COLLAPSED_RANK <= first["rank"] or last["energy"] <= _LOST_ENERGY * first["energy"]
+    collapsed = (
+        last["rank"] < _COLLAPSED_RANK <= first["rank"]
+        or last["energy"] <= _LOST_ENERGY * first["energy"]
+    )
     if hops > 4 and collapsed and may_fade:
         return Verdict(
             "over-smoothed",

@@ -23,7 +23,9 @@ def _walk(geometry: Geometry, h: np.ndarray) -> Iterator[np.ndarray]:
 def lazy_walk(graph: Any, x: Any, steps: int) -> np.ndarray:
     """((I + P) / 2)^steps x."""
     geometry = Geometry.of(graph)
-    return next(islice(_walk(geometry, geometry.signal(x)), check_count("steps", steps, least=0), None))
+    return next(
+        islice(_walk(geometry, geometry.signal(x)), check_count("steps", steps, least=0), None)
+    )
 
 
 def walk_bounds(graph: Any, x: Any, steps: int) -> pd.DataFrame:
@@ -37,8 +39,12 @@ def walk_bounds(graph: Any, x: Any, steps: int) -> pd.DataFrame:
     """
     geometry = Geometry.of(graph)
     x, powers = geometry.signal(x), np.arange(check_count("steps", steps, least=0) + 1)
-    errors = islice(_walk(geometry, x - geometry.limit(x)), len(powers))  # the walk leaves π as it is
-    largest, lengths = zip(*((abs(error).max(), np.linalg.norm(error)) for error in errors), strict=True)
+    errors = islice(
+        _walk(geometry, x - geometry.limit(x)), len(powers)
+    )  # the walk leaves π as it is
+    largest, lengths = zip(
+        *((abs(error).max(), np.linalg.norm(error)) for error in errors), strict=True
+    )
     return pd.DataFrame(
         {
             "steps": powers,
@@ -50,7 +56,9 @@ def walk_bounds(graph: Any, x: Any, steps: int) -> pd.DataFrame:
     )
 
 
-def smoothing_depths(graph: Any, x: Any = None, epsilon: float = 0.05, most: int = 256) -> pd.DataFrame:
+def smoothing_depths(
+    graph: Any, x: Any = None, epsilon: float = 0.05, most: int = 256
+) -> pd.DataFrame:
     """For each node, its `degree` and the `depth` from which its row of the walk stays within ε of π's.
 
     `most` + 1 stands for more than `most`. Without `x`, random signals estimate the distance of the node's own row of
@@ -58,9 +66,15 @@ def smoothing_depths(graph: Any, x: Any = None, epsilon: float = 0.05, most: int
     """
     geometry = Geometry.of(graph)
     nodes = geometry.num_nodes
-    x = np.random.default_rng(0).normal(0, _PROBES**-0.5, (nodes, _PROBES)) if x is None else geometry.signal(x)
+    x = (
+        np.random.default_rng(0).normal(0, _PROBES**-0.5, (nodes, _PROBES))
+        if x is None
+        else geometry.signal(x)
+    )
     depths = np.zeros(nodes, np.int64)
-    errors = islice(_walk(geometry, (x - geometry.limit(x)).reshape(nodes, -1)), check_count("most", most) + 1)
+    errors = islice(
+        _walk(geometry, (x - geometry.limit(x)).reshape(nodes, -1)), check_count("most", most) + 1
+    )
     for step, error in enumerate(tqdm(errors, "walking", most + 1, leave=False, delay=3)):
         squares = np.einsum("ij,ij->i", error, error)
         depths[squares > epsilon**2] = step + 1

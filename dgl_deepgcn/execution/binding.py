@@ -58,7 +58,9 @@ class Binding:
 
         def compute() -> Tensor:
             operators = model.operators(reach.matrix)
-            return model.run(lambda hop: reach.block(operators(hop), hop), near, matrix=reach.matrix)
+            return model.run(
+                lambda hop: reach.block(operators(hop), hop), near, matrix=reach.matrix
+            )
 
         return rows_of(compute, targets)
 

@@ -26,9 +26,7 @@ def fits_on(device: torch.device, size: float) -> bool:
 class Chunked(Hops):
     """Its states hold all nodes' rows: on the model's GPU while they fit, and else on the host."""
 
-    def __init__(
-        self, model: Any, operator: Adjacency, like: Tensor, size: int
-    ) -> None:
+    def __init__(self, model: Any, operator: Adjacency, like: Tensor, size: int) -> None:
         """`like` has the model's device and dtype, and `size` is the nodes in a chunk."""
         super().__init__(model, lambda _: operator)
         self.like, self.nodes, self.is_one_run = like, operator.num_dst, False

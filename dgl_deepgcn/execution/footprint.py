@@ -49,12 +49,16 @@ def measure(model: Any, x: ops.Features) -> Footprint:
     """Run a copy of the model on a ring, with the rows of `x` repeated. The model and the generators stay untouched."""
     ids = torch.arange(_PROBE)
     loops = torch.zeros(_PROBE, dtype=torch.float64)
-    ring = Adjacency(Edges.from_pairs(ids, ids.roll(1), _PROBE, _PROBE)[0], diagonal=loops, loop_count=loops)
+    ring = Adjacency(
+        Edges.from_pairs(ids, ids.roll(1), _PROBE, _PROBE)[0], diagonal=loops, loop_count=loops
+    )
     x = ops.take_rows(x, ids % len(x))
     held: dict[int, Tensor] = {}
 
     def sizes(*parts: object) -> dict[int, float]:
-        tensors = [part for part in parts if isinstance(part, Tensor) and part.shape[:1] == (_PROBE,)]
+        tensors = [
+            part for part in parts if isinstance(part, Tensor) and part.shape[:1] == (_PROBE,)
+        ]
         return {tensor.data_ptr(): tensor.nbytes / _PROBE for tensor in tensors}
 
     def hold(tensor: Tensor) -> Tensor:
@@ -75,7 +79,10 @@ def measure(model: Any, x: ops.Features) -> Footprint:
     parts = [sizes(x), *(sizes(state.h, *state.kept) for state in states)]
     return Footprint(
         saved,
-        [sum(size for key, size in after.items() if key not in before) for before, after in pairwise(parts)],
+        [
+            sum(size for key, size in after.items() if key not in before)
+            for before, after in pairwise(parts)
+        ],
         [sum(sizes(state.h).values()) for state in states],
         max(sum(part.values()) for part in parts[1:]),
         logits.nbytes / _PROBE,

@@ -38,7 +38,13 @@ class Hops:
     If only the package's code runs in it, its layers reach the back end in one call.
     """
 
-    def __init__(self, model: Any, operators: Operators, border: Border | None = None, draws: Draws | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        operators: Operators,
+        border: Border | None = None,
+        draws: Draws | None = None,
+    ) -> None:
         self.model, self.operators, self.border, self.visit = model, operators, border, _visit.get()
         self.draws = draws or Draws(new_key() if model.training else None)
         self.is_one_run = self.visit is None and runs_stock_code(model)
@@ -75,7 +81,9 @@ class Hops:
         if adjacency.is_block:
             h, rows = state.h, adjacency.num_dst
             h = h if self.border is None else self.border(hop, ops.evaluated(h))
-            state = State(h, tuple(part if len(part) == rows else part[:rows] for part in state.kept))
+            state = State(
+                h, tuple(part if len(part) == rows else part[:rows] for part in state.kept)
+            )
         state = self.model.step(hop, adjacency, state)
         if not isinstance(state, State):
             name = type(self.model).__name__

@@ -47,7 +47,10 @@ class Survey(NamedTuple):
     @contextmanager
     def restored(self) -> Iterator[None]:
         """In this block the modules have the modes and settings that they had then."""
-        now = [(module, {name: vars(module)[name] for name in plain}) for module, plain in self.settings]
+        now = [
+            (module, {name: vars(module)[name] for name in plain})
+            for module, plain in self.settings
+        ]
         try:
             for module, plain in self.settings:
                 vars(module).update(plain)
@@ -72,8 +75,12 @@ class Recording:
         parameters: Sequence[Tensor],
         inputs: Sequence[Tensor],
         device: torch.device,
+        memory: Any = None,
     ) -> None:
-        """If it cannot be recorded, `forward` is None."""
+        """If it cannot be recorded, `forward` is None.
+
+        Recordings on a GPU that never overlap may share one `cuda_graphs.new_memory()`.
+        """
         self.key = DeviceKey(torch.zeros((), dtype=torch.int64, device=device))
         self.inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in inputs]
         self.forward: Callable[[], None] | None = None
@@ -87,21 +94,31 @@ class Recording:
         def call() -> tuple[Any, list[Tensor]]:
             # New leaves: autograd ties a parameter to the stream on which it was first used.
             wanted = [x.requires_grad for x in (*inputs, *parameters)]
-            leaves = [x.detach().requires_grad_(w) for x, w in zip([*self.inputs, *parameters], wanted, strict=True)]
+            leaves = [
+                x.detach().requires_grad_(w)
+                for x, w in zip([*self.inputs, *parameters], wanted, strict=True)
+            ]
             with keyed_on_device(self.key):
-                return called_with(model, parameters, leaves[len(inputs) :], compute, *leaves[: len(inputs)]), leaves
+                return called_with(
+                    model, parameters, leaves[len(inputs) :], compute, *leaves[: len(inputs)]
+                ), leaves
+
+        def dense_gradients(result: Tensor, leaves: list[Tensor]) -> list[Tensor | None]:
+            """Laid out as their parameters, which fused optimisers need."""
+            found = gradients(result, leaves, self.result_grad)
+            return [None if grad is None else grad.contiguous() for grad in found]
 
         with _keeping_buffers(model), torch.autograd.set_multithreading_enabled(False):
             result, leaves = call()  # compiles the kernels and fills the caches
             trains = isinstance(result, Tensor) and result.requires_grad
             if trains:
                 self.result_grad = torch.zeros_like(result)
-                gradients(result, leaves, self.result_grad)
+                dense_gradients(result, leaves)
             try:
-                with recorder(device) as record:
+                with recorder(device, memory) as record:
                     forward, (result, leaves) = record(call)
                     if trains:
-                        self.backward, self.grads = record(lambda: gradients(result, leaves, self.result_grad))
+                        self.backward, self.grads = record(lambda: dense_gradients(result, leaves))
             except RuntimeError as error:
                 cause = str(error).partition("\n")[0]
                 warn_once(f"A pass could not be recorded, so it runs plainly: {cause}")
@@ -124,8 +141,8 @@ class Recording:
         return self.grads
 
 
-def recorder(device: torch.device) -> AbstractContextManager[Any]:
-    return cuda_graphs.recorder(device) if device.type == "cuda" else tape.recorder()
+def recorder(device: torch.device, memory: Any) -> AbstractContextManager[Any]:
+    return cuda_graphs.recorder(device, memory) if device.type == "cuda" else tape.recorder()
 
 
 def gradients(
@@ -134,7 +151,9 @@ def gradients(
     """One for each of `leaves`; None where it wants none or gets none."""
     with torch.autocast(result.device.type, enabled=False):
         wanted = [leaf for leaf in leaves if leaf.requires_grad]
-        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(result, wanted, grad, create_graph=create_graph, allow_unused=True)
+        )
     return [next(found) if leaf.requires_grad else None for leaf in leaves]
 
 
@@ -165,44 +184,74 @@ class Calling(nn.Module):
 class Recorded:
     """Stands in for a `compute` without inputs, which `Recording` takes, in a loop of our own.
 
-    A call overwrites the last one's result and gradients. If the model has changed, so that the
-    recording no longer holds, it is made again.
+    A call overwrites the last one's result, and backward writes straight to each `grad`.
     """
 
-    def __init__(self, compute: Callable[[], Any], model: nn.Module, device: torch.device) -> None:
+    def __init__(
+        self,
+        compute: Callable[[], Any],
+        model: nn.Module,
+        device: torch.device,
+        may_change: bool = True,
+        memory: Any = None,
+    ) -> None:
+        """A model that `may_change` is compared before each call, and recorded again if it has."""
         self.compute, self.model, self.device = compute, model, device
+        self.may_change, self.memory = may_change, memory
         self.recording: Recording | None = None
-        self._signature: Hashable = None
+        self._survey: Survey | None = None
         self._count = 0
+        self._anchor = torch.zeros((), requires_grad=True)  # gives the replay a backward pass
 
     def __call__(self) -> Any:
-        signature, parameters, _ = Survey.of(self.model)
-        if not runs_stock_code(self.model):
-            return self.compute()
-        if signature != self._signature:
-            self._signature, self.recording = signature, None
-            self._count += 1
-            if self._count <= _MOST_RECORDINGS:
-                self.recording = Recording(self.compute, self.model, parameters, (), self.device)
+        if self._survey is None or self.may_change:
+            self._follow_model()
         recording = self.recording
         if recording is None or recording.forward is None:
             return self.compute()
         key = new_key() if recording.key.uses else 0
         if recording.backward is None:
             return recording.replay(key)
-        return _Replay.apply(recording, key, *parameters)
+        return _Replay.apply(self._anchor, recording, key, self._survey.parameters)  # type: ignore[union-attr]
+
+    def _follow_model(self) -> None:
+        before, survey = self._survey, Survey.of(self.model)
+        self._survey, parameters = survey, survey.parameters
+        hooked = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
+        if hooked or not runs_stock_code(self.model):
+            self.recording, self._count = None, _MOST_RECORDINGS
+        elif before is None or survey.signature != before.signature:
+            self._count += 1
+            if self._count > _MOST_RECORDINGS:
+                self.recording = None
+            else:
+                self.recording = Recording(
+                    self.compute, self.model, parameters, (), self.device, self.memory
+                )
 
 
 class _Replay(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, recording: Recording, key: int, *parameters: Tensor) -> Tensor:
-        ctx.recording = recording
+    def forward(
+        ctx: Any, _: Tensor, recording: Recording, key: int, parameters: list[Tensor]
+    ) -> Tensor:
+        ctx.recording, ctx.parameters = recording, parameters
         return recording.replay(key).detach()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grads = ctx.recording.replay_backward(grad)
-        return None, None, *[None if found is None else found.detach() for found in grads]
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, ...]:
+        earlier, more = [], []
+        for parameter, found in zip(
+            ctx.parameters, ctx.recording.replay_backward(grad), strict=True
+        ):
+            if parameter.grad is None:
+                parameter.grad = found
+            elif found is not None:
+                earlier.append(parameter.grad)
+                more.append(found)
+        if more:
+            torch._foreach_add_(earlier, more)
+        return None, None, None, None
 
 
 @contextmanager

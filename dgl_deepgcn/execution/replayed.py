@@ -14,6 +14,7 @@ from torch import Tensor
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.execution.binding import mixes_rows
+from dgl_deepgcn.execution.chunked import fits_on
 from dgl_deepgcn.execution.hops import Hops, Operators
 from dgl_deepgcn.execution.recording import Recording, Survey, called_with, gradients
 from dgl_deepgcn.execution.state import State
@@ -22,7 +23,8 @@ from dgl_deepgcn.runtime.backend import chosen_backend, use_backend
 from dgl_deepgcn.runtime.draws import Draws, device_key, new_key
 
 _FEWEST_HOPS = 4
-_SMALL, _SMALL_IN_ALL = 2**19, 2**25  # entries of one state, and of all hops' states
+# Entries of one state, and of all hops' states, up to which Python takes longer than the kernels.
+_SMALL = {"cpu": (2**19, 2**25), "cuda": (2**23, 2**27)}
 _KINDS = 4  # of passes that are remembered for a model
 
 
@@ -66,7 +68,7 @@ class Replayed(Hops):
         found = history.passes.pop(kind, 0)
         if isinstance(found, int):
             found += 1
-            if found >= history.patience and not mixes_rows(self.model):
+            if found >= history.patience and self._is_recordable(inputs[0]):
                 history.recorded += 1
                 found = Recording(rest, self.model, survey.parameters, inputs, inputs[0].device)
         history.passes[kind] = found  # now the latest
@@ -80,9 +82,15 @@ class Replayed(Hops):
         rest.survey = survey
         return _Replay.apply(found, rest, *inputs, *survey.parameters)
 
+    def _is_recordable(self, h: Tensor) -> bool:
+        """BatchNorm would count a forward pass that backward has to repeat."""
+        has_room = h.is_cpu or fits_on(h.device, 3 * h.nbytes * self.model.num_hops)
+        return has_room and not mixes_rows(self.model)
+
     def _is_small(self, h: Any) -> bool:
         entries = h.shape[0] * h.shape[1]
-        if not 0 < entries <= min(_SMALL, _SMALL_IN_ALL // self.model.num_hops):
+        in_one, in_all = _SMALL.get(h.device.type, (0, 0))
+        if not 0 < entries <= min(in_one, in_all // self.model.num_hops):
             return False
         return h.device == self.matrix.device and ops.backend_for(h) != "update_all"
 

@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.edges import Cut, Edges, kernels_on, on_gpu
+from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.transfer import upload
 
 K, V = TypeVar("K"), TypeVar("V")
@@ -227,7 +228,9 @@ class Adjacency:
         keep = upload(torch.as_tensor(keep), self.device)
         if on_gpu(self.device):
             self.edges.check_mask(keep)
-            return replace(self, weight=keep.double() if self.weight is None else self.weight * keep)
+            return replace(
+                self, weight=keep.double() if self.weight is None else self.weight * keep
+            )
         edges, kept = self.edges.select(keep)
         return replace(self, edges=edges, weight=take(self.weight, kept))
 
@@ -248,18 +251,20 @@ class Adjacency:
 
     def block(self, cut: Cut, fanout: int = -1) -> Adjacency:
         """A cut of this operator's edges. A sampled row is scaled by degree / kept: unbiased."""
-        src_ids = cut.src_ids.clamp(min=0) if cut.edges.has_slack else cut.src_ids
-        block = self._part(cut._replace(src_ids=src_ids), is_block=True)
+        cut = cut.indexable()
+        block = self._part(cut, is_block=True)
         if fanout < 0:
             return block
-        dst_ids, indptr = src_ids[: block.num_dst], self.edges.indptr
+        dst_ids, indptr = cut.src_ids[: block.num_dst], self.edges.indptr
         degrees = indptr[1:].index_select(0, dst_ids) - indptr.index_select(0, dst_ids)
         scale = (degrees.double() / max(fanout, 1)).clamp_(min=1)
-        return replace(block, dst_scale=scale if block.dst_scale is None else scale * block.dst_scale)
+        return replace(
+            block, dst_scale=scale if block.dst_scale is None else scale * block.dst_scale
+        )
 
-    def induced(self, ids: Any, is_batch: bool = False) -> Adjacency:
+    def induced(self, ids: Any, is_batch: bool = False, room: Room | None = None) -> Adjacency:
         """The subgraph on the distinct nodes `ids`, in their order."""
-        return self._part(self.edges.induced(ids, is_batch), is_block=False)
+        return self._part(self.edges.induced(ids, is_batch, room).indexable(), is_block=False)
 
     def _part(self, cut: Cut, is_block: bool) -> Adjacency:
         dst_ids = cut.src_ids[: cut.edges.num_dst]

@@ -46,20 +46,28 @@ def diffuse(
     """
     check_choice("diffusion kernel", kernel, ("ppr", "heat"))
     if top_k is not None and threshold is not None:
-        raise InputError("Diffusion keeps the top_k edges or those above a threshold. Give one of them, not both.")
+        raise InputError(
+            "Diffusion keeps the top_k edges or those above a threshold. Give one of them, not both."
+        )
     for name, value in {"time": time, "tolerance": tolerance, "threshold": threshold}.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"The diffusion's {name} must be above 0, not {value!r}.")
     if threshold is not None and threshold >= 1:
-        raise InputError(f"A diffusion's weights are below 1, so the threshold {threshold:g} would keep no edge.")
+        raise InputError(
+            f"A diffusion's weights are below 1, so the threshold {threshold:g} would keep no edge."
+        )
     if not 0 < alpha <= 1:
         raise InputError(f"The diffusion's alpha must be above 0 and at most 1, not {alpha!r}.")
     top_k = check_count("top_k", _TOP_K if top_k is None else top_k)
     tolerance = min(tolerance, (threshold or 1) / 10)
     hops = np.arange(_MAX_TERMS)
-    tails = (1 - alpha) ** hops if kernel == "ppr" else np.append(1, gammainc(hops[1:], time))  # Σ of θₖ, θₖ₊₁, …
+    tails = (
+        (1 - alpha) ** hops if kernel == "ppr" else np.append(1, gammainc(hops[1:], time))
+    )  # Σ of θₖ, θₖ₊₁, …
     if tails[-1] > tolerance:
-        raise InputError(f"This diffusion needs over {_MAX_TERMS:,} hops. Raise alpha, or lower the time.")
+        raise InputError(
+            f"This diffusion needs over {_MAX_TERMS:,} hops. Raise alpha, or lower the time."
+        )
     tails = tails[: np.argmax(tails <= tolerance) + 1]
 
     operator = to_scipy(normalize(adjacency_of(graph, edge_weight)))
@@ -74,13 +82,17 @@ def diffuse(
     if graph.batch_size > 1:
         last_edges = kept.indptr[graph.batch_num_nodes().cumsum(0).cpu().numpy()]
         result.set_batch_num_nodes(graph.batch_num_nodes())
-        result.set_batch_num_edges(torch.tensor(np.diff(last_edges, prepend=0)).to(graph.device, graph.idtype))
+        result.set_batch_num_edges(
+            torch.tensor(np.diff(last_edges, prepend=0)).to(graph.device, graph.idtype)
+        )
     return result, torch.from_numpy(kept.data).to(
         graph.device, torch.float32 if edge_weight is None else edge_weight.dtype
     )
 
 
-def _diffused_rows(operator: sp.csr_matrix, tails: np.ndarray, tolerance: float) -> Iterator[sp.csr_matrix]:
+def _diffused_rows(
+    operator: sp.csr_matrix, tails: np.ndarray, tolerance: float
+) -> Iterator[sp.csr_matrix]:
     identity = sp.identity(operator.shape[0], format="csr")
     for first in tqdm(range(0, operator.shape[0], _ROWS), desc="diffusion", delay=2, leave=False):
         walk = identity[first : first + _ROWS]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from types import ModuleType
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.cpu import launch as cpu
-from dgl_deepgcn.graph.pattern import UNNUMBERED, Pattern, Room, Schedule
+from dgl_deepgcn.graph.pattern import UNNUMBERED, Room, Schedule
 from dgl_deepgcn.runtime.backend import runs_triton
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.runtime.transfer import upload
@@ -42,6 +42,10 @@ class Cut(NamedTuple):
     positions: Tensor  # of those edges in the whole
     src_ids: Tensor  # of the renumbered nodes in the whole; the destinations come first
 
+    def indexable(self) -> Cut:
+        """With node 0 standing in for each unused one."""
+        return self._replace(src_ids=self.src_ids.clamp(min=0)) if self.edges.has_slack else self
+
     def overflows(self) -> Tensor:
         """Whether a cut with a `Room` has filled it, and so may have lost edges."""
         return (self.edges.indptr[-1] == len(self.edges)) | (self.src_ids[-1] >= 0)
@@ -62,8 +66,13 @@ class Edges:
     )
 
     def __post_init__(self) -> None:
-        for name, dtype in (("indptr", torch.int64), ("src", torch.int32)):  # as the kernels read them
-            object.__setattr__(self, name, torch.as_tensor(getattr(self, name), dtype=dtype).contiguous())
+        for name, dtype in (
+            ("indptr", torch.int64),
+            ("src", torch.int32),
+        ):  # as the kernels read them
+            object.__setattr__(
+                self, name, torch.as_tensor(getattr(self, name), dtype=dtype).contiguous()
+            )
 
     @staticmethod
     def from_pairs(
@@ -105,7 +114,11 @@ class Edges:
     @lasting
     def reversed(self) -> tuple[Edges, Tensor]:
         """The transposed pattern, and the position here of each of its edges."""
-        src = torch.where(self.dst < self.num_dst, self.src, self.num_src) if self.has_slack else self.src
+        src = (
+            torch.where(self.dst < self.num_dst, self.src, self.num_src)
+            if self.has_slack
+            else self.src
+        )
         indptr, dst, positions = kernels_on(self.device).group(self.dst, src, self.num_src, False)
         return Edges(indptr, dst, self.num_dst, self.is_batch, self.has_slack), positions
 
@@ -125,7 +138,10 @@ class Edges:
     @cached_property
     def graph(self) -> dgl.DGLGraph:
         """The same edges, in the same order, as a bipartite DGL graph."""
-        pairs, sizes = (self.src.long(), self.dst.long()), {"src": self.num_src, "dst": self.num_dst}
+        pairs, sizes = (
+            (self.src.long(), self.dst.long()),
+            {"src": self.num_src, "dst": self.num_dst},
+        )
         return dgl.heterograph({("src", "to", "dst"): pairs}, sizes)
 
     @cached_property
@@ -167,8 +183,8 @@ class Edges:
     def select(self, keep: Tensor) -> tuple[Edges, Tensor]:
         """The edges where the mask `keep` is true, and their positions here."""
         self.check_mask(keep)
-        pattern = kernels_on(self.device).select(self.indptr, self.src, keep)
-        return self._made(pattern, self.is_batch)
+        pattern = kernels_on(self.device).select(self.indptr, self.src, keep, self.has_slack)
+        return replace(self, indptr=pattern.indptr, src=pattern.src), pattern.positions
 
     def check_mask(self, keep: Tensor) -> None:
         if keep.shape != self.src.shape:
@@ -178,22 +194,26 @@ class Edges:
         """The edges into the nodes `ids`, or `fanout` of each one's, and their positions here."""
         seed = 0 if fanout < 0 else new_seed()
         kernels = kernels_on(self.device)
-        return self._made(kernels.rows(self.indptr, self.src, self._ids(ids), fanout, seed, room))
+        indptr, src, positions = kernels.rows(
+            self.indptr, self.src, self._ids(ids), fanout, seed, room
+        )
+        return Edges(indptr, src, self.num_src, True, room is not None), positions
 
     def cut(self, ids: Any, fanout: int = -1, room: Room | None = None) -> Cut:
         """`rows`, with the sources renumbered."""
         ids = self._ids(ids)
         rows, positions = self.rows(ids, fanout, room)
         src, src_ids = kernels_on(self.device).renumber(rows.src, ids, False, self._numbers, room)
-        edges = Edges(rows.indptr, src, len(src_ids), is_batch=True, has_slack=room is not None)
-        return Cut(edges, positions, src_ids)
+        return Cut(replace(rows, src=src, num_src=len(src_ids)), positions, src_ids)
 
-    def induced(self, ids: Any, is_batch: bool = True) -> Cut:
+    def induced(self, ids: Any, is_batch: bool = True, room: Room | None = None) -> Cut:
         """The edges among the distinct nodes `ids`, which are numbered in that order."""
         ids = self._ids(ids)
-        rows, positions = self.rows(ids)
+        rows, positions = self.rows(ids, -1, room)
         src, _ = kernels_on(self.device).renumber(rows.src, ids, True, self._numbers, None)
-        edges, kept = Edges(rows.indptr, src, len(ids), is_batch).select(src != UNNUMBERED)
+        edges, kept = replace(rows, src=src, num_src=len(ids), is_batch=is_batch).select(
+            src != UNNUMBERED
+        )
         return Cut(edges, positions.index_select(0, kept), ids)
 
     def corner(self, rows: int, columns: int) -> tuple[Edges, Tensor | None]:
@@ -209,9 +229,6 @@ class Edges:
         """Ids on a GPU are taken on trust, as a check would wait for it. Torch asserts there."""
         trusted = isinstance(ids, Tensor) and ids.device == self.device and on_gpu(self.device)
         return ids.long() if trusted else self.checked_ids(ids)
-
-    def _made(self, pattern: Pattern, is_batch: bool = True) -> tuple[Edges, Tensor]:
-        return Edges(pattern.indptr, pattern.src, self.num_src, is_batch), pattern.positions
 
     @cached_property
     def _numbers(self) -> Tensor:

@@ -65,7 +65,9 @@ def loop_weights(degrees: Degrees, normalization: Normalization, self_loops: Sel
 
 
 def normalize(
-    adjacency: Adjacency, normalization: Normalization = "renormalized", self_loops: SelfLoops = "one"
+    adjacency: Adjacency,
+    normalization: Normalization = "renormalized",
+    self_loops: SelfLoops = "one",
 ) -> Adjacency:
     """Build a paper's operator; by default the renormalisation trick, P = D̃^-½ (A + I) D̃^-½.
 

@@ -40,7 +40,9 @@ def _metis(links: sp.csr_matrix, num_parts: int) -> np.ndarray:
 
     kind = pymetis.zero_copy_dtype()
     pattern = pymetis.CSRAdjacency(links.indptr.astype(kind), links.indices.astype(kind))
-    recursive = links.shape[0] < 50 * num_parts  # with few nodes a part, only that leaves none empty
+    recursive = (
+        links.shape[0] < 50 * num_parts
+    )  # with few nodes a part, only that leaves none empty
     options = pymetis.Options(seed=0)
     result = pymetis.part_graph(num_parts, pattern, recursive=recursive, options=options)
     return np.asarray(result.vertex_part, np.int64)

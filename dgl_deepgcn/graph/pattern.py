@@ -16,7 +16,7 @@ class Pattern(NamedTuple):
 
 
 class Room(NamedTuple):
-    """Fixed sizes for a sampled block, so that a GPU cuts it without telling the host its size.
+    """Fixed sizes for a batch, so that a GPU cuts it without telling the host its size.
 
     Unused nodes have the id −1 and no edges. Unused edges lie past the last row.
     """

@@ -37,7 +37,9 @@ class Reach:
         indptr, src, ids = as_array(edges.indptr), as_array(edges.src), as_array(targets.cpu())
         distance = ordering.distances(indptr, src, ids, hops)
         is_large = edges.num_dst >= _LARGE
-        keys = (ordering.communities(indptr, src, _COMMUNITY), distance) if is_large else (distance,)
+        keys = (
+            (ordering.communities(indptr, src, _COMMUNITY), distance) if is_large else (distance,)
+        )
         order = np.lexsort(keys)
         sizes = np.bincount(distance, minlength=hops + 1).cumsum()[hops::-1].tolist()
         # A GPU takes all of a small graph's rows at once, and gains nothing by leaving some out.

@@ -33,7 +33,9 @@ class APPNP(GraphModel, stock=True):
         norm: Norm = "none",
         **options: Any,
     ) -> None:
-        super().__init__(in_feats, out_feats, check_count("The number of layers", num_layers), **options)
+        super().__init__(
+            in_feats, out_feats, check_count("The number of layers", num_layers), **options
+        )
         self.alpha = check_share("alpha", alpha)
         self.dense = Perceptron(chain(in_feats, hidden_feats, out_feats, 2), bias, norm)
 
@@ -42,7 +44,13 @@ class APPNP(GraphModel, stock=True):
         return State(z0, (z0,))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        z = ops.propagate(adjacency, state.h, scale=1 - self.alpha, residual=state.kept[0], residual_scale=self.alpha)
+        z = ops.propagate(
+            adjacency,
+            state.h,
+            scale=1 - self.alpha,
+            residual=state.kept[0],
+            residual_scale=self.alpha,
+        )
         return State(z, state.kept)
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:
@@ -54,7 +62,15 @@ class PPNP(APPNP, stock=True):
 
     needs_whole_graph = True
 
-    def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, *, alpha: float = 0.1, **options: Any) -> None:
+    def __init__(
+        self,
+        in_feats: int,
+        hidden_feats: int,
+        out_feats: int,
+        *,
+        alpha: float = 0.1,
+        **options: Any,
+    ) -> None:
         super().__init__(in_feats, hidden_feats, out_feats, 1, alpha, **options)
         check_solvable(self, alpha)
 

@@ -37,12 +37,16 @@ class Backbone(GraphModel):
         init: Init = "fan-out",
         **options: Any,
     ) -> None:
-        super().__init__(shapes[0][0], shapes[-1][1], num_hops, **{"input_dropout": False, **options})
+        super().__init__(
+            shapes[0][0], shapes[-1][1], num_hops, **{"input_dropout": False, **options}
+        )
         conv = partial(Conv, bias=bias, self_weight=self_weight, init=init)
         self.convs = nn.ModuleList([conv(*shape, norm=norm) for shape in shapes[:-1]])
         self.output = conv(*shapes[-1], norm=norm if output_norm else "none")
 
-    def hidden(self, index: int, adjacency: Adjacency | None, h: ops.Features, **parts: Any) -> Tensor:
+    def hidden(
+        self, index: int, adjacency: Adjacency | None, h: ops.Features, **parts: Any
+    ) -> Tensor:
         """Convolution `index`, with ReLU and dropout."""
         return self.convs[index](adjacency, h, dropout=self.p, **parts)
 
@@ -51,10 +55,14 @@ class Backbone(GraphModel):
         return State(self.output(adjacency, h, relu=False))
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:
-        return [parameter for conv in [*self.convs, self.output][1:] for parameter in conv.parameters()]
+        return [
+            parameter for conv in [*self.convs, self.output][1:] for parameter in conv.parameters()
+        ]
 
 
-def chain(in_feats: int, hidden_feats: int, out_feats: int, num_layers: int) -> list[tuple[int, int]]:
+def chain(
+    in_feats: int, hidden_feats: int, out_feats: int, num_layers: int
+) -> list[tuple[int, int]]:
     """The (in, out) shapes of `num_layers` layers in a row."""
     widths = [in_feats, *[hidden_feats] * (num_layers - 1), out_feats]
     return list(pairwise(widths))

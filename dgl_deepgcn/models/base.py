@@ -63,8 +63,12 @@ class GraphModel(Stock, ABC):
         checkpoint: Train in about √(2·hops) activations' memory, for a second forward pass. Gradients do not change.
     """
 
-    takes_sparse: ClassVar[bool] = False  # `encode` reads its input only through `ops`, so it may be `SparseFeatures`
-    reads_labels: ClassVar[bool] = False  # the input is the one-hot training labels, not the features
+    takes_sparse: ClassVar[bool] = (
+        False  # `encode` reads its input only through `ops`, so it may be `SparseFeatures`
+    )
+    reads_labels: ClassVar[bool] = (
+        False  # the input is the one-hot training labels, not the features
+    )
     needs_whole_graph: ClassVar[bool] = False  # its one step reads nodes at any distance
 
     def __init__(
@@ -85,10 +89,17 @@ class GraphModel(Stock, ABC):
         for name in unknown:
             check_choice(f"{type(self).__name__} option", name, self.option_names())
         check_normalization(normalization, self_loops)
-        self.in_feats, self.out_feats = check_count("in_feats", in_feats), check_count("out_feats", out_feats)
+        self.in_feats, self.out_feats = (
+            check_count("in_feats", in_feats),
+            check_count("out_feats", out_feats),
+        )
         self.num_hops = num_hops
         self.dropout = check_share("dropout", dropout)
-        self.drop_edge = drop_edge if drop_edge is None or isinstance(drop_edge, DropEdge) else DropEdge(drop_edge)
+        self.drop_edge = (
+            drop_edge
+            if drop_edge is None or isinstance(drop_edge, DropEdge)
+            else DropEdge(drop_edge)
+        )
         share = dropout * input_dropout if isinstance(input_dropout, bool) else input_dropout
         self.input_dropout = check_share("input_dropout", share)
         self.normalization, self.self_loops, self.checkpoint = normalization, self_loops, checkpoint
@@ -119,7 +130,10 @@ class GraphModel(Stock, ABC):
 
     @uncompiled
     def forward(
-        self, graph: Graph | Sequence[Graph], feat: ops.Features, edge_weight: Tensor | Sequence[Tensor] | None = None
+        self,
+        graph: Graph | Sequence[Graph],
+        feat: ops.Features,
+        edge_weight: Tensor | Sequence[Tensor] | None = None,
     ) -> Tensor:
         """Logits (nodes, out_feats) from features (nodes, in_feats) and optional weights (edges,).
 
@@ -271,7 +285,9 @@ class GraphModel(Stock, ABC):
 
     def operator(self, matrix: Adjacency) -> Adjacency:
         """Drop edges, then normalise."""
-        normalized = partial(normalize, normalization=self.normalization, self_loops=self.self_loops)
+        normalized = partial(
+            normalize, normalization=self.normalization, self_loops=self.self_loops
+        )
         sampler = self.drop_edge
         if sampler is None or not sampler.active:
             return normalized(matrix)
@@ -303,12 +319,18 @@ class GraphModel(Stock, ABC):
             )
         return matrix
 
-    def parameter_groups(self, weight_decay: float, conv_weight_decay: float | None = None) -> list[dict[str, Any]]:
+    def parameter_groups(
+        self, weight_decay: float, conv_weight_decay: float | None = None
+    ) -> list[dict[str, Any]]:
         """Groups for a torch optimiser: `conv_weight_decay` for `conv_parameters`, `weight_decay` for the rest."""
         convs = {} if conv_weight_decay is None else dict.fromkeys(self.conv_parameters())
         rest = [parameter for parameter in self.parameters() if parameter not in convs]
         groups = (rest, weight_decay), (list(convs), conv_weight_decay)
-        return [{"params": parameters, "weight_decay": decay} for parameters, decay in groups if parameters]
+        return [
+            {"params": parameters, "weight_decay": decay}
+            for parameters, decay in groups
+            if parameters
+        ]
 
     @classmethod
     def option_names(cls) -> list[str]:
@@ -325,7 +347,9 @@ class GraphModel(Stock, ABC):
     def extra_repr(self) -> str:
         return f"hops={self.num_hops}, dropout={self.dropout}, normalization={self.normalization}"
 
-    def _blocks(self, blocks: Sequence[Graph], edge_weight: Any, device: torch.device) -> list[Adjacency]:
+    def _blocks(
+        self, blocks: Sequence[Graph], edge_weight: Any, device: torch.device
+    ) -> list[Adjacency]:
         if len(blocks) != self.num_hops:
             raise InputError(
                 f"{type(self).__name__} takes {self.num_hops} hops but got {len(blocks)} blocks. "
@@ -334,10 +358,14 @@ class GraphModel(Stock, ABC):
             )
         weights = [None] * len(blocks) if edge_weight is None else edge_weight
         if not isinstance(weights, Sequence) or len(weights) != len(blocks):
-            raise InputError("With blocks, edge_weight must be a list that holds each block's weights.")
+            raise InputError(
+                "With blocks, edge_weight must be a list that holds each block's weights."
+            )
         matrices = [_matrix(*pair, device) for pair in zip(blocks, weights, strict=True)]
         if any(first.num_dst != second.num_src for first, second in pairwise(matrices)):
-            raise InputError("The blocks do not chain: each one's destinations must be the next one's sources.")
+            raise InputError(
+                "The blocks do not chain: each one's destinations must be the next one's sources."
+            )
         return matrices
 
 
@@ -360,7 +388,9 @@ def _matrix(graph: Graph, edge_weight: Tensor | None, device: torch.device) -> A
 
 def _called(model: nn.Module, graph: Graph, feat: Any, edge_weight: Tensor | None) -> Tensor:
     """A user's `forward` need not take weights."""
-    return model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
+    return (
+        model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
+    )
 
 
 @contextmanager

@@ -21,7 +21,9 @@ from dgl_deepgcn.ops.stock import Stock
 class _Filter(Stock, stock=True):
     def __init__(self, in_feats: int, out_feats: int, order: int, bias: bool) -> None:
         super().__init__()
-        self.weights = nn.ParameterList([new_weight(in_feats, out_feats, "glorot") for _ in range(order + 1)])
+        self.weights = nn.ParameterList(
+            [new_weight(in_feats, out_feats, "glorot") for _ in range(order + 1)]
+        )
         self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
 
     def forward(self, h: ops.Features) -> State:

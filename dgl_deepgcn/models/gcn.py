@@ -30,12 +30,21 @@ class GCN(Backbone, stock=True):
         **options: Any,
     ) -> None:
         shapes = chain(
-            in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers) + dense_output
+            in_feats,
+            hidden_feats,
+            out_feats,
+            check_count("The number of layers", num_layers) + dense_output,
         )
-        super().__init__(shapes, num_layers, **{"bias": False, "input_dropout": True, "init": "glorot", **options})
+        super().__init__(
+            shapes,
+            num_layers,
+            **{"bias": False, "input_dropout": True, "init": "glorot", **options},
+        )
         self.dense_output = dense_output
         if dense_output:
-            self.output = Conv(hidden_feats, out_feats, bias=True, self_weight=False, norm="none", init="glorot")
+            self.output = Conv(
+                hidden_feats, out_feats, bias=True, self_weight=False, norm="none", init="glorot"
+            )
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         if hop == len(self.convs):
@@ -49,6 +58,13 @@ class GCN(Backbone, stock=True):
 class GraphSAGE(GCN, stock=True):
     """H' = relu(mean of the neighbours' H · W + H W_self + b). Like DGL's and PyG's, it does not rescale rows."""
 
-    def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any) -> None:
-        defaults = {"normalization": "mean", "self_weight": True, "bias": True, "input_dropout": False}
+    def __init__(
+        self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any
+    ) -> None:
+        defaults = {
+            "normalization": "mean",
+            "self_weight": True,
+            "bias": True,
+            "input_dropout": False,
+        }
         super().__init__(in_feats, hidden_feats, out_feats, num_layers, **{**defaults, **options})

@@ -18,14 +18,18 @@ from dgl_deepgcn.ops.stock import Stock
 
 
 class _Layer(Stock, stock=True):
-    def __init__(self, width: int, alpha: float, beta: float, variant: Variant, norm: Norm, init: Init) -> None:
+    def __init__(
+        self, width: int, alpha: float, beta: float, variant: Variant, norm: Norm, init: Init
+    ) -> None:
         super().__init__()
         self.alpha, self.beta, self.variant = alpha, beta, variant
         self.weight1 = new_weight(width, width, init)
         self.weight2 = None if variant == "plain" else new_weight(width, width, init)
         self.norm = new_norm(norm, width)
 
-    def forward(self, adjacency: Adjacency, h: Tensor, h0: Tensor, add: Tensor | None, dropout: float) -> Tensor:
+    def forward(
+        self, adjacency: Adjacency, h: Tensor, h0: Tensor, add: Tensor | None, dropout: float
+    ) -> Tensor:
         operands = adjacency, h, h0, self.weight1, self.weight2, self.alpha, self.beta, self.variant
         norm = self.norm
         if norm is None or add is None:
@@ -77,14 +81,23 @@ class GCNII(GraphModel, stock=True):
         check_choice("GCNII variant", variant, get_args(Variant))
         check_choice("GCNII residual", residual, ("none", "ppi", "arxiv"))
         if variant in ("star-authors", "star-arxiv") and not initial_residual:
-            raise InputError(f"The variant {variant} reads H0 whatever alpha is. To do without, choose plain or star.")
+            raise InputError(
+                f"The variant {variant} reads H0 whatever alpha is. To do without, choose plain or star."
+            )
         if variant == "star-arxiv" and not identity_mapping:
-            raise InputError("The variant star-arxiv has no beta to switch off. Choose plain, star or star-authors.")
+            raise InputError(
+                "The variant star-arxiv has no beta to switch off. Choose plain, star or star-authors."
+            )
         alpha = check_share("alpha", alpha) if initial_residual else 0.0
-        betas = [identity_strength(lambda_, layer + 1) if identity_mapping else 1.0 for layer in range(num_layers)]
+        betas = [
+            identity_strength(lambda_, layer + 1) if identity_mapping else 1.0
+            for layer in range(num_layers)
+        ]
         self.residual = residual
         self.input = Dense(in_feats, hidden_feats)
-        self.convs = nn.ModuleList([_Layer(hidden_feats, alpha, beta, variant, norm, init) for beta in betas])
+        self.convs = nn.ModuleList(
+            [_Layer(hidden_feats, alpha, beta, variant, norm, init) for beta in betas]
+        )
         self.output = Dense(hidden_feats, out_feats)
 
     def encode(self, x: ops.Features) -> State:

@@ -18,7 +18,9 @@ class IncepGCN(Backbone, stock=True):
     The branches hold B(B + 1)/2 convolutions. `convs` lists them hop by hop, the shortest branch first.
     """
 
-    def __init__(self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 4, **options: Any) -> None:
+    def __init__(
+        self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 4, **options: Any
+    ) -> None:
         branches = check_count("IncepGCN's number of layers", num_layers, least=3) - 2
         inner = [(hidden_feats, hidden_feats)] * (branches * (branches + 1) // 2)
         shapes = [(in_feats, hidden_feats), *inner, (hidden_feats * (branches + 1), out_feats)]
@@ -37,6 +39,8 @@ class IncepGCN(Backbone, stock=True):
         own = ops.evaluated(at_destinations(adjacency, state.h)).split(self.hidden_feats, dim=1)
         if hop == 1:  # every branch starts from H₁
             mixed, own = mixed * unfinished, own * unfinished
-        finished, *rest = (self.hidden(first + i, None, mixed[i], own=own[i]) for i in range(unfinished))
+        finished, *rest = (
+            self.hidden(first + i, None, mixed[i], own=own[i]) for i in range(unfinished)
+        )
         kept = (*state.kept, finished)
         return State(ops.concatenate(rest), kept) if rest else State(ops.concatenate(kept))

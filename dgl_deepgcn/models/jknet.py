@@ -29,7 +29,12 @@ class JKNet(Backbone, stock=True):
         **options: Any,
     ) -> None:
         check_choice("JKNet mode", mode, ("cat", "max"))
-        shapes = chain(in_feats, hidden_feats, out_feats, check_count("JKNet's number of layers", num_layers, least=3))
+        shapes = chain(
+            in_feats,
+            hidden_feats,
+            out_feats,
+            check_count("JKNet's number of layers", num_layers, least=3),
+        )
         if mode == "cat":
             shapes[-1] = hidden_feats * (num_layers - 1), out_feats
         super().__init__(shapes, num_layers, **options)
@@ -39,5 +44,9 @@ class JKNet(Backbone, stock=True):
         if hop == self.num_hops - 1:
             return self.logits(adjacency, state.h)
         h = self.hidden(hop, adjacency, state.h)
-        outputs = (*state.kept, h) if self.mode == "cat" else (reduce(torch.maximum, state.kept, ops.evaluated(h)),)
+        outputs = (
+            (*state.kept, h)
+            if self.mode == "cat"
+            else (reduce(torch.maximum, state.kept, ops.evaluated(h)),)
+        )
         return State(h, outputs) if hop < self.num_hops - 2 else State(ops.concatenate(outputs))

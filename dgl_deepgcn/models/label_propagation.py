@@ -43,4 +43,8 @@ def solve(model: GraphModel, adjacency: Adjacency, state: State, alpha: float) -
         raise InputError(
             f"{type(model).__name__} has no fixed number of hops, so it needs the whole graph, not blocks."
         )
-    return State(ops.personalized_pagerank(adjacency, ops.dense_features(ops.evaluated(state.h), adjacency.num_src), alpha))
+    return State(
+        ops.personalized_pagerank(
+            adjacency, ops.dense_features(ops.evaluated(state.h), adjacency.num_src), alpha
+        )
+    )

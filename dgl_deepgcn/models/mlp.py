@@ -21,7 +21,9 @@ class Perceptron(Stock, stock=True):
 
     def __init__(self, shapes: list[tuple[int, int]], bias: bool, norm: Norm) -> None:
         super().__init__()
-        self.layers = nn.ModuleList([Conv(*shape, bias, False, norm, "glorot") for shape in shapes[:-1]])
+        self.layers = nn.ModuleList(
+            [Conv(*shape, bias, False, norm, "glorot") for shape in shapes[:-1]]
+        )
         self.layers.append(Conv(*shapes[-1], bias, False, "none", "glorot"))
 
     def forward(self, x: ops.Features, dropout: float) -> Tensor:
@@ -51,7 +53,9 @@ class MLP(GraphModel, stock=True):
         **options: Any,
     ) -> None:
         super().__init__(in_feats, out_feats, 0, **options)
-        shapes = chain(in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers))
+        shapes = chain(
+            in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers)
+        )
         self.dense = Perceptron(shapes, bias, norm)
 
     def encode(self, x: ops.Features) -> State:

@@ -41,7 +41,9 @@ class Dense(Stock, stock=True):
 class Conv(Stock, stock=True):
     """H' = dropout(relu(norm(PHW + H W_self + b))), from (num_src, in_feats) to (num_dst, out_feats)."""
 
-    def __init__(self, in_feats: int, out_feats: int, bias: bool, self_weight: bool, norm: Norm, init: Init) -> None:
+    def __init__(
+        self, in_feats: int, out_feats: int, bias: bool, self_weight: bool, norm: Norm, init: Init
+    ) -> None:
         super().__init__()
         self.weight = new_weight(in_feats, out_feats, init)
         self.self_weight = new_weight(in_feats, out_feats, init) if self_weight else None
@@ -63,12 +65,24 @@ class Conv(Stock, stock=True):
         """If `h` is PH already, pass no adjacency, and H's rows at the destinations as `own`."""
         weight: Tensor | None = self.weight
         if self.self_weight is not None:
-            parts["add"] = ops.linear(at_destinations(adjacency, h) if own is None else own, self.self_weight)
+            parts["add"] = ops.linear(
+                at_destinations(adjacency, h) if own is None else own, self.self_weight
+            )
             whole = adjacency is not None and not adjacency.is_block and "residual" not in parts
             if whole and self.training and self.weight.shape[1] <= self.weight.shape[0]:
-                h, weight = ops.linear(h, self.weight), None  # backward holds H anyway, and P(HW) adds nothing
+                h, weight = (
+                    ops.linear(h, self.weight),
+                    None,
+                )  # backward holds H anyway, and P(HW) adds nothing
         return ops.convolve(
-            adjacency, h, weight, bias=self.bias, norm=self.norm, relu=relu, dropout=dropout, **parts
+            adjacency,
+            h,
+            weight,
+            bias=self.bias,
+            norm=self.norm,
+            relu=relu,
+            dropout=dropout,
+            **parts,
         )
 
     def extra_repr(self) -> str:

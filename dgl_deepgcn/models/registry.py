@@ -30,14 +30,21 @@ MODELS: dict[ModelName, type[GraphModel]] = {
     "label-propagation": LabelPropagation,
 }
 _HIDDEN = 64
-_ARGUMENTS = {"layers": "num_layers", "hidden": "hidden_feats"}  # where an option's name is not its argument's
+_ARGUMENTS = {
+    "layers": "num_layers",
+    "hidden": "hidden_feats",
+}  # where an option's name is not its argument's
 
 
 def build_model(options: ModelOptions, in_feats: int, out_feats: int) -> GraphModel:
     """A new model as `options` describe it. An option that this model lacks is an error."""
     kind = MODELS[options.model]
     takes = kind.option_names()
-    offered = [name for name in ModelOptions.model_fields if name != "model" and not name.startswith("drop_edge")]
+    offered = [
+        name
+        for name in ModelOptions.model_fields
+        if name != "model" and not name.startswith("drop_edge")
+    ]
     valid = [name for name in offered if _ARGUMENTS.get(name, name) in takes]
     sizes = {"in_feats": in_feats, "hidden_feats": _HIDDEN, "out_feats": out_feats}
     arguments: dict = {name: size for name, size in sizes.items() if name in takes}
@@ -50,5 +57,7 @@ def build_model(options: ModelOptions, in_feats: int, out_feats: int) -> GraphMo
                 )
             arguments[_ARGUMENTS.get(name, name)] = value
     if options.drop_edge:
-        arguments["drop_edge"] = DropEdge(options.drop_edge, options.drop_edge_symmetric, options.drop_edge_layerwise)
+        arguments["drop_edge"] = DropEdge(
+            options.drop_edge, options.drop_edge_symmetric, options.drop_edge_layerwise
+        )
     return kind(**arguments)

@@ -31,11 +31,17 @@ class ResGCN(Backbone, stock=True):
         check_choice("ResGCN residual", residual, ("add", "lazy"))
         check_count("ResGCN's number of layers", num_layers, least=3)
         if check_count("block_size", block_size) > 1 and residual == "lazy":
-            raise InputError("The lazy residual acts within each convolution, so its block_size must be 1.")
+            raise InputError(
+                "The lazy residual acts within each convolution, so its block_size must be 1."
+            )
         if (num_layers - 2) % block_size:
             depths = ", ".join(str(2 + blocks * block_size) for blocks in (1, 2, 3))
-            raise InputError(f"With block_size {block_size}, ResGCN can have {depths}, ... layers, not {num_layers}.")
-        super().__init__(chain(in_feats, hidden_feats, out_feats, num_layers), num_layers, **options)
+            raise InputError(
+                f"With block_size {block_size}, ResGCN can have {depths}, ... layers, not {num_layers}."
+            )
+        super().__init__(
+            chain(in_feats, hidden_feats, out_feats, num_layers), num_layers, **options
+        )
         self.residual, self.block_size = residual, block_size
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:

@@ -36,7 +36,11 @@ class SGC(GraphModel, stock=True):
         **options: Any,
     ) -> None:
         super().__init__(
-            in_feats, out_feats, check_count("The number of layers", num_layers), dropout=dropout, **options
+            in_feats,
+            out_feats,
+            check_count("The number of layers", num_layers),
+            dropout=dropout,
+            **options,
         )
         self.output = Dense(in_feats, out_feats, bias)
 
@@ -44,7 +48,11 @@ class SGC(GraphModel, stock=True):
         return State(ops.linear(self.drop_input(x), self.output.weight))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        return State(ops.propagate(adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None))
+        return State(
+            ops.propagate(
+                adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None
+            )
+        )
 
     def precomputed(self, matrix: Adjacency, x: ops.Features, rows: Tensor | None) -> Bound | None:
         too_large = not isinstance(x, Tensor) and math.prod(x.shape) > _FEW

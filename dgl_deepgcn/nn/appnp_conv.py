@@ -27,7 +27,9 @@ class APPNPConv(nn.Module):
         self.edge_drop = nn.Dropout(edge_drop)
 
     @uncompiled
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
         require_whole_graph(self, graph)
         operator = symmetric_operator(graph, edge_weight, "both", feat)
         h = h0 = as_matrix(feat, operator.num_src)
@@ -45,7 +47,9 @@ class APPNPConv(nn.Module):
         weight = operator.weight
         if weight is None:
             weight = torch.ones(len(operator.edges), device=operator.device)
-        return replace(operator, weight=self.edge_drop(weight), diagonal=self.edge_drop(operator.diagonal))
+        return replace(
+            operator, weight=self.edge_drop(weight), diagonal=self.edge_drop(operator.diagonal)
+        )
 
     def extra_repr(self) -> str:
         return f"k={self._k}, alpha={self._alpha}"

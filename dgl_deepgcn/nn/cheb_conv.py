@@ -16,7 +16,12 @@ from dgl_deepgcn.stack import dgl
 
 
 def clenshaw_step(
-    laplacian: Adjacency, latest: Tensor, before: Tensor | None, term: Tensor, is_last: bool, **last_parts: Any
+    laplacian: Adjacency,
+    latest: Tensor,
+    before: Tensor | None,
+    term: Tensor,
+    is_last: bool,
+    **last_parts: Any,
 ) -> Tensor:
     """One hop of Clenshaw's recurrence for Σₖ Tₖ(L̂) Cₖ, in which Cₖ = HWₖ is formed first.
 
@@ -38,7 +43,12 @@ class ChebConv(nn.Module):
     """
 
     def __init__(
-        self, in_feats: int, out_feats: int, k: int, activation: Activation = nn.functional.relu, bias: bool = True
+        self,
+        in_feats: int,
+        out_feats: int,
+        k: int,
+        activation: Activation = nn.functional.relu,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self._in_feats, self._k = in_feats, check_count("k", k)
@@ -46,7 +56,9 @@ class ChebConv(nn.Module):
         self.linear = nn.Linear(k * in_feats, out_feats, bias)
 
     @uncompiled
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor, lambda_max: Sequence[float] | Tensor | None = None) -> Tensor:
+    def forward(
+        self, graph: dgl.DGLGraph, feat: Tensor, lambda_max: Sequence[float] | Tensor | None = None
+    ) -> Tensor:
         require_whole_graph(self, graph)
         operator = symmetric_operator(graph, None, "in-both", feat)
         laplacian = rescaled_laplacian(operator, _at_nodes(graph, lambda_max, operator.device))
@@ -67,12 +79,16 @@ class ChebConv(nn.Module):
         return f"k={self._k}"
 
 
-def _at_nodes(graph: dgl.DGLGraph, lambda_max: Sequence[float] | Tensor | None, device: torch.device) -> float | Tensor:
+def _at_nodes(
+    graph: dgl.DGLGraph, lambda_max: Sequence[float] | Tensor | None, device: torch.device
+) -> float | Tensor:
     if lambda_max is None:
         return 2.0
     values = torch.as_tensor(lambda_max, dtype=torch.float64).cpu().flatten()
     if len(values) != graph.batch_size or not (values > 0).all():
-        raise InputError(f"lambda_max must hold one positive number for each of the {graph.batch_size} graphs.")
+        raise InputError(
+            f"lambda_max must hold one positive number for each of the {graph.batch_size} graphs."
+        )
     if len(values) == 1 and not values.requires_grad:
         return float(values)
     return values.repeat_interleave(graph.batch_num_nodes().cpu()).to(device)

@@ -46,7 +46,11 @@ def finish(
 
 def as_matrix(feat: Tensor, num_nodes: int) -> Tensor:
     """Checked (nodes, *) features as a dense matrix."""
-    flat = feat.reshape(len(feat), feat.shape[1:].numel()) if isinstance(feat, Tensor) and feat.dim() != 2 else feat
+    flat = (
+        feat.reshape(len(feat), feat.shape[1:].numel())
+        if isinstance(feat, Tensor) and feat.dim() != 2
+        else feat
+    )
     return ops.dense_features(flat, num_nodes)
 
 

@@ -43,7 +43,9 @@ def gcn2(
     star-arxiv    PH (I + W₁) + H₀ (αI + W₂)
     """
     if weight2 is None:
-        parts.update(scale=1 - alpha, residual=h0, residual_scale=alpha, identity=1 - beta, gain=beta)
+        parts.update(
+            scale=1 - alpha, residual=h0, residual_scale=alpha, identity=1 - beta, gain=beta
+        )
         return ops.convolve(adjacency, h, weight1, add=add, **parts)
     if variant == "star-arxiv":
         identities, gains = (1.0, alpha), (1.0, 1.0)
@@ -51,7 +53,9 @@ def gcn2(
         identities = (1 - beta) * (1 - alpha), (1 - beta) * alpha
         gains = (beta * (1 - alpha), beta * alpha) if variant == "star" else (beta, beta)
     initial = ops.linear(h0, weight2, identity=identities[1], gain=gains[1], add=add)
-    return ops.convolve(adjacency, h, weight1, identity=identities[0], gain=gains[0], add=initial, **parts)
+    return ops.convolve(
+        adjacency, h, weight1, identity=identities[0], gain=gains[0], add=initial, **parts
+    )
 
 
 class GCN2Conv(InDegreeGuard):
@@ -78,7 +82,9 @@ class GCN2Conv(InDegreeGuard):
         self._in_feats = in_feats
         self.alpha, self.beta = alpha, identity_strength(lambda_, layer)
         self.weight1 = nn.Parameter(torch.empty(in_feats, in_feats))
-        self.weight2 = None if project_initial_features else nn.Parameter(torch.empty(in_feats, in_feats))
+        self.weight2 = (
+            None if project_initial_features else nn.Parameter(torch.empty(in_feats, in_feats))
+        )
         self.bias = nn.Parameter(torch.empty(in_feats)) if bias else None
         self._activation = activation
         self.reset_parameters()
@@ -91,14 +97,20 @@ class GCN2Conv(InDegreeGuard):
             nn.init.zeros_(self.bias)
 
     @uncompiled
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, graph: dgl.DGLGraph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
         self.check_in_degrees(adjacency_of(graph, device=ops.graph_device(feat)))
         operator = symmetric_operator(graph, edge_weight, "in-both", feat)
         h = ops.dense_features(feat, operator.num_src, self._in_feats)
         h0 = ops.dense_features(
-            feat_0[: operator.num_dst] if graph.is_block else feat_0, operator.num_dst, self._in_feats
+            feat_0[: operator.num_dst] if graph.is_block else feat_0,
+            operator.num_dst,
+            self._in_feats,
         )
-        layer = partial(gcn2, operator, h, h0, self.weight1, self.weight2, self.alpha, self.beta, "star")
+        layer = partial(
+            gcn2, operator, h, h0, self.weight1, self.weight2, self.alpha, self.beta, "star"
+        )
         return finish(self._activation, layer, bias=self.bias)
 
     def extra_repr(self) -> str:

@@ -58,13 +58,17 @@ class GraphConv(InDegreeGuard):
         counted = weighted = adjacency_of(graph, device=device, bipartite=True)
         self.check_in_degrees(counted)
         if weight is not None and self.weight is not None:
-            raise dgl.DGLError("A weight was passed to a layer that has its own. Build the layer with weight=False.")
+            raise dgl.DGLError(
+                "A weight was passed to a layer that has its own. Build the layer with weight=False."
+            )
         weight = self.weight if weight is None else weight
         if edge_weight is not None:
             weighted = adjacency_of(graph, edge_weight, device=device, bipartite=True, signed=True)
         operator = scale_by_degree(weighted, self._norm, counted)
         if isinstance(feat, Tensor) and feat.dim() != 2:
-            out = ops.propagate(operator, as_matrix(feat, operator.num_src)).reshape(-1, *feat.shape[1:])
+            out = ops.propagate(operator, as_matrix(feat, operator.num_src)).reshape(
+                -1, *feat.shape[1:]
+            )
             out = out if weight is None else out @ weight
             out = out if self.bias is None else out + self.bias
             return out if self._activation is None else self._activation(out)

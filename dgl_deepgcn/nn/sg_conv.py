@@ -45,24 +45,36 @@ class SGConv(InDegreeGuard):
             nn.init.zeros_(self.fc.bias)
 
     @uncompiled
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
         require_whole_graph(self, graph)
         matrix = adjacency_of(graph, device=ops.graph_device(feat))
         self.check_in_degrees(matrix)
         tensors = [tensor for tensor in (feat, edge_weight) if isinstance(tensor, Tensor)]
-        changing = torch.is_inference_mode_enabled() or is_transformed() or any(t.requires_grad or t.is_inference() for t in tensors)
+        changing = (
+            torch.is_inference_mode_enabled()
+            or is_transformed()
+            or any(t.requires_grad or t.is_inference() for t in tensors)
+        )
         if not self._cached or changing:
             x, pending = self._prepare(graph, feat, edge_weight, reused=False)
         else:
             inputs, versions = (matrix, feat, edge_weight), [tensor._version for tensor in tensors]
-            if not (self._cache and all(map(operator.is_, inputs, self._cache[0])) and versions == self._cache[1]):
+            if not (
+                self._cache
+                and all(map(operator.is_, inputs, self._cache[0]))
+                and versions == self._cache[1]
+            ):
                 self._cache = inputs, versions, self._prepare(graph, feat, edge_weight, reused=True)
             x, pending = self._cache[2]
         if pending is not None:
             with ops.one_run():
                 h = self._smooth(pending, ops.linear(x, self.fc.weight.T))
                 return ops.evaluated(ops.convolve(None, h, bias=self.fc.bias))
-        return ops.linear(x if self.norm is None else self.norm(x), self.fc.weight.T, bias=self.fc.bias)  # type: ignore[arg-type]
+        return ops.linear(
+            x if self.norm is None else self.norm(x), self.fc.weight.T, bias=self.fc.bias
+        )  # type: ignore[arg-type]
 
     def _prepare(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None, reused: bool

@@ -49,7 +49,9 @@ class SparseFeatures:
             indptr = torch.searchsorted(dst, torch.arange(rows + 1, device=dst.device))
             edges, values = Edges(indptr, src, width, is_batch=True), entries.values()
         if not inside:  # torch does not check, by default
-            raise InputError(f"The sparse features have an index outside their shape ({rows}, {width}).")
+            raise InputError(
+                f"The sparse features have an index outside their shape ({rows}, {width})."
+            )
         return SparseFeatures(edges, values)
 
     @property
@@ -93,17 +95,28 @@ class SparseFeatures:
     def beside(self, other: SparseFeatures) -> SparseFeatures:
         """This matrix's columns, and then the other's."""
         (rows, width), edges = self.shape, other.edges
-        src, dst = torch.cat([self.edges.src, edges.src + width]), torch.cat([self.edges.dst, edges.dst])
+        src, dst = (
+            torch.cat([self.edges.src, edges.src + width]),
+            torch.cat([self.edges.dst, edges.dst]),
+        )
         joined, order = Edges.from_pairs(src, dst, width + edges.num_src, rows)
         return SparseFeatures(joined, torch.cat([self.values, other.values]).index_select(0, order))
 
     def dropped(self, mask: Mask) -> SparseFeatures:
         """With the mask that the dense matrix would get."""
-        rows, columns, kernels = self.edges.dst, self.edges.src, kernels_for(self.dtype, self.device)
+        rows, columns, kernels = (
+            self.edges.dst,
+            self.edges.src,
+            kernels_for(self.dtype, self.device),
+        )
         if kernels is None or not len(columns):
-            return SparseFeatures(self.edges, self.values * survives(mask, rows, columns) * mask.scale)
+            return SparseFeatures(
+                self.edges, self.values * survives(mask, rows, columns) * mask.scale
+            )
         with kernels.launching(self.device):
-            return SparseFeatures(self.edges, kernels.drop_entries(rows, columns, self.values, mask))
+            return SparseFeatures(
+                self.edges, kernels.drop_entries(rows, columns, self.values, mask)
+            )
 
     def to_dense(self) -> Tensor:
         places = self.edges.dst.long(), self.edges.src.long()
@@ -113,7 +126,9 @@ class SparseFeatures:
 Features = Tensor | SparseFeatures
 
 
-def prepare_features(feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0) -> Features:
+def prepare_features(
+    feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0
+) -> Features:
     """Check that `feat` is a finite (num_nodes, width) float matrix, and give it in the form that multiplies fastest.
 
     Nothing is remembered between calls, as a tensor can change unseen. To save the pass, pass the result on instead.
@@ -129,7 +144,9 @@ def prepare_features(feat: Features, num_nodes: int, width: int | None = None, f
     return compressed
 
 
-def dense_features(feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0) -> Tensor:
+def dense_features(
+    feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0
+) -> Tensor:
     """The same checks, for a caller that needs a dense matrix."""
     check_form(feat, num_nodes, width)
     dense = feat if isinstance(feat, Tensor) and feat.layout == torch.strided else feat.to_dense()
@@ -143,7 +160,9 @@ def check_form(feat: Features, num_nodes: int, width: int | None) -> None:
     if len(feat.shape) != 2:
         raise InputError(f"Features must have the shape (nodes, width), not {tuple(feat.shape)}.")
     if feat.shape[0] != num_nodes:
-        raise InputError(f"The features have {feat.shape[0]} rows, but the graph has {num_nodes} nodes.")
+        raise InputError(
+            f"The features have {feat.shape[0]} rows, but the graph has {num_nodes} nodes."
+        )
     if width is not None and feat.shape[1] != width:
         raise InputError(f"The features have {feat.shape[1]} columns, but in_feats is {width}.")
     if not feat.dtype.is_floating_point:

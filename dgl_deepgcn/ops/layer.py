@@ -1,8 +1,8 @@
 """A layer as data. Every layer is this formula, with parts left out:
 
-    S = scale·PX + residual_scale·R
-    Z = S(identity·I + gain·W) + add + bias
-    Y = dropout(relu(norm(Z)))
+S = scale·PX + residual_scale·R
+Z = S(identity·I + gain·W) + add + bias
+Y = dropout(relu(norm(Z)))
 """
 
 from typing import NamedTuple

@@ -42,7 +42,9 @@ def personalized_pagerank(adjacency: Adjacency, x: Tensor, alpha: float) -> Tens
     """α (I − (1 − α)P)⁻¹ X to rounding error, for X (nodes, width) and a P whose spectral radius is at most 1."""
     if not 0 < alpha <= 1:
         raise InputError(f"alpha must be above 0 and at most 1, not {alpha!r}.")
-    x = evaluated(x).to(torch.promote_types(x.dtype, torch.float32))  # half precision would not converge
+    x = evaluated(x).to(
+        torch.promote_types(x.dtype, torch.float32)
+    )  # half precision would not converge
     z = _Solve.apply(alpha * x, adjacency, 1 - alpha)
     if adjacency.requires_grad:  # the implicit gradient for the edge weights; adds zero
         change = evaluated(propagate(adjacency, z.detach(), scale=1 - alpha))

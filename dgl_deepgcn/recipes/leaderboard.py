@@ -25,7 +25,12 @@ from dgl_deepgcn.recipes.scores import Run, summarize
 from dgl_deepgcn.stack import dgl
 
 SEEDS = 10
-_PLACE_BOUND = {"seeds", "device", "checkpoint", *FREE_ON_RESUME}  # may differ between the jobs of one entry
+_PLACE_BOUND = {
+    "seeds",
+    "device",
+    "checkpoint",
+    *FREE_ON_RESUME,
+}  # may differ between the jobs of one entry
 
 
 class Record(BaseModel):
@@ -46,7 +51,10 @@ def run_seed(recipe: Recipe, config: RunConfig, seed: int, runner: Runner, folde
         raise InputError(f"{folder} holds seeds of another config. Choose another --out folder.")
     if any(record.run.seed == seed for record in others):
         return
-    run, nodes = runner.run(config, (split, seed), recipe.name), runner.dataset(config, split)[0].num_nodes
+    run, nodes = (
+        runner.run(config, (split, seed), recipe.name),
+        runner.dataset(config, split)[0].num_nodes,
+    )
     objections = {
         "shortened: fewer epochs or less patience than the recipe": (
             config.epochs < recipe.config.epochs or config.patience < recipe.config.patience
@@ -60,7 +68,12 @@ def run_seed(recipe: Recipe, config: RunConfig, seed: int, runner: Runner, folde
         config=config,
         run=run,
         objections=[reason for reason, holds in objections.items() if holds],
-        versions={"dgl-deepgcn": __version__, "dgl": dgl.__version__, **packages, "python": platform.python_version()},
+        versions={
+            "dgl-deepgcn": __version__,
+            "dgl": dgl.__version__,
+            **packages,
+            "python": platform.python_version(),
+        },
         hardware=f"{_hardware(config.device)}; {runner.world.size} × {run.threads} threads",
         command=shlex.join(["python", *sys.argv]),
     )
@@ -77,7 +90,9 @@ def read_records(folders: Sequence[Path]) -> list[Record]:
         except ValidationError:
             raise InputError(f"{path} is damaged. Delete it, and run that seed again.") from None
         if record.run.seed in found:
-            raise InputError(f"Seed {record.run.seed} appears twice, in {found[record.run.seed][0]} and in {path}.")
+            raise InputError(
+                f"Seed {record.run.seed} appears twice, in {found[record.run.seed][0]} and in {path}."
+            )
         first_path, first = next(iter(found.values()), (path, record))
         if _experiment(record.config) != _experiment(first.config):
             raise InputError(f"{first_path} and {path} were run with different configs.")
@@ -99,10 +114,14 @@ def submission(records: list[Record]) -> dict[str, Any]:
         "eligible": not objections,
         "objections": objections,
         "dataset": config.dataset,
-        "method": records[0].recipe + " + labels" * (config.label_input > 0) + " + C&S" * config.correct_and_smooth,
+        "method": records[0].recipe
+        + " + labels" * (config.label_input > 0)
+        + " + C&S" * config.correct_and_smooth,
         **summarize([record.run for record in records]),
         "external_data": False,
-        "versions": distinct(f"{name} {number}" for record in records for name, number in record.versions.items()),
+        "versions": distinct(
+            f"{name} {number}" for record in records for name, number in record.versions.items()
+        ),
         "hardware": distinct(record.hardware for record in records),
         "commands": distinct(record.command for record in records),
         "hyperparameters": config.model_dump(exclude_none=True, exclude=_PLACE_BOUND),
@@ -120,5 +139,12 @@ def _hardware(device: str | None) -> str:
         return f"{card.name}, {card.total_memory / 2**30:.0f} GiB"
     name = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):
-        name = Path("/proc/cpuinfo").read_text().split("model name")[1].split(":")[1].splitlines()[0].strip()
+        name = (
+            Path("/proc/cpuinfo")
+            .read_text()
+            .split("model name")[1]
+            .split(":")[1]
+            .splitlines()[0]
+            .strip()
+        )
     return f"{name}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"

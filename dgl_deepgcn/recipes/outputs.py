@@ -18,23 +18,42 @@ from dgl_deepgcn.training import Epoch, Result
 FORMAT = 1  # of the model
 
 
-def keep_if_best(folder: Path, earlier: list[Run], run: Run, model: GraphModel, result: Result) -> None:
+def keep_if_best(
+    folder: Path, earlier: list[Run], run: Run, model: GraphModel, result: Result
+) -> None:
     """Write the three files if the model is the first split's best so far, by validation."""
-    from dgl_deepgcn.data.tables.output import prediction_frame, with_ids, write_frame  # pandas is slow to import
+    from dgl_deepgcn.data.tables.output import (
+        prediction_frame,
+        with_ids,
+        write_frame,
+    )  # pandas is slow to import
 
     first_split = (earlier or [run])[0].split
-    if run.split != first_split or any(other.valid >= run.valid for other in earlier if other.split == first_split):
+    if run.split != first_split or any(
+        other.valid >= run.valid for other in earlier if other.split == first_split
+    ):
         return
-    facts = {"format": FORMAT, "in_feats": model.in_feats, "out_feats": model.out_feats, "seed": run.seed}
+    facts = {
+        "format": FORMAT,
+        "in_feats": model.in_feats,
+        "out_feats": model.out_feats,
+        "seed": run.seed,
+    }
     with writing(folder / MODEL) as path:
         save_file(model.state_dict(), path, {name: str(value) for name, value in facts.items()})
     write_history(result.history, folder / HISTORY)
     multi_label, scores = result.metric != "accuracy", result.logits.float()
     if model.reads_labels:  # not logits, but how much of each label arrives
-        shares = scores.clamp(0, 1) if multi_label else torch.nn.functional.normalize(scores + 1e-30, p=1, eps=0)
+        shares = (
+            scores.clamp(0, 1)
+            if multi_label
+            else torch.nn.functional.normalize(scores + 1e-30, p=1, eps=0)
+        )
     else:
         shares = scores.sigmoid() if multi_label else scores.softmax(1)
-    frame = prediction_frame(shares.numpy(), list(map(str, range(model.out_feats))), " " if multi_label else None)
+    frame = prediction_frame(
+        shares.numpy(), list(map(str, range(model.out_feats))), " " if multi_label else None
+    )
     write_frame(with_ids("node", np.arange(len(frame)), frame), folder / PREDICTIONS)
 
 
@@ -50,4 +69,6 @@ def load_model(path: Path, options: ModelOptions) -> GraphModel:
 
 def write_history(history: list[Epoch], path: Path) -> None:
     with writing(path) as partial, partial.open("w", newline="") as file:
-        csv.writer(file).writerows([[field.name for field in fields(Epoch)], *map(astuple, history)])
+        csv.writer(file).writerows(
+            [[field.name for field in fields(Epoch)], *map(astuple, history)]
+        )

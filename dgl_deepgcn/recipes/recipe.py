@@ -52,13 +52,22 @@ def load_recipe(name: str) -> Recipe:
         if not isinstance(about, dict):
             raise InputError("`about` must be a table, headed [about].")
         if misplaced := [key for key in about if key in RunConfig.model_fields]:
-            raise InputError(f"The option {misplaced[0]} stands under [about]. Move it above that line.")
-        options = {"lambda_" if key == "lambda" else key.replace("-", "_"): value for key, value in values.items()}
+            raise InputError(
+                f"The option {misplaced[0]} stands under [about]. Move it above that line."
+            )
+        options = {
+            "lambda_" if key == "lambda" else key.replace("-", "_"): value
+            for key, value in values.items()
+        }
         recipe = Recipe(path.stem, text, About.checked(about), RunConfig.checked(options))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if path.parent != _LIBRARY:  # an edited copy of a built-in recipe is no longer the published one
-        originals = [other for other in map(load_recipe, recipe_names()) if other.about == recipe.about]
+    if (
+        path.parent != _LIBRARY
+    ):  # an edited copy of a built-in recipe is no longer the published one
+        originals = [
+            other for other in map(load_recipe, recipe_names()) if other.about == recipe.about
+        ]
         if originals and not any(other.describes(recipe.config) for other in originals):
             return replace(recipe, about=About(source=recipe.about.source))
     return recipe

@@ -15,7 +15,8 @@ _TIMED_EPOCHS = 3
 def measure(cell: Cell, runner: Runner) -> dict[str, Any]:
     """Choose among the cell's candidates by their mean validation score, then finish the winner's runs."""
     change, config = _choose(
-        cell, [[runner.run(c, job, cell.name) for job in _trials(cell, c)] for _, c in cell.candidates]
+        cell,
+        [[runner.run(c, job, cell.name) for job in _trials(cell, c)] for _, c in cell.candidates],
     )
     runs = [runner.run(config, job, cell.name) for job in jobs_of(config)]
     return {
@@ -35,12 +36,19 @@ def estimate(cells: list[Cell], runner: Runner) -> tuple[int, float]:
     @cache
     def seconds(config: RunConfig) -> float:
         brief = config.model_copy(update={"epochs": _TIMED_EPOCHS})
-        return runner.train(brief, jobs_of(config)[0], "timing")[0].seconds_per_epoch * config.epochs
+        return (
+            runner.train(brief, jobs_of(config)[0], "timing")[0].seconds_per_epoch * config.epochs
+        )
 
     remaining = {
-        (config, job) for cell in cells for config, job in _plan(cell, runner) if not runner.finished(config, job)
+        (config, job)
+        for cell in cells
+        for config, job in _plan(cell, runner)
+        if not runner.finished(config, job)
     }
-    return len(remaining), sum(seconds(config) for config, _ in sorted(remaining, key=lambda left: left[0].dataset))
+    return len(remaining), sum(
+        seconds(config) for config, _ in sorted(remaining, key=lambda left: left[0].dataset)
+    )
 
 
 def is_finished(cell: Cell, runner: Runner) -> bool:
@@ -59,5 +67,7 @@ def _choose(cell: Cell, trials: list[list[Run]]) -> tuple[dict[str, Any], RunCon
 def _plan(cell: Cell, runner: Runner) -> list[tuple[RunConfig, Job]]:
     """Every run of the cell, if the candidate that leads so far wins."""
     trials = [(config, _trials(cell, config)) for _, config in cell.candidates]
-    _, leader = _choose(cell, [[run for job in jobs if (run := runner.finished(c, job))] for c, jobs in trials])
+    _, leader = _choose(
+        cell, [[run for job in jobs if (run := runner.finished(c, job))] for c, jobs in trials]
+    )
     return [(config, job) for config, jobs in [*trials, (leader, jobs_of(leader))] for job in jobs]

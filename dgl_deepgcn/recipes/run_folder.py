@@ -153,7 +153,9 @@ class RunFolder:
         try:
             self._lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"Another run is working in {self.path}. Wait for it, or choose another folder.") from None
+            raise InputError(
+                f"Another run is working in {self.path}. Wait for it, or choose another folder."
+            ) from None
 
     def _roll_back(self, work: Path) -> None:
         """Undo a publication that was cut off. This may itself be cut off, and done again."""
@@ -190,7 +192,10 @@ class RunFolder:
             scores = _read_json(self.path / SCORES)
             if {"runs", "config"} <= set(scores):
                 names = [*RESULTS, CONFIG, SCORES] + ([DATA] if "candidates" in scores else [])
-            elif any(not (seed.parent / _STAGED).exists() for seed in self._unfinished.glob(f"{_ANY_ID}/*.json")):
+            elif any(
+                not (seed.parent / _STAGED).exists()
+                for seed in self._unfinished.glob(f"{_ANY_ID}/*.json")
+            ):
                 names = [*RESULTS, CONFIG]
         present = {file.name for file in self.path.iterdir() if file.is_file()}
         return sorted(present & {_MANIFEST, *(names or [])}, key=lambda name: name != SCORES)
@@ -204,14 +209,20 @@ class RunFolder:
         earlier = set(self._published()) - {_MANIFEST}
         if earlier and not self.force:
             what = "a finished run" if SCORES in earlier else "part of another run"
-            raise InputError(f"{self.path} holds {what}. Choose another folder, or replace it with --force.")
+            raise InputError(
+                f"{self.path} holds {what}. Choose another folder, or replace it with --force."
+            )
 
     def _check_users_files(self) -> None:
         ours = self._replaceable()
         for name in (*self._names, *ours):
             file = self.path / name
-            if file.exists() and any(read.exists() and read.samefile(file) for read in self._inputs):
-                raise InputError(f"{file} is an input of this run, which would replace it. Choose another folder.")
+            if file.exists() and any(
+                read.exists() and read.samefile(file) for read in self._inputs
+            ):
+                raise InputError(
+                    f"{file} is an input of this run, which would replace it. Choose another folder."
+                )
             if file.exists() and name not in ours:
                 raise InputError(
                     f"{file} is in the way, and no run wrote it, so not even --force replaces it. "
@@ -221,7 +232,10 @@ class RunFolder:
 
 def report_files(page: Path) -> list[Path]:
     """What `diagnose` wrote of this page and of the folder of the same name."""
-    if not page.is_file() or b'<meta name="generator" content="dgl-deepgcn">' not in page.read_bytes():
+    if (
+        not page.is_file()
+        or b'<meta name="generator" content="dgl-deepgcn">' not in page.read_bytes()
+    ):
         return []
     folder = page.with_suffix("")
     if not (folder / VERDICTS).is_file():

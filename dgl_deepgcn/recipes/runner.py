@@ -42,7 +42,12 @@ class Runner:
         progress: bool = True,
         partition_dir: Path | None = None,
     ) -> None:
-        self.data_dir, self.store, self.progress, self.partition_dir = data_dir, store, progress, partition_dir
+        self.data_dir, self.store, self.progress, self.partition_dir = (
+            data_dir,
+            store,
+            progress,
+            partition_dir,
+        )
         self.world = World.current()
         self._load = lru_cache(maxsize=3)(lambda options: load_splits(options, data_dir))
         self._map = lru_cache(maxsize=1)(self._mapped)
@@ -60,15 +65,24 @@ class Runner:
         split, seed = job
         dataset, new_ids = self.dataset(config, split)
         if not len(dataset.labelled("valid")) or not len(dataset.labelled("test")):
-            raise InputError(f"{dataset.name} has too few labelled nodes for a validation and a test set.")
-        if not (width := input_width(dataset, config.label_input)) and config.model != "label-propagation":
-            raise InputError("Without features the model has no input. Give it the training labels: --label-input 0.5")
+            raise InputError(
+                f"{dataset.name} has too few labelled nodes for a validation and a test set."
+            )
+        if (
+            not (width := input_width(dataset, config.label_input))
+            and config.model != "label-propagation"
+        ):
+            raise InputError(
+                "Without features the model has no input. Give it the training labels: --label-input 0.5"
+            )
         seed_everything(seed)
         model = build_model(config, width, dataset.num_classes)
         progress = self.progress and f"{label or config.model}, {split}, seed {seed}"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CollapseWarning)  # the run carries it
-            result = fit(model, dataset, progress=progress, resume=resume, **config.section(TrainOptions))
+            result = fit(
+                model, dataset, progress=progress, resume=resume, **config.section(TrainOptions)
+            )
         if new_ids is not None:
             result = replace(result, logits=result.logits[new_ids])
         facts = {
@@ -79,7 +93,9 @@ class Runner:
         return Run.model_validate({**vars(result), **facts}), model, result
 
     def finished(self, config: RunConfig, job: Job) -> Run | None:
-        return self.world.decide(lambda: None if self.store is None else self.store.get(config, *job))
+        return self.world.decide(
+            lambda: None if self.store is None else self.store.get(config, *job)
+        )
 
     def run(
         self,
@@ -109,5 +125,7 @@ class Runner:
             self.world.total(0)
         dataset, new_ids = shards.open()
         if len(set(self.world.gather(checksum(dataset)))) > 1:
-            raise InputError(f"The machines hold different copies of {dataset.name}, or different partitions of it.")
+            raise InputError(
+                f"The machines hold different copies of {dataset.name}, or different partitions of it."
+            )
         return dataset, new_ids

@@ -37,7 +37,9 @@ def mean_and_spread(runs: Sequence[dict[str, Any]]) -> dict[str, float | None]:
     for part in ("valid", "test"):
         scores = [run[part] for run in runs if run[part] is not None]
         summary[f"{part}_mean"] = statistics.fmean(scores) if scores else None
-        summary[f"{part}_std"] = statistics.stdev(scores) if len(scores) > 1 else 0.0 if scores else None
+        summary[f"{part}_std"] = (
+            statistics.stdev(scores) if len(scores) > 1 else 0.0 if scores else None
+        )
     return summary
 
 
@@ -88,6 +90,9 @@ class RunStore:
     def _named(self, config: RunConfig, split: str, seed: int, free: set[str]) -> Path:
         options = config.model_dump(exclude={"seeds", "split", *free}, exclude_defaults=True)
         if (file := Path(config.dataset).expanduser()).suffix.lower() == ".npz" and file.is_file():
-            options["file"] = file.stat().st_size, file.stat().st_mtime_ns  # a user's graph can change under its name
+            options["file"] = (
+                file.stat().st_size,
+                file.stat().st_mtime_ns,
+            )  # a user's graph can change under its name
         name = f"{config.model}-{digest([__version__, options])}-{split.replace(':', '-')}-seed{seed}.json"
         return self.folder / name

@@ -19,7 +19,9 @@ class Row(Options):
     published: dict[str, float] = {}  # by column, in %
     search: list[dict[str, Any]] = []  # settings tried on top of each of the table's
     search_runs: int | None = None  # in place of the table's
-    settings: Literal["published", "ours"] | None = None  # None: the recipe's if the cell changes nothing, else ours
+    settings: Literal["published", "ours"] | None = (
+        None  # None: the recipe's if the cell changes nothing, else ours
+    )
 
 
 class Table(Options):
@@ -37,7 +39,9 @@ class Cell:
     name: str  # "ROW/COLUMN"
     published: float | None
     settings: str  # whose they are: "published" or "ours"
-    candidates: list[tuple[dict[str, Any], RunConfig]]  # what the search changes, and the whole config
+    candidates: list[
+        tuple[dict[str, Any], RunConfig]
+    ]  # what the search changes, and the whole config
     search_runs: int | None
 
 
@@ -52,7 +56,11 @@ def load_table(name: str) -> Table:
 
 def cells_of(table: Table, patterns: tuple[str, ...] = (), **overrides: Any) -> list[Cell]:
     """The cells whose name, row or column matches one of the shell-style `patterns`, or all, with `overrides` set."""
-    places = [(name, column) for name, row in table.rows.items() for column in row.columns or table.columns]
+    places = [
+        (name, column)
+        for name, row in table.rows.items()
+        for column in row.columns or table.columns
+    ]
 
     def matches(place: tuple[str, str], pattern: str) -> bool:
         return any(fnmatchcase(text.lower(), pattern.lower()) for text in ("/".join(place), *place))
@@ -63,7 +71,11 @@ def cells_of(table: Table, patterns: tuple[str, ...] = (), **overrides: Any) -> 
                 f"No cell matches {pattern!r}. Cells are ROW/COLUMN, with the rows {', '.join(table.rows)} "
                 f"and the columns {', '.join(table.columns)}."
             )
-    chosen = [place for place in places if not patterns or any(matches(place, pattern) for pattern in patterns)]
+    chosen = [
+        place
+        for place in places
+        if not patterns or any(matches(place, pattern) for pattern in patterns)
+    ]
     return [_cell(table, *place, overrides) for place in chosen]
 
 
@@ -72,9 +84,15 @@ def _cell(table: Table, row_name: str, column: str, overrides: dict[str, Any]) -
     recipe = load_recipe(row.recipe.replace("{column}", column))
     options = {"seeds": table.seeds, **table.columns[column], **row.options}
     searched = [{**shared, **own} for shared in table.search or [{}] for own in row.search or [{}]]
-    candidates = [(change, recipe.with_options(**{**options, **change, **overrides})) for change in searched]
+    candidates = [
+        (change, recipe.with_options(**{**options, **change, **overrides})) for change in searched
+    ]
     unchanged = all(recipe.describes(config) for _, config in candidates)
     settings = row.settings or (recipe.about.settings if unchanged else "ours")
     return Cell(
-        f"{row_name}/{column}", row.published.get(column), settings, candidates, row.search_runs or table.search_runs
+        f"{row_name}/{column}",
+        row.published.get(column),
+        settings,
+        candidates,
+        row.search_runs or table.search_runs,
     )

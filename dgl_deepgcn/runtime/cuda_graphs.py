@@ -15,10 +15,16 @@ _capture_stream = cache(torch.cuda.Stream)
 _abandoned: list[Any] = []  # the allocator may still refer to a graph whose capture failed
 
 
+def new_memory(device: torch.device) -> Any:
+    return torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+
+
 @contextmanager
-def recorder(device: torch.device) -> Iterator[Callable[[Callable[[], T]], tuple[Any, T]]]:
+def recorder(
+    device: torch.device, memory: Any = None
+) -> Iterator[Callable[[Callable[[], T]], tuple[Any, T]]]:
     """Gives `record(compute) -> (replay, result)`. Graphs recorded in one block share memory."""
-    pool = torch.cuda.graph_pool_handle()
+    pool = memory or new_memory(device)
 
     def record(compute: Callable[[], T]) -> tuple[Callable[[], None], T]:
         graph = torch.cuda.CUDAGraph()

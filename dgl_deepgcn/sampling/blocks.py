@@ -16,7 +16,9 @@ def weights_of(graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> Tensor 
     if not isinstance(edge_weight, str):
         return edge_weight
     if edge_weight not in graph.edata:
-        raise InputError(f"The graph's edata has no field {edge_weight!r}. It has: {', '.join(graph.edata) or 'none'}.")
+        raise InputError(
+            f"The graph's edata has no field {edge_weight!r}. It has: {', '.join(graph.edata) or 'none'}."
+        )
     return graph.edata[edge_weight]
 
 
@@ -26,7 +28,10 @@ class ParentFacts:
     def __init__(self, graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> None:
         self.weight, self.device = weights_of(graph, edge_weight), structure_device(graph.device)
         self._degrees = {PARENT_COUNTS: adjacency_of(graph, device=self.device).degree_table}
-        if self.weight is not None and (checked_weights(graph, self.weight, signed=True) >= 0).all():
+        if (
+            self.weight is not None
+            and (checked_weights(graph, self.weight, signed=True) >= 0).all()
+        ):
             weighted = adjacency_of(graph, self.weight, device=self.device)
             self._degrees[PARENT_WEIGHTS] = weighted.degree_table
 
@@ -50,9 +55,13 @@ def attach_degrees(
     """
     for block in blocks:
         if not block.is_block or dgl.NID not in block.srcdata:
-            raise InputError("attach_degrees takes the list of blocks that a DGL sampler yields, with their node ids.")
+            raise InputError(
+                "attach_degrees takes the list of blocks that a DGL sampler yields, with their node ids."
+            )
         ids = block.srcdata[dgl.NID]
         if len(ids) and ids.max() >= graph.num_nodes():
-            raise InputError(f"A block holds node {int(ids.max())}, but the graph has {graph.num_nodes()} nodes.")
+            raise InputError(
+                f"A block holds node {int(ids.max())}, but the graph has {graph.num_nodes()} nodes."
+            )
     facts = ParentFacts(graph, edge_weight)
     return [facts.write(block.local_var()) for block in blocks]

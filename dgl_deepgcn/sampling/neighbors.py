@@ -25,10 +25,13 @@ class NeighborSampler(dgl.dataloading.BlockSampler):
         options: Those of DGL's `BlockSampler`, such as `prefetch_node_feats`.
     """
 
-    def __init__(self, fanouts: Sequence[int], edge_weight: Tensor | str | None = None, **options: Any) -> None:
+    def __init__(
+        self, fanouts: Sequence[int], edge_weight: Tensor | str | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
         self.fanouts = [
-            fanout if fanout == -1 else check_count("A fan-out other than -1", fanout) for fanout in fanouts
+            fanout if fanout == -1 else check_count("A fan-out other than -1", fanout)
+            for fanout in fanouts
         ]
         self.edge_weight = edge_weight
         self._known: tuple[Layout, ParentFacts] | None = None
@@ -38,7 +41,9 @@ class NeighborSampler(dgl.dataloading.BlockSampler):
     ) -> tuple[Tensor, Tensor, list[dgl.DGLGraph]]:
         check_graph(g)
         if exclude_eids is not None:
-            raise InputError("NeighborSampler cannot exclude edges. Sample from dgl.remove_edges(graph, ids) instead.")
+            raise InputError(
+                "NeighborSampler cannot exclude edges. Sample from dgl.remove_edges(graph, ids) instead."
+            )
         layout = layout_of(g, structure_device(g.device))
         if self._known is None or self._known[0] is not layout:
             self._known = layout, ParentFacts(g, self.edge_weight)
@@ -53,9 +58,13 @@ class NeighborSampler(dgl.dataloading.BlockSampler):
             loops, loop_positions = layout.loops.rows(dst_ids)
             ends = as_ids(edges.src, loops.dst), as_ids(edges.dst, loops.dst)
             block = dgl.create_block(ends, len(src_ids), len(dst_ids), device=g.device)
-            edge_ids = as_ids(layout.edge_ids.index_select(0, positions), layout.loop_ids[loop_positions])
+            edge_ids = as_ids(
+                layout.edge_ids.index_select(0, positions), layout.loop_ids[loop_positions]
+            )
             # As in dgl.to_block: the parent's features, sliced only when they are read.
-            node_frames = dgl.utils.extract_node_subframes_for_block(g, [as_ids(src_ids)], [as_ids(dst_ids)])
+            node_frames = dgl.utils.extract_node_subframes_for_block(
+                g, [as_ids(src_ids)], [as_ids(dst_ids)]
+            )
             edge_frames = dgl.utils.extract_edge_subframes(g, [edge_ids])
             dgl.utils.set_new_frames(block, node_frames=node_frames, edge_frames=edge_frames)
             blocks.insert(0, self._known[1].write(block))
@@ -63,4 +72,6 @@ class NeighborSampler(dgl.dataloading.BlockSampler):
         return as_ids(dst_ids), as_ids(seeds), blocks
 
     def assign_lazy_features(self, result: tuple) -> tuple:
-        return super().assign_lazy_features(result) if self.fanouts else result  # an MLP takes no block
+        return (
+            super().assign_lazy_features(result) if self.fanouts else result
+        )  # an MLP takes no block

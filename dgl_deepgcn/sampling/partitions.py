@@ -21,7 +21,9 @@ class PartitionSampler(dgl.dataloading.Sampler):
         edge_weight: The graph's weights, or their name in its `edata`. Models find them in the subgraph.
     """
 
-    def __init__(self, graph: dgl.DGLGraph, num_parts: int, edge_weight: Tensor | str | None = None) -> None:
+    def __init__(
+        self, graph: dgl.DGLGraph, num_parts: int, edge_weight: Tensor | str | None = None
+    ) -> None:
         super().__init__()
         check_graph(graph)
         self.edge_weight = edge_weight
@@ -37,9 +39,13 @@ class PartitionSampler(dgl.dataloading.Sampler):
             )
         chosen = sorted(set(indices.tolist()))
         if chosen[0] < 0 or chosen[-1] >= len(self._members):
-            raise InputError(f"The loader's ids must be part numbers from 0 to {len(self._members) - 1}, not node ids.")
+            raise InputError(
+                f"The loader's ids must be part numbers from 0 to {len(self._members) - 1}, not node ids."
+            )
         nodes = torch.from_numpy(np.concatenate([self._members[part] for part in chosen]))
         subgraph = dgl.node_subgraph(g, nodes.to(g.device, g.idtype))
         if (weight := weights_of(g, self.edge_weight)) is not None:
-            subgraph.edata[EDGE_WEIGHT] = weight[subgraph.edata[dgl.EID].to(weight.device)].to(subgraph.device)
+            subgraph.edata[EDGE_WEIGHT] = weight[subgraph.edata[dgl.EID].to(weight.device)].to(
+                subgraph.device
+            )
         return subgraph

@@ -58,32 +58,46 @@ def fit(
     if isinstance(options.get("device"), torch.device):
         options["device"] = str(options["device"])
     config, world = TrainOptions.checked({"backend": chosen_backend(), **options}), World.current()
-    device = _usable_device(config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu"))
+    device = _usable_device(
+        config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu")
+    )
     if config.precision == "bf16":
         _check_bf16(device)
-    label = "" if not progress or world.rank else progress if isinstance(progress, str) else type(model).__name__
+    label = (
+        ""
+        if not progress or world.rank
+        else progress
+        if isinstance(progress, str)
+        else type(model).__name__
+    )
     model.to(device)
     if seed is not None:
         seed_everything(seed)
     if world.size > 1:  # the processes must not draw alike
         torch.manual_seed(new_key() + world.rank)
     task = task_of(dataset)
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     with ops.use_backend(config.backend):
         inputs = Inputs(model, dataset, task, config.label_input)
-        resumer = None if resume is None else Resumer(Path(resume), model, dataset, config, seed, world)
+        resumer = (
+            None if resume is None else Resumer(Path(resume), model, dataset, config, seed, world)
+        )
         plan = (resumer and resumer.plan) or world.decide(
             lambda: make_plan(model, dataset, inputs, config, device, world)
         )
         _check_combination(config, model, dataset, plan)
         if label and str(plan) != "full":
-            print(f"regime: {plan}; about {plan.peak_bytes / 1e9:.2g} GB beyond the data", file=sys.stderr)
+            print(
+                f"regime: {plan}; about {plan.peak_bytes / 1e9:.2g} GB beyond the data",
+                file=sys.stderr,
+            )
         with _following(plan, model):
-            regime = REGIMES[plan.regime](Setting(model, dataset, inputs, config, plan, world))
+            regime = REGIMES[plan.regime](
+                Setting(model, dataset, inputs, config, plan, world, bool(callbacks))
+            )
             stopping, history = EarlyStopping(model, config.patience), []
             if any(parameter.requires_grad for parameter in model.parameters()):
-                history = run_epochs(
-                    regime, task, stopping, resumer, [callbacks] if callable(callbacks) else list(callbacks), label
-                )
+                history = run_epochs(regime, task, stopping, resumer, callbacks, label)
             stopping.restore()
             model.eval()
             logits = regime.predict()
@@ -92,10 +106,13 @@ def fit(
         if warning := task.warning(logits, inputs.train):
             warnings.warn(warning, CollapseWarning, stacklevel=2)
         if config.correct_and_smooth:
-            logits = correct_and_smooth(dataset.matrix(), logits, inputs.train, task.targets(inputs.train))
+            logits = correct_and_smooth(
+                dataset.matrix(), logits, inputs.train, task.targets(inputs.train)
+            )
         backend = ops.backend_for(next(model.parameters(), logits))
     valid, test = (
-        task.score(logits[ids], ids) if len(ids) else None for ids in map(dataset.labelled, ("valid", "test"))
+        task.score(logits[ids], ids) if len(ids) else None
+        for ids in map(dataset.labelled, ("valid", "test"))
     )
     return Result(
         metric=task.metric,
@@ -104,7 +121,9 @@ def fit(
         test=test,
         best_epoch=stopping.best_epoch,
         epochs=len(history),
-        seconds_per_epoch=fmean([epoch.seconds for epoch in history[1:] or history] or [0]),  # the first loads kernels
+        seconds_per_epoch=fmean(
+            [epoch.seconds for epoch in history[1:] or history] or [0]
+        ),  # the first loads kernels
         backend=backend,
         regime=str(plan),
         warning=warning,
@@ -127,21 +146,31 @@ def _following(plan: Plan, model: nn.Module) -> Iterator[None]:
         ops.release_buffers()
 
 
-def _check_combination(config: TrainOptions, model: nn.Module, dataset: Dataset, plan: Plan) -> None:
+def _check_combination(
+    config: TrainOptions, model: nn.Module, dataset: Dataset, plan: Plan
+) -> None:
     if (config.consistency or config.average or config.muon_lr) and not list(model.parameters()):
-        raise InputError(f"{type(model).__name__} has no weights, so consistency, average and muon_lr do nothing.")
-    if config.monitor == "train-mode-loss" and (plan.regime != "full" or dataset.visible() is not None):
+        raise InputError(
+            f"{type(model).__name__} has no weights, so consistency, average and muon_lr do nothing."
+        )
+    if config.monitor == "train-mode-loss" and (
+        plan.regime != "full" or dataset.visible() is not None
+    ):
         raise InputError(
             "train-mode-loss needs the validation nodes in a full-graph training pass. Monitor loss or score."
         )
     if config.consistency and plan.regime == "neighbors":
-        raise InputError("consistency needs unlabelled nodes, and the neighbors regime has none in a batch.")
+        raise InputError(
+            "consistency needs unlabelled nodes, and the neighbors regime has none in a batch."
+        )
     if config.correct_and_smooth and dataset.node_time is not None:
         raise InputError(
             "correct_and_smooth spreads labels over the whole graph, so later edges would reach the scores."
         )
     if config.correct_and_smooth and dataset.multi_label:
-        raise InputError("correct_and_smooth needs one class a node, and this dataset has several labels a node.")
+        raise InputError(
+            "correct_and_smooth needs one class a node, and this dataset has several labels a node."
+        )
 
 
 def _usable_device(name: str) -> torch.device:
@@ -150,13 +179,17 @@ def _usable_device(name: str) -> torch.device:
         probe.item()
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each, by device
         reason = shorten(str(error).splitlines()[0], 200)
-        raise InputError(f"The device {name!r} cannot be used here ({reason}). The device 'cpu' always can.") from None
+        raise InputError(
+            f"The device {name!r} cannot be used here ({reason}). The device 'cpu' always can."
+        ) from None
     return probe.device
 
 
 def _check_bf16(device: torch.device) -> None:
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
-        raise InputError("bf16 needs a GPU of the Ampere generation or later. Choose the precision fp32.")
+        raise InputError(
+            "bf16 needs a GPU of the Ampere generation or later. Choose the precision fp32."
+        )
     if device.type != "cuda" and not (device.type == "cpu" and simd.NATIVE_BF16):
         raise InputError(
             "This processor has no bfloat16 instructions that the kernels use (AVX-512 BF16), so bf16 would be "

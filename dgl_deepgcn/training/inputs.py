@@ -84,7 +84,9 @@ class Inputs:
         if not self.has_labels:
             return x
         shown = self._all_shown if shown is None else shown
-        nodes = torch.arange(len(x), device=shown.device) if nodes is None else nodes.to(shown.device)
+        nodes = (
+            torch.arange(len(x), device=shown.device) if nodes is None else nodes.to(shown.device)
+        )
         if isinstance(x, Tensor) and x.layout == torch.strided:
             return with_labels(x, self._labels(shown, nodes))
         chunks = nodes.split(_LABELS_AT_ONCE // self.task.num_classes + 1)

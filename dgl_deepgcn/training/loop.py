@@ -41,18 +41,28 @@ def run_epochs(
     device = next(model.parameters()).device.type
     precision = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
     precision = precision if config.precision == "bf16" else nullcontext  # type: ignore[assignment]
-    style = {"disable": not label, "leave": False, "mininterval": 0.1 if sys.stderr.isatty() else 10}  # spares logs
+    style = {
+        "disable": not label,
+        "leave": False,
+        "mininterval": 0.1 if sys.stderr.isatty() else 10,
+    }  # spares logs
 
     def train_epoch(number: int) -> tuple[Callable[[], Tensor], list[int]]:
         """Each step's loss, which a GPU may still be working on, and its count of labels."""
         model.train()
         losses, counts = [], []
         batches = regime.batches()
-        for ids, forward in batches if isinstance(regime, FullGraph) else tqdm(batches, unit="step", delay=10, **style):
+        for ids, forward in (
+            batches
+            if isinstance(regime, FullGraph)
+            else tqdm(batches, unit="step", delay=10, **style)
+        ):
             if count := world.total(len(ids)):
                 optimizers.zero_grad()
                 with precision():
-                    passes = stepper(lambda: [forward() for _ in range(2 if config.consistency else 1)])  # noqa: B023
+                    passes = stepper(
+                        lambda: [forward() for _ in range(2 if config.consistency else 1)]
+                    )  # noqa: B023
                 # Averaged over the processes, this is the mean over all the labels of the step.
                 loss = _loss(task, passes, ids, config, number)
                 loss = loss if world.size == 1 else loss * (len(ids) * world.size / count)
@@ -80,7 +90,10 @@ def run_epochs(
                 wishes = [stopping.update(number, _badness(epoch, config))]
                 wishes += [_is_true(call(epoch)) for call in callbacks]
             history.append(epoch)
-            bar.set_postfix_str(f"loss {epoch.train_loss:.3f}, validation {epoch.valid_score or math.nan:.3f}", False)
+            bar.set_postfix_str(
+                f"loss {epoch.train_loss:.3f}, validation {epoch.valid_score or math.nan:.3f}",
+                False,
+            )
             bar.update()
             if world.total(any(wishes)):
                 break
@@ -90,16 +103,25 @@ def run_epochs(
     return history
 
 
-def _loss(task: Task, passes: list[Tensor], ids: Tensor, config: TrainOptions, epoch: int) -> Tensor:
+def _loss(
+    task: Task, passes: list[Tensor], ids: Tensor, config: TrainOptions, epoch: int
+) -> Tensor:
     """Each pass holds the logits of `ids`, and then those of any other nodes."""
     passes = [_widened(logits) for logits in passes]
     if not len(ids):
         return sum(logits.sum() for logits in passes)  # type: ignore[return-value]
-    first, *others = (task.loss(logits if len(logits) == len(ids) else logits[: len(ids)], ids) for logits in passes)
+    first, *others = (
+        task.loss(logits if len(logits) == len(ids) else logits[: len(ids)], ids)
+        for logits in passes
+    )
     if not others:
         return first
-    weight = config.consistency * min(1, 3 * epoch / config.epochs)  # early predictions are not worth agreeing with
-    return (first + others[0]) / 2 + weight * task.disagreement(passes, config.temperature, config.confidence)
+    weight = config.consistency * min(
+        1, 3 * epoch / config.epochs
+    )  # early predictions are not worth agreeing with
+    return (first + others[0]) / 2 + weight * task.disagreement(
+        passes, config.temperature, config.confidence
+    )
 
 
 def _widened(logits: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ class MovingAverage(Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         steps = float(self.state[self._live[0]]["step"].add_(1))
-        torch._foreach_lerp_(self._means(), list(self._live), max(1 - self.defaults["decay"], 1 / steps))
+        torch._foreach_lerp_(
+            self._means(), list(self._live), max(1 - self.defaults["decay"], 1 / steps)
+        )
 
     @torch.no_grad()
     def swap(self) -> None:
@@ -45,19 +47,28 @@ class MovingAverage(Optimizer):
 class Optimizers:
     def __init__(self, model: nn.Module, config: TrainOptions) -> None:
         self.config, self._parameters = config, list(model.parameters())
-        square = {} if config.muon_lr is None else dict.fromkeys(filter(_is_square, self._parameters))
+        square = (
+            {} if config.muon_lr is None else dict.fromkeys(filter(_is_square, self._parameters))
+        )
         groups = [
-            {**group, "params": [p for p in group["params"] if p not in square]} for group in _groups(model, config)
+            {**group, "params": [p for p in group["params"] if p not in square]}
+            for group in _groups(model, config)
         ]
         fusable = all((p.is_cpu or p.is_cuda) and p.is_contiguous() for p in self._parameters)
         fused = (fusable and Version(torch.__version__) >= Version("2.4")) or None
-        self.named: dict[str, Optimizer] = {"optimizer": torch.optim.Adam(groups, lr=config.lr, fused=fused)}
+        self.named: dict[str, Optimizer] = {
+            "optimizer": torch.optim.Adam(groups, lr=config.lr, fused=fused)
+        }
         if config.muon_lr is not None:
             if not hasattr(torch.optim, "Muon"):
-                raise InputError(f"muon_lr needs torch 2.9 or later, not {torch.__version__}. Unset it, or upgrade.")
+                raise InputError(
+                    f"muon_lr needs torch 2.9 or later, not {torch.__version__}. Unset it, or upgrade."
+                )
             if not square:
                 raise InputError("muon_lr acts on square weight matrices, and this model has none.")
-            self.named["muon"] = torch.optim.Muon(list(square), lr=config.muon_lr, weight_decay=0, momentum=0.9)
+            self.named["muon"] = torch.optim.Muon(
+                list(square), lr=config.muon_lr, weight_decay=0, momentum=0.9
+            )
         self._average = MovingAverage(self._parameters, config.average) if config.average else None
         if self._average is not None:
             self.named["average"] = self._average

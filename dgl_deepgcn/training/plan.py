@@ -19,7 +19,10 @@ from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.world import World
 
 _GB = 1e9
-_TRAINING_EDGE, _INFERENCE_EDGE = 24, 4  # bytes: an operator with its transpose, and its values alone
+_TRAINING_EDGE, _INFERENCE_EDGE = (
+    24,
+    4,
+)  # bytes: an operator with its transpose, and its values alone
 _RESIDENT_EDGE = 48  # bytes: the graph on a GPU, and the sorting that groups its edges
 _BATCH_NODES = 65_536  # larger groups only mean fewer steps
 _INFERENCE_ROWS = 16_384
@@ -49,14 +52,23 @@ class Plan:
 
 
 def make_plan(
-    model: nn.Module, dataset: Dataset, inputs: Inputs, config: TrainOptions, device: torch.device, world: World
+    model: nn.Module,
+    dataset: Dataset,
+    inputs: Inputs,
+    config: TrainOptions,
+    device: torch.device,
+    world: World,
 ) -> Plan:
     """For `regime="auto"`, the first that fits of: the full graph, the same with checkpointing, and partitions."""
     if world.size > 1 and config.regime == "full":
-        raise InputError("Several processes cannot share the full regime. Choose from: partitions, history, neighbors.")
+        raise InputError(
+            "Several processes cannot share the full regime. Choose from: partitions, history, neighbors."
+        )
     if not isinstance(model, GraphModel):
         if config.regime not in ("auto", "full") or world.size > 1:
-            raise InputError("Only a GraphModel can be trained in batches. Any other module takes the full graph.")
+            raise InputError(
+                "Only a GraphModel can be trained in batches. Any other module takes the full graph."
+            )
         return Plan("full")
     if not model.is_its_hops:
         if config.regime not in ("auto", "full") or world.size > 1:
@@ -117,10 +129,14 @@ class _Planner:
         self.fused = ops.backend_for(next(model.parameters(), torch.empty(0))) != "update_all"
         self.footprint = measure(model, sample)
         self.row = (
-            sample.nbytes / len(sample) if isinstance(sample, torch.Tensor) else 24 * len(sample.values) / len(sample)
+            sample.nbytes / len(sample)
+            if isinstance(sample, torch.Tensor)
+            else 24 * len(sample.values) / len(sample)
         )
         self.inputs_vary = inputs.has_labels or self.visible is not None  # so a pass reads a copy
-        self.fixed = 6 * sum(parameter.nbytes for parameter in model.parameters())  # gradients, Adam, the best copy
+        self.fixed = 6 * sum(
+            parameter.nbytes for parameter in model.parameters()
+        )  # gradients, Adam, the best copy
 
     def fits(self, plan: Plan) -> bool:
         on_host = plan.peak_bytes if self.on_host else plan.host_bytes + plan.history_bytes
@@ -141,15 +157,21 @@ class _Planner:
             nodes * (saved + fanout * _TRAINING_EDGE)
             for nodes, saved in zip(reached, self.footprint.saved, strict=True)
         )
-        step = self.fixed + held + reached[0] * (self.row + self.footprint.transient) + self._draws()
+        step = (
+            self.fixed + held + reached[0] * (self.row + self.footprint.transient) + self._draws()
+        )
         return self._batched(Plan("neighbors", self.model.checkpoint, device_bytes=step))
 
     def grouped(self, regime: str, free: bool = False) -> list[Plan]:
         """Ever smaller groups, then ever more parts, as far as the user left them open (or all are `free`)."""
-        asked_parts, asked_size = (None, None) if free else (self.config.parts, self.config.parts_per_batch)
+        asked_parts, asked_size = (
+            (None, None) if free else (self.config.parts, self.config.parts_per_batch)
+        )
         given = given_parts(self.dataset, asked_parts)
         if given is not None:
-            sizes = np.unique(given if self.visible is None else given[self.visible], return_counts=True)[1]
+            sizes = np.unique(
+                given if self.visible is None else given[self.visible], return_counts=True
+            )[1]
             cuts: list[tuple[int, float, bool]] = [(len(sizes), sizes.max(), False)]
         else:
             counts = [asked_parts or usual_parts(self.nodes)]
@@ -167,8 +189,13 @@ class _Planner:
     def _with_groups(self, plan: Plan, nodes: float) -> Plan:
         step, history = self._step(nodes, plan.checkpoint, self.row), 0.0
         if plan.regime == "history":
-            border = min(self.nodes - nodes, nodes * self.degree / 4)  # if a quarter of the edges leave the group
-            step += border * (self.row + self.footprint.saved[0] + self.footprint.transient) + self._draws()
+            border = min(
+                self.nodes - nodes, nodes * self.degree / 4
+            )  # if a quarter of the edges leave the group
+            step += (
+                border * (self.row + self.footprint.saved[0] + self.footprint.transient)
+                + self._draws()
+            )
             history = self.nodes * sum(self.footprint.crossing[:-1])
         return self._batched(replace(plan, device_bytes=step, history_bytes=history))
 
@@ -177,21 +204,29 @@ class _Planner:
         # Off the host and without Triton, the sum over edges is torch's, which holds a message for each.
         messages = 0 if self.on_host or self.fused else 2 * max(self.footprint.crossing)
         edge = _TRAINING_EDGE * (1 + (self.model.drop_edge is not None)) + messages
-        return self.fixed + nodes * (row + passes * self.footprint.training(checkpoint) + self.degree * edge)
+        return self.fixed + nodes * (
+            row + passes * self.footprint.training(checkpoint) + self.degree * edge
+        )
 
     def _draws(self) -> float:
         """The whole graph's DropEdge draws of one epoch."""
         sampler = self.model.drop_edge
         return (
-            0 if sampler is None else self.nodes * self.degree * 12 * (self.model.num_hops if sampler.layerwise else 1)
+            0
+            if sampler is None
+            else self.nodes * self.degree * 12 * (self.model.num_hops if sampler.layerwise else 1)
         )
 
     def _batched(self, plan: Plan) -> Plan:
         """Add exact inference: all nodes at once if that fits, which is faster, or else in chunks."""
 
         def with_tables(rows: int | None) -> Plan:
-            node = self.footprint.inference(in_chunks=rows is not None) + self.degree * _INFERENCE_EDGE
-            if self.world.size > 1:  # its own nodes, a border that may be all others, and all logits
+            node = (
+                self.footprint.inference(in_chunks=rows is not None) + self.degree * _INFERENCE_EDGE
+            )
+            if (
+                self.world.size > 1
+            ):  # its own nodes, a border that may be all others, and all logits
                 node = node / self.world.size + max(self.footprint.crossing) + self.footprint.logits
             tables = self.fixed + self.dataset.num_nodes * (node + self.row * self.inputs_vary)
             return replace(plan, inference_rows=rows, host_bytes=tables)
@@ -202,7 +237,9 @@ class _Planner:
         # As much as fits stays on the GPU: the graph, the features, and then inference's states.
         graph = self.dataset.num_nodes * self.degree * _RESIDENT_EDGE
         data = graph + self.dataset.num_nodes * self.row * (2 if self.inputs_vary else 1)
-        work = max(plan.device_bytes, whole.host_bytes) + plan.history_bytes
+        work = (
+            plan.device_bytes + whole.host_bytes + plan.history_bytes
+        )  # a recorded step keeps its own
         options = [
             replace(whole, device_bytes=data + work, host_bytes=0, history_bytes=0),
             replace(chunked, device_bytes=data + plan.device_bytes),

@@ -32,7 +32,13 @@ class Resumer:
     """Saves the weights, the optimiser, the generators and early stopping. Only the first process touches the file."""
 
     def __init__(
-        self, path: Path, model: nn.Module, dataset: Dataset, config: TrainOptions, seed: int | None, world: World
+        self,
+        path: Path,
+        model: nn.Module,
+        dataset: Dataset,
+        config: TrainOptions,
+        seed: int | None,
+        world: World,
     ) -> None:
         self.path, self.model, self.dataset = path.expanduser(), model, dataset
         self.config, self.seed, self.world = config, seed, world
@@ -58,16 +64,24 @@ class Resumer:
         (facts, tensors), self._found = self._found, None
 
         def section(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+            return {
+                name.removeprefix(prefix): value
+                for name, value in tensors.items()
+                if name.startswith(prefix)
+            }
 
         with opening(self.path, "a checkpoint", _ADVICE):
             self.model.load_state_dict(section("model."))
             for name, optimizer in optimizers.items():
                 parameters = [each for group in optimizer.param_groups for each in group["params"]]
-                states = {i: state for i in range(len(parameters)) if (state := section(f"{name}.{i}."))}
+                states = {
+                    i: state for i in range(len(parameters)) if (state := section(f"{name}.{i}."))
+                }
                 for index, state in states.items():
                     _check_state(state, parameters[index])
-                optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
+                optimizer.load_state_dict(
+                    {"state": states, "param_groups": optimizer.state_dict()["param_groups"]}
+                )
             for index, best in enumerate(stopping.saved):
                 best.copy_(tensors[f"best.{index}"])
             check_finite(dict(self.model.named_parameters()))
@@ -81,14 +95,23 @@ class Resumer:
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= self.config.save_every
 
-    def save(self, optimizers: dict[str, Optimizer], stopping: EarlyStopping, history: list[Epoch], plan: Plan) -> None:
+    def save(
+        self,
+        optimizers: dict[str, Optimizer],
+        stopping: EarlyStopping,
+        history: list[Epoch],
+        plan: Plan,
+    ) -> None:
         own = {"cpu": torch.get_rng_state()}
         if self._device.type == "cuda":
             own["cuda"] = torch.cuda.get_rng_state(self._device)
         sections = {f"random.{rank}": states for rank, states in enumerate(self.world.gather(own))}
         if self.world.rank == 0:
             for name, optimizer in optimizers.items():
-                sections |= {f"{name}.{index}": state for index, state in optimizer.state_dict()["state"].items()}
+                sections |= {
+                    f"{name}.{index}": state
+                    for index, state in optimizer.state_dict()["state"].items()
+                }
             sections |= {
                 "model": self.model.state_dict(),
                 "best": {str(i): best for i, best in enumerate(stopping.saved)},
@@ -99,7 +122,10 @@ class Resumer:
                 for name, value in section.items()
             }
             facts = {"format": _FORMAT, "identity": self._identity, "plan": asdict(plan)}
-            facts |= {"best": [stopping.best, stopping.best_epoch], "history": [astuple(epoch) for epoch in history]}
+            facts |= {
+                "best": [stopping.best, stopping.best_epoch],
+                "history": [astuple(epoch) for epoch in history],
+            }
             with writing(self.path) as partial:
                 save_file(tensors, partial, {"facts": json.dumps(facts)})
         self._saved_at = time.monotonic()
@@ -111,14 +137,22 @@ class Resumer:
     @cached_property
     def _identity(self) -> dict[str, Any]:
         def settings(module: nn.Module) -> dict[str, Any]:
-            plain = {name: value for name, value in vars(module).items() if isinstance(value, int | float | str)}
+            plain = {
+                name: value
+                for name, value in vars(module).items()
+                if isinstance(value, int | float | str)
+            }
             return {**plain, "training": None, "checkpoint": None, "class": type(module).__name__}
 
-        shapes = {name: [value.shape, str(value.dtype)] for name, value in self.model.state_dict().items()}
+        shapes = {
+            name: [value.shape, str(value.dtype)] for name, value in self.model.state_dict().items()
+        }
         return {
             "dataset": checksum(self.dataset),
             "model": digest([shapes, [settings(module) for module in self.model.modules()]]),
-            "config": digest([self.seed, self.config.model_dump(exclude=FREE_ON_RESUME, exclude_defaults=True)]),
+            "config": digest(
+                [self.seed, self.config.model_dump(exclude=FREE_ON_RESUME, exclude_defaults=True)]
+            ),
             "number of processes": self.world.size,
         }
 
@@ -129,13 +163,19 @@ class Resumer:
         with opening(self.path, "a checkpoint", _ADVICE):
             others = [what for what in expected if facts["identity"][what] != expected[what]]
         if others:
-            raise InputError(f"{self.path} is the checkpoint of a run with another {others[0]}. {_ADVICE}")
+            raise InputError(
+                f"{self.path} is the checkpoint of a run with another {others[0]}. {_ADVICE}"
+            )
 
     def _read(self) -> _Saved | None:
         if self.path.is_dir():
-            raise InputError(f"resume needs a file, such as {self.path / 'checkpoint.safetensors'}, not a folder.")
+            raise InputError(
+                f"resume needs a file, such as {self.path / 'checkpoint.safetensors'}, not a folder."
+            )
         check_writable(self.path.parent)
-        for torn in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.part"):  # left by a kill while saving
+        for torn in self.path.parent.glob(
+            f".{glob.escape(self.path.name)}.*.part"
+        ):  # left by a kill while saving
             torn.unlink()
         if not self.path.exists():
             return None

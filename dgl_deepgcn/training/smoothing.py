@@ -8,7 +8,9 @@ from dgl_deepgcn.graph import Adjacency, normalize
 
 
 @torch.no_grad()
-def correct_and_smooth(matrix: Adjacency, logits: Tensor, train: Tensor, targets: Tensor, alpha: float = 0.2) -> Tensor:
+def correct_and_smooth(
+    matrix: Adjacency, logits: Tensor, train: Tensor, targets: Tensor, alpha: float = 0.2
+) -> Tensor:
     """Spread the errors on the nodes `train`, then their one-hot `targets`. Returns log-probabilities (nodes, classes).
 
         Z' = Z + σ Ê / ‖Ê‖₁,    Ê = PageRank(Y − Z on train),    σ = the mean ‖Y − Z‖₁ on train
@@ -21,6 +23,10 @@ def correct_and_smooth(matrix: Adjacency, logits: Tensor, train: Tensor, targets
     error = torch.zeros_like(guess).index_copy_(0, train, targets - guess[train])
     spread = ops.personalized_pagerank(operator, error, alpha)
     typical, size = error[train].abs().sum(1).mean(), spread.abs().sum(1, keepdim=True)
-    guess += spread * torch.where(size > typical / 1000, typical / size, 1.0)  # what barely arrives is not blown up
-    smooth = ops.personalized_pagerank(operator, guess.index_copy_(0, train, targets), alpha).clamp_(min=1e-12)
+    guess += spread * torch.where(
+        size > typical / 1000, typical / size, 1.0
+    )  # what barely arrives is not blown up
+    smooth = ops.personalized_pagerank(
+        operator, guess.index_copy_(0, train, targets), alpha
+    ).clamp_(min=1e-12)
     return (smooth / smooth.sum(1, keepdim=True)).log_()

@@ -20,7 +20,9 @@ class Task(ABC):
     def __init__(self, dataset: Dataset, usual_metric: str) -> None:
         self.labels, self.num_classes = dataset.labels, dataset.num_classes
         self.metric = dataset.metric or usual_metric
-        self._evaluator = dataset.evaluator and import_ogb("ogb.nodeproppred").Evaluator(dataset.evaluator)
+        self._evaluator = dataset.evaluator and import_ogb("ogb.nodeproppred").Evaluator(
+            dataset.evaluator
+        )
         self._labels_on = cache(lambda device: upload(self.labels, device))
 
     def labels_of(self, ids: Tensor, device: torch.device | None = None) -> Tensor:
@@ -48,7 +50,9 @@ class Task(ABC):
         return None
 
     def _official(self, truth: Tensor, predicted: Tensor) -> float:
-        (score,) = self._evaluator.eval({"y_true": truth.cpu().numpy(), "y_pred": predicted.cpu().numpy()}).values()  # type: ignore[union-attr]
+        (score,) = self._evaluator.eval(
+            {"y_true": truth.cpu().numpy(), "y_pred": predicted.cpu().numpy()}
+        ).values()  # type: ignore[union-attr]
         return float(score)
 
 
@@ -78,7 +82,9 @@ class Classification(Task):
         return zeros.scatter_(1, self.labels_of(ids)[:, None], 1.0)
 
     def disagreement(self, passes: list[Tensor], temperature: float, confidence: float) -> Tensor:
-        logs = torch.stack([logits.T for logits in passes]).log_softmax(1)  # torch is slow along a short last axis
+        logs = torch.stack([logits.T for logits in passes]).log_softmax(
+            1
+        )  # torch is slow along a short last axis
         mean = logs.detach().exp().mean(0)
         sharp = (mean.log() / temperature).softmax(0) * (mean.amax(0) >= confidence)
         return -(logs * sharp).mean() * len(sharp)
@@ -104,9 +110,13 @@ class MultiLabel(Task):
 
     def loss(self, logits: Tensor, ids: Tensor) -> Tensor:
         if logits.shape[1] != self.num_classes:
-            raise InputError(f"Each node has {self.num_classes} labels, but the model has {logits.shape[1]} outputs.")
+            raise InputError(
+                f"Each node has {self.num_classes} labels, but the model has {logits.shape[1]} outputs."
+            )
         truth = self.labels_of(ids, logits.device).to(logits)
-        return functional.binary_cross_entropy_with_logits(logits, truth.nan_to_num(), (~truth.isnan()).to(logits))
+        return functional.binary_cross_entropy_with_logits(
+            logits, truth.nan_to_num(), (~truth.isnan()).to(logits)
+        )
 
     def score(self, logits: Tensor, ids: Tensor) -> float:
         truth, logits = self.labels_of(ids, logits.device), logits.float()
@@ -116,13 +126,17 @@ class MultiLabel(Task):
         truth, logits = truth.cpu(), logits.cpu()
         scorable = (truth == 0).any(0) & (truth == 1).any(0)
         if not scorable.any():
-            raise InputError("ROC-AUC needs a label that some of the scored nodes have and some have not.")
+            raise InputError(
+                "ROC-AUC needs a label that some of the scored nodes have and some have not."
+            )
         if self._evaluator:
             return self._official(truth, logits)
         from sklearn.metrics import roc_auc_score  # slow to import, and rarely needed
 
         columns = zip(truth.T[scorable], logits.T[scorable], strict=True)
-        return float(np.mean([roc_auc_score(y[~y.isnan()], scores[~y.isnan()]) for y, scores in columns]))
+        return float(
+            np.mean([roc_auc_score(y[~y.isnan()], scores[~y.isnan()]) for y, scores in columns])
+        )
 
     def targets(self, ids: Tensor) -> Tensor:
         return self.labels_of(ids).nan_to_num()
@@ -131,7 +145,9 @@ class MultiLabel(Task):
         logits = torch.stack(passes)
         mean = logits.detach().sigmoid().mean(0).expand_as(logits)
         sure = (torch.maximum(mean, 1 - mean) >= confidence).to(mean)
-        return functional.binary_cross_entropy_with_logits(logits, (mean.logit() / temperature).sigmoid(), sure)
+        return functional.binary_cross_entropy_with_logits(
+            logits, (mean.logit() / temperature).sigmoid(), sure
+        )
 
 
 def task_of(dataset: Dataset) -> Task:

@@ -48,7 +48,9 @@ class World:
     @staticmethod
     def current() -> "World":
         return (
-            World(dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else World()
+            World(dist.get_rank(), dist.get_world_size())
+            if dist.is_available() and dist.is_initialized()
+            else World()
         )
 
     @property

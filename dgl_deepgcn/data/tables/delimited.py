@@ -48,11 +48,15 @@ class Delimited:
             raise InputError(f"{self.name} is empty.")
         titles = _count_titles([cells for _, cells in sample])
         for line, cells in sample[:titles]:
-            self.note(f"{self.name}: skipped line {line} as a title: {listed([' '.join(cells).strip()])}")
+            self.note(
+                f"{self.name}: skipped line {line} as a title: {listed([' '.join(cells).strip()])}"
+            )
         start, first = sample[titles]
         self._check_widths(sample[titles:], len(first))
         comment = self.comment.split(self.separator.strip() or None)
-        if len(comment) == len(first) and set(map(key, comment)) & set(known) - set(map(key, first)):
+        if len(comment) == len(first) and set(map(key, comment)) & set(known) - set(
+            map(key, first)
+        ):
             header = [cell.strip() for cell in comment]
         else:
             header = first if has_header(self.name, [cells for _, cells in sample[titles:]]) else []
@@ -76,23 +80,37 @@ class Delimited:
             return f"line {next(islice(lines, row, None))}"
 
         separated = _SEPARATORS.get(self.separator, repr(self.separator))
-        self.note(f"{self.name}: {len(cells):,} rows, separated by {separated}, {'with' if header else 'no'} header")
+        self.note(
+            f"{self.name}: {len(cells):,} rows, separated by {separated}, {'with' if header else 'no'} header"
+        )
         return Table(self.name, columns, place, self.note, self.separator, bool(header))
 
     def _as_utf8(self, data: bytes, encoding: str | None) -> bytes:
         if encoding is None:
-            matches = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+            matches = charset_normalizer.from_bytes(
+                data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
+            )
             if not matches:
-                raise InputError(f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252. Pass its --encoding.")
-            encoding = max(matches, key=lambda match: match.encoding == "utf_8").encoding  # valid UTF-8 is no accident
+                raise InputError(
+                    f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252. Pass its --encoding."
+                )
+            encoding = max(
+                matches, key=lambda match: match.encoding == "utf_8"
+            ).encoding  # valid UTF-8 is no accident
             if encoding != "utf_8" and not data.isascii():
-                self.note(f"{self.name}: read as {encoding}; if letters look wrong, pass --encoding")
+                self.note(
+                    f"{self.name}: read as {encoding}; if letters look wrong, pass --encoding"
+                )
         try:
             data = data.decode(encoding).removeprefix("\ufeff").encode()
         except (LookupError, UnicodeError) as error:
-            raise InputError(f"Cannot read {self.name} with --encoding {encoding}: {error}.") from None
+            raise InputError(
+                f"Cannot read {self.name} with --encoding {encoding}: {error}."
+            ) from None
         if b"\0" in data:
-            raise InputError(f"{self.name} holds zero bytes. If it is text, pass its --encoding, such as utf-16-le.")
+            raise InputError(
+                f"{self.name} holds zero bytes. If it is text, pass its --encoding, such as utf-16-le."
+            )
         return data if b"\n" in data else data.replace(b"\r", b"\n")
 
     def _settle_separator(self, asked: str | None) -> str:
@@ -131,7 +149,9 @@ class Delimited:
 
     def _evidence(self, data: bytes, separator: str) -> tuple[float, bool, bool]:
         """The share of the rows that are cut into equally many cells, and what breaks a tie."""
-        widths = [len(cells) for _, cells in islice(self._rows(data, separator), _SAMPLE_ROWS)] or [1]
+        widths = [len(cells) for _, cells in islice(self._rows(data, separator), _SAMPLE_ROWS)] or [
+            1
+        ]
         width, rows = Counter(widths).most_common(1)[0]
         if width == 1:
             return 0, separator == ",", False
@@ -162,9 +182,13 @@ class Delimited:
                     delimiter=self.separator,
                     quote_char=quoted and '"',
                     newlines_in_values=quoted,
-                    invalid_row_handler=lambda row: "error" if row.text.replace(self.separator, "").strip() else "skip",
+                    invalid_row_handler=lambda row: (
+                        "error" if row.text.replace(self.separator, "").strip() else "skip"
+                    ),
                 ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+                ),
             )
         except pa.ArrowInvalid as error:
             self._check_widths(rows, len(names))
@@ -190,7 +214,11 @@ def _count_titles(rows: list[list[str]]) -> int:
     width = Counter(map(len, rows[::-1])).most_common(1)[0][0]
     for count, cells in enumerate(rows[: _MOST_TITLES + 1]):
         lone = width > 1 and not any(cells[1:])
-        if not (lone or 2 * len(cells) <= width or (len(cells) != width and cells[0].startswith(("#", "%")))):
+        if not (
+            lone
+            or 2 * len(cells) <= width
+            or (len(cells) != width and cells[0].startswith(("#", "%")))
+        ):
             return count
     return 0
 
@@ -207,7 +235,9 @@ def _swallower(cells: pa.Table, separator: str) -> str | None:
     gaps = cells.num_columns - 1
     for number, column in enumerate(cells.columns):
         texts = column.filter(pc.match_substring(column, "\n")).to_pylist()
-        counts = [[line.count(separator) for line in text.split("\n") if line.strip()] for text in texts]
+        counts = [
+            [line.count(separator) for line in text.split("\n") if line.strip()] for text in texts
+        ]
         like_rows = [each == [gaps - number, *[gaps] * (len(each) - 2), number] for each in counts]
         for text, each, suspect in zip(texts, counts, like_rows, strict=True):
             if suspect and (len(each) >= 10 or 2 * sum(like_rows) > len(texts)):

@@ -58,7 +58,9 @@ class Drift:
     def summary(self) -> str:
         names = list(self.changes)
         told = "; ".join(f"{listed([name])} {self.changes[name]}" for name in names[:_MOST_NAMED])
-        return told + (f"; and so on in {listed(names[_MOST_NAMED:])}" if names[_MOST_NAMED:] else "")
+        return told + (
+            f"; and so on in {listed(names[_MOST_NAMED:])}" if names[_MOST_NAMED:] else ""
+        )
 
 
 def describe_change(profile: list[float] | None, groups: np.ndarray) -> str | None:
@@ -87,7 +89,11 @@ def _has_changed(before: np.ndarray, counts: np.ndarray) -> bool:
     rest = np.ones(len(before), bool)
     rest[BLANK] = rest[before.argmax()] = False
     were_enough = before[rest].sum() >= _RARE and counts[rest].sum() >= _FEWEST_ROWS
-    if before.max() > 0.5 and were_enough and _moved(before[rest], counts[rest], _MOST_MOVED_OF_THE_REST):
+    if (
+        before.max() > 0.5
+        and were_enough
+        and _moved(before[rest], counts[rest], _MOST_MOVED_OF_THE_REST)
+    ):
         return True
     # A common value is gone, and an unfamiliar one has come in its place, or only one is left.
     rows = counts.sum()

@@ -40,7 +40,9 @@ def nodes_at(edges: Table, name: str, nodes: Table, id_name: str, ids: pa.Array)
     found = pc.index_in(ends, ids)
     whole = pc.replace_substring_regex(ids, _WHOLE, r"\1") if found.null_count else ids
     if found.null_count and pc.count_distinct(whole).as_py() == len(ids):
-        mended = pc.coalesce(found, pc.index_in(pc.replace_substring_regex(ends, _WHOLE, r"\1"), whole))
+        mended = pc.coalesce(
+            found, pc.index_in(pc.replace_substring_regex(ends, _WHOLE, r"\1"), whole)
+        )
         if count := found.null_count - mended.null_count:
             edges.note(f"{edges.name}: ids in column {name!r} matched as 1.0 matches 1: {count:,}")
         found = mended
@@ -55,16 +57,23 @@ def nodes_at(edges: Table, name: str, nodes: Table, id_name: str, ids: pa.Array)
 
 def _why(ends: pa.ChunkedArray, row: int, nodes: Table, ids: pa.Array) -> str:
     """A likely cause of an unknown id."""
-    value, sample = ends[row].as_py(), pa.chunked_array([*ends[row : row + 1].chunks, *ends[:1000].chunks])
+    value, sample = (
+        ends[row].as_py(),
+        pa.chunked_array([*ends[row : row + 1].chunks, *ends[:1000].chunks]),
+    )
     for other, cells in nodes.columns.items():
-        distinct = not pa.types.is_nested(cells.type) and len(pc.unique(cells[:50])) == min(50, len(cells))
+        distinct = not pa.types.is_nested(cells.type) and len(pc.unique(cells[:50])) == min(
+            50, len(cells)
+        )
         if distinct and pc.all(pc.is_in(sample, nodes.text(other).combine_chunks())).as_py():
             return f"The column {other!r} fits the edges: pass --id {other}."
 
     def loose(text: pa.Array) -> pa.Array:
         return pc.utf8_ltrim(pc.utf8_lower(pc.replace_substring_regex(text, _WHOLE, r"\1")), "0 ")
 
-    if value and len(similar := ids.filter(pc.equal(loose(ids), loose(pa.array([value], ids.type))[0]))):
+    if value and len(
+        similar := ids.filter(pc.equal(loose(ids), loose(pa.array([value], ids.type))[0]))
+    ):
         return f"Ids are exact text, and the nodes have {listed(similar.to_pylist())}: spell them alike in both files."
     if re.fullmatch(r"\d[.,]\d+[eE]\+?\d+", value):
         return "A spreadsheet has rounded this id. Save the column as text."
@@ -78,7 +87,10 @@ def read_weights(cells: Cells) -> np.ndarray:
     weight = cells.numbers(required=True)
     assert weight is not None
     if not (sound := weight >= 0).all():
-        raise cells.error(cells.column.codes[sound.argmin()], "is not a weight, which is a finite number of 0 or more")
+        raise cells.error(
+            cells.column.codes[sound.argmin()],
+            "is not a weight, which is a finite number of 0 or more",
+        )
     return weight
 
 
@@ -90,16 +102,22 @@ def distinct_edges(edges: EdgeList, nodes: int, directed: bool, table: Table) ->
     """
     src, dst, weight, time = edges
     proper = src != dst
-    pairs = (dst * nodes + src if directed else np.maximum(src, dst) * nodes + np.minimum(src, dst))[proper]
+    pairs = (
+        dst * nodes + src if directed else np.maximum(src, dst) * nodes + np.minimum(src, dst)
+    )[proper]
     if weight is None and time is None:
         pairs.sort()
     else:
         order = pairs.argsort() if time is None else np.lexsort((time[proper], pairs))
         pairs = pairs[order]
-        weight, time = (None if values is None else values[proper][order] for values in (weight, time))
+        weight, time = (
+            None if values is None else values[proper][order] for values in (weight, time)
+        )
     kept = np.diff(pairs, prepend=-1) != 0
     if loops := len(src) - len(pairs):
-        table.note(f"{table.name}: left out edges from a node to itself, which every node gets anyway: {loops:,}")
+        table.note(
+            f"{table.name}: left out edges from a node to itself, which every node gets anyway: {loops:,}"
+        )
     if repeats := np.count_nonzero(~kept):
         table.note(
             f"{table.name}: edges listed again{'' if directed else ', or the other way'}, that count once"
@@ -113,7 +131,8 @@ def distinct_edges(edges: EdgeList, nodes: int, directed: bool, table: Table) ->
         kept |= weight > 0
     dst, src = np.divmod(pairs[kept], nodes)
     weight, time = (
-        None if values is None else np.tile(values[kept], 1 if directed else 2) for values in (weight, time)
+        None if values is None else np.tile(values[kept], 1 if directed else 2)
+        for values in (weight, time)
     )
     if directed:
         return EdgeList(src, dst, weight, time)

@@ -59,12 +59,21 @@ class Number(BaseModel):
     def groups(self, values: np.ndarray) -> np.ndarray:
         """Deciles. Unfamiliar are values far outside the range, or just outside a few codes."""
         distinct = np.unique(self.quantiles)
-        deciles = np.unique(np.quantile(self.quantiles, np.arange(1, _GROUPS) / _GROUPS, method="lower"))
+        deciles = np.unique(
+            np.quantile(self.quantiles, np.arange(1, _GROUPS) / _GROUPS, method="lower")
+        )
         deciles = deciles[deciles < distinct[-1]]
-        cuts = (deciles + distinct[np.searchsorted(distinct, deciles) + 1]) / 2  # no rounding crosses these
-        margin = np.ptp(distinct) * (0.5 if len(distinct) > 2 * _GROUPS else 0.01) + 1e-6 * abs(distinct).max()
+        cuts = (
+            deciles + distinct[np.searchsorted(distinct, deciles) + 1]
+        ) / 2  # no rounding crosses these
+        margin = (
+            np.ptp(distinct) * (0.5 if len(distinct) > 2 * _GROUPS else 0.01)
+            + 1e-6 * abs(distinct).max()
+        )
         far = (values < distinct[0] - margin) | (values > distinct[-1] + margin)
-        return np.select([np.isnan(values), far], [BLANK, UNFAMILIAR], ORDINARY + np.searchsorted(cuts, values))
+        return np.select(
+            [np.isnan(values), far], [BLANK, UNFAMILIAR], ORDINARY + np.searchsorted(cuts, values)
+        )
 
 
 class Flag(BaseModel):
@@ -116,9 +125,16 @@ class Category(BaseModel):
     def encode(self, cells: Cells) -> Encoded:
         """An unseen value counts as the category that pandas would read as the same."""
         counts, known = Counter(map(_as_typed, self.categories)), set(self.categories)
-        spellings = {_as_typed(name): name for name in self.categories if counts[_as_typed(name)] == 1}
-        names = [name if name in known else spellings.get(_as_typed(name), name) for name in folded(cells)]
-        encoder = OneHotEncoder(categories=[self.categories], handle_unknown="ignore", dtype=np.float32)
+        spellings = {
+            _as_typed(name): name for name in self.categories if counts[_as_typed(name)] == 1
+        }
+        names = [
+            name if name in known else spellings.get(_as_typed(name), name)
+            for name in folded(cells)
+        ]
+        encoder = OneHotEncoder(
+            categories=[self.categories], handle_unknown="ignore", dtype=np.float32
+        )
         block = encoder.fit_transform(np.array(names, object)[:, None])
         return _by_row(cells, block, ORDINARY + (block @ np.arange(block.shape[1])).astype(int))
 
@@ -139,7 +155,9 @@ class Text(BaseModel):
 Encoder = Annotated[Number | Flag | Date | Category | Text, Field(discriminator="kind")]
 
 
-def fit_encoder(cells: Cells, rows: np.ndarray, kind: str | None = None) -> tuple[Encoder | str, np.ndarray]:
+def fit_encoder(
+    cells: Cells, rows: np.ndarray, kind: str | None = None
+) -> tuple[Encoder | str, np.ndarray]:
     """The encoder that suits a column, fitted on `rows`, or why it has no use.
 
     Also returns each row's value, or its code.
@@ -161,7 +179,9 @@ def fit_encoder(cells: Cells, rows: np.ndarray, kind: str | None = None) -> tupl
     if numbers is None:
         return _fit_words(cells, seen, kind), values
     largest, others = known.max(), np.count_nonzero(known)
-    if known.min() >= 0 and (others <= _MOSTLY_ZERO * len(known) or np.count_nonzero(known == 1) == others):
+    if known.min() >= 0 and (
+        others <= _MOSTLY_ZERO * len(known) or np.count_nonzero(known == 1) == others
+    ):
         return Flag(largest=largest or 1, gaps=gaps), values
     if kind is None and len(known) >= 20 and (np.diff(np.sort(values)) == 1).all():
         return "it numbers the rows", values
@@ -192,7 +212,9 @@ def _has_codes(cells: Cells) -> bool:
 
 def folded(cells: Cells) -> np.ndarray:
     texts = cells.column.values.to_pylist()
-    return np.array([unicodedata.normalize("NFKC", text).strip().casefold() for text in texts], object)
+    return np.array(
+        [unicodedata.normalize("NFKC", text).strip().casefold() for text in texts], object
+    )
 
 
 def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None) -> Category | Text | str:
@@ -206,7 +228,9 @@ def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None) -> Category | 
     if kind == "text" or (kind is None and is_prose):
         try:
             fewest = 2 if is_prose else 1  # among a few distinct texts, a word need not recur
-            fitted = TfidfVectorizer(token_pattern=WORD, min_df=fewest, max_features=MAX_WORDS).fit(names)
+            fitted = TfidfVectorizer(token_pattern=WORD, min_df=fewest, max_features=MAX_WORDS).fit(
+                names
+            )
         except ValueError:
             return "no word recurs"
         return Text(words=fitted.get_feature_names_out().tolist(), idf=fitted.idf_.tolist())

@@ -15,8 +15,20 @@ from dgl_deepgcn.errors import InputError
 End = Literal["source", "target"]
 ENDS: tuple[End, End] = ("source", "target")
 
-END_NAMES = [("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination"), ("src", "dest")]
-END_NAMES += [("node1", "node2"), ("node_1", "node_2"), ("id1", "id2"), ("id_1", "id_2"), ("head", "tail")]
+END_NAMES = [
+    ("source", "target"),
+    ("src", "dst"),
+    ("from", "to"),
+    ("source", "destination"),
+    ("src", "dest"),
+]
+END_NAMES += [
+    ("node1", "node2"),
+    ("node_1", "node_2"),
+    ("id1", "id2"),
+    ("id_1", "id_2"),
+    ("head", "tail"),
+]
 END_NAMES += [(f"{first}_id", f"{second}_id") for first, second in END_NAMES[:3]]
 
 
@@ -50,11 +62,17 @@ def find_ends(
     open_ends = [end for end in ENDS if end not in found]
     named = ([table.find(name) for name in pair] for pair in (*usual, *END_NAMES))
     pair = next((pair for pair in named if all(pair)), [])
-    free = [name for name in dict.fromkeys([*pair, *table.columns]) if name and name not in given.values()]
+    free = [
+        name
+        for name in dict.fromkeys([*pair, *table.columns])
+        if name and name not in given.values()
+    ]
     if table.has_header and len(free) > 2 and key(free[0]) in ("1", "unnamed:_0"):  # pandas' index
         free = free[1:]
     if len(free) < len(open_ends):
-        raise InputError(f"{table.name} needs a source and a target column, but has {listed(table.columns)}.")
+        raise InputError(
+            f"{table.name} needs a source and a target column, but has {listed(table.columns)}."
+        )
     if open_ends and not pair:
         free = _likeliest(table, free, len(open_ends), ids)
     return found | dict(zip(open_ends, free, strict=False))
@@ -139,19 +157,23 @@ def with_node_ids(table: Table, ids_by_row: pa.Array) -> Table:
             "nodes, and their ids do not count its rows."
         )
     columns, by_count = dict(table.columns), numbers.max() < size + first
-    table.note(f"{table.name}: the first row is the node {listed([first if by_count else ids_by_row[0].as_py()])}")
+    table.note(
+        f"{table.name}: the first row is the node {listed([first if by_count else ids_by_row[0].as_py()])}"
+    )
     for end in ENDS if is_square else ENDS[:1]:
         places = columns[end]
-        columns[end] = pc.add(places, first) if by_count else pa.chunked_array([ids_by_row]).take(places)
+        columns[end] = (
+            pc.add(places, first) if by_count else pa.chunked_array([ids_by_row]).take(places)
+        )
     return replace(table, columns=columns)
 
 
 def _kind(name: str) -> set[str]:
     """What a column's name says of the things in it: user for `from_user_id`."""
     telling = (word for word in words(name) if len(word) > 1 and not word.isdecimal())
-    return {word.removesuffix("s") if word not in _RELATIONS | _THINGS else word for word in telling} - (
-        _KEYS | _STARTS | _FINISHES | {"head", "tail", "left", "right", "first", "second"}
-    )
+    return {
+        word.removesuffix("s") if word not in _RELATIONS | _THINGS else word for word in telling
+    } - (_KEYS | _STARTS | _FINISHES | {"head", "tail", "left", "right", "first", "second"})
 
 
 def _names_a_thing(name: str) -> bool:

@@ -64,7 +64,9 @@ class Features(BaseModel):
         if all(isinstance(block, np.ndarray) for block in others):
             dense = network.by_node(np.hstack(others, dtype=np.float32), 0)
             return feature_tensor(np.hstack([dense, self._mark(network)]))
-        matrix = sp.hstack([sp.csr_matrix(block, dtype=np.float32) for block in others], "csr")[network.rows]
+        matrix = sp.hstack([sp.csr_matrix(block, dtype=np.float32) for block in others], "csr")[
+            network.rows
+        ]
         if self.marks_others:
             matrix = sp.block_diag([matrix, np.ones((network.others, 1))], "csr")
         return feature_tensor(matrix, keep_sparse=True)
@@ -88,11 +90,15 @@ def fit_features(
 ) -> tuple[Features, list[str]]:
     """Encoders for the columns in `kinds`, and the columns that give the label away."""
     may_be_vectors = [name for name, kind in kinds.items() if kind in (None, "vector")]
-    vectors = find_vectors(network.nodes, may_be_vectors, [name for name in kinds if kinds[name] == "vector"])
+    vectors = find_vectors(
+        network.nodes, may_be_vectors, [name for name in kinds if kinds[name] == "vector"]
+    )
     table = unpacked(network.nodes, vectors)
     entries = {entry: name for name, width in vectors.items() for entry in entry_names(name, width)}
     visible = examples.visible
-    rows = np.sort(network.rows if visible is None else network.rows[visible[visible < len(network.rows)]])
+    rows = np.sort(
+        network.rows if visible is None else network.rows[visible[visible < len(network.rows)]]
+    )
     step = -(-len(examples.train) // _LEAK_SAMPLE)
     sample, labels = network.rows[examples.train[::step]], examples.labels[::step]
     targets = labels.reshape(len(sample), -1).T[:_LEAK_LABELS]
@@ -101,10 +107,16 @@ def fit_features(
     for name in _progress(sorted({*kinds, *entries} - set(vectors), key=key)):
         cells, kind = Cells(table, name, options), kinds.get(name)
         encoder, values = fit_encoder(cells, rows, kind)
-        if kind is None and re.search(r"(^|_)id$", key(name)) and len(np.unique(values)) == len(values):
+        if (
+            kind is None
+            and re.search(r"(^|_)id$", key(name))
+            and len(np.unique(values)) == len(values)
+        ):
             encoder = "an id"
         if name not in entries:
-            found[f"left out ({encoder})" if isinstance(encoder, str) else encoder.kind].append(name)
+            found[f"left out ({encoder})" if isinstance(encoder, str) else encoder.kind].append(
+                name
+            )
         if isinstance(encoder, str):
             continue
         encoders[name] = encoder
@@ -119,14 +131,22 @@ def fit_features(
         table.note(f"features, {what}: {listed(columns)}")
 
     if not encoders and not len(network.src):
-        raise InputError(f"There is nothing to learn from: {table.name} has no usable column, and there are no edges.")
+        raise InputError(
+            f"There is nothing to learn from: {table.name} has no usable column, and there are no edges."
+        )
     # With hidden nodes, every degree of the training graph is lower than the whole graph's.
     structure = list(map(Number.fit, _structure(network))) if visible is None else []
     if not encoders:
-        stand_ins = "degrees and the neighbours' known labels" if structure else "the neighbours' known labels"
+        stand_ins = (
+            "degrees and the neighbours' known labels"
+            if structure
+            else "the neighbours' known labels"
+        )
         table.note(f"features: no column to read, so {stand_ins} stand in")
     marks_others = network.roles["other_ids"] is not None
-    features = Features(columns=encoders, vectors=vectors, structure=structure, marks_others=marks_others)
+    features = Features(
+        columns=encoders, vectors=vectors, structure=structure, marks_others=marks_others
+    )
     return features, list(dict.fromkeys(leaks))
 
 
@@ -138,6 +158,8 @@ def _structure(network: Network) -> np.ndarray:
     """Degrees in and out, and the mean degree one and two hops away."""
     src, dst = network.src, network.dst
     links = sp.csr_matrix((np.ones(len(src)), (dst, src)), (len(network), len(network)))
-    incoming, outgoing = (np.bincount(end, minlength=len(network)).astype(float) for end in (dst, src))
+    incoming, outgoing = (
+        np.bincount(end, minlength=len(network)).astype(float) for end in (dst, src)
+    )
     near = links @ np.log1p(incoming + outgoing) / np.maximum(incoming, 1)
     return np.stack([incoming, outgoing, near, links @ near / np.maximum(incoming, 1)]).round(9)

@@ -19,7 +19,9 @@ def copies(values: np.ndarray, target: np.ndarray) -> bool:
         groups = groups * bins // len(distinct)
     classes = target[known].astype(np.int64)
     width = classes.max() + 1
-    counts = np.bincount(groups * width + classes, minlength=(groups.max() + 1) * width).reshape(-1, width)
+    counts = np.bincount(groups * width + classes, minlength=(groups.max() + 1) * width).reshape(
+        -1, width
+    )
     told = counts.max(1)[counts.sum(1) > 1].sum()  # a value seen once tells nothing
     return len(classes) - told < min(0.05 * len(classes), (len(classes) - counts.sum(0).max()) / 4)
 
@@ -42,7 +44,9 @@ def spells_out(texts: np.ndarray, labels: np.ndarray, classes: list[str]) -> boo
     right = (names_it & is_class).sum()
     by_chance = names_it.sum(0) @ is_class.mean(0)
     wrong = names_it.sum() - right
-    is_telling = right >= _NEARLY_ALWAYS * names_it.sum() and wrong < (names_it.sum() - by_chance) / 4
+    is_telling = (
+        right >= _NEARLY_ALWAYS * names_it.sum() and wrong < (names_it.sum() - by_chance) / 4
+    )
     if right >= max(_FEWEST_ROWS, _OFTEN * is_class.sum()) and is_telling:
         return True
 

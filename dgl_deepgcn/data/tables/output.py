@@ -21,11 +21,17 @@ def with_ids(name: str, ids: Any, frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def prediction_frame(shares: np.ndarray, classes: Sequence[str], joiner: str | None) -> pd.DataFrame:
+def prediction_frame(
+    shares: np.ndarray, classes: Sequence[str], joiner: str | None
+) -> pd.DataFrame:
     """`prediction` and a probability for each class. With a `joiner`, a node gets every label above ½."""
     names = np.array(classes, object)
     frame = pd.DataFrame(shares, columns=[f"probability_{name}" for name in classes])
-    chosen = names[shares.argmax(1)] if joiner is None else [joiner.join(names[row]) for row in shares > 0.5]
+    chosen = (
+        names[shares.argmax(1)]
+        if joiner is None
+        else [joiner.join(names[row]) for row in shares > 0.5]
+    )
     frame.insert(0, "prediction", chosen)
     return frame
 
@@ -33,7 +39,9 @@ def prediction_frame(shares: np.ndarray, classes: Sequence[str], joiner: str | N
 def check_output(path: Path, force: bool) -> None:
     """Refuse a file to write before the work that fills it."""
     if path.suffix.lower() not in _SUFFIXES or path.is_dir():
-        raise InputError(f"Cannot write a table to {path}. Name a file that ends in {', '.join(_SUFFIXES)}.")
+        raise InputError(
+            f"Cannot write a table to {path}. Name a file that ends in {', '.join(_SUFFIXES)}."
+        )
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
     check_writable(path.parent)
@@ -57,14 +65,19 @@ def write_frame(frame: pd.DataFrame, path: Path) -> str | None:
         return text.mask(formulas, "'" + text)
 
     header = escaped(pd.Series(list(map(str, frame.columns)))).tolist()
-    step, separator = max(1, _CHUNK_CELLS // frame.shape[1]), "\t" if path.suffix.lower() == ".tsv" else ","
+    step, separator = (
+        max(1, _CHUNK_CELLS // frame.shape[1]),
+        "\t" if path.suffix.lower() == ".tsv" else ",",
+    )
     safe = pd.DataFrame({number: escaped(cells) for number, (_, cells) in enumerate(frame.items())})
     shares = safe.select_dtypes("float32").columns  # an id that is a float64 keeps all its digits
     safe[shares] = safe[shares].astype(float).round(7)
     with writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for start in tqdm(range(0, len(safe) or 1, step), desc=path.name, delay=3, leave=False):
             chunk = safe[start : start + step]
-            chunk.to_csv(file, sep=separator, index=False, header=not start and header, lineterminator="\r\n")
+            chunk.to_csv(
+                file, sep=separator, index=False, header=not start and header, lineterminator="\r\n"
+            )
     if not count:
         return None
     return f"cells that a spreadsheet would run as formulas now begin with ': {count:,}. Parquet is exact."

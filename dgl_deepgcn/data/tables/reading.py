@@ -29,7 +29,16 @@ MAX_BYTES = 2**32  # of a text file or a workbook, unpacked
 _PIECE, _ENOUGH_TO_TELL = 2**20, 2**26  # bytes
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _GRAPHS = {".graphml": nx.read_graphml, ".gexf": nx.read_gexf, ".gml": nx.read_gml}
-_DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, MemoryError, zlib.error, zipfile.BadZipFile)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    MemoryError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
 def read_table(
@@ -46,11 +55,17 @@ def read_table(
     try:
         found = _load(Path(source).expanduser(), what) if is_file else source
         if isinstance(found, nx.Graph):
-            found = _node_frame(found) if what == "nodes" else nx.to_pandas_edgelist(found).fillna({"weight": 1})
+            found = (
+                _node_frame(found)
+                if what == "nodes"
+                else nx.to_pandas_edgelist(found).fillna({"weight": 1})
+            )
     except InputError:
         raise
     except (*_DAMAGE, pa.ArrowException, CalamineError, nx.NetworkXError) as error:
-        raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
+        raise InputError(
+            f"Cannot read {name}: {getattr(error, 'strerror', None) or error}."
+        ) from None
     if is_file and isinstance(found, bytes):
         return Delimited(found, name, options, note).table(has_header, names)
     if isinstance(found, pd.DataFrame):
@@ -62,11 +77,15 @@ def read_table(
         table = _from_frame(frame.iloc[:, :2] if (entries.data == 1).all() else frame, name, note)
         table.matrix_shape = entries.shape
         return table
-    raise InputError(f"The {what} must be a path, a DataFrame or a NetworkX graph, not {type(found).__name__}.")
+    raise InputError(
+        f"The {what} must be a path, a DataFrame or a NetworkX graph, not {type(found).__name__}."
+    )
 
 
 def is_graph(source: Source) -> bool:
-    return isinstance(source, nx.Graph) or (isinstance(source, str | Path) and _suffix(Path(source)) in _GRAPHS)
+    return isinstance(source, nx.Graph) or (
+        isinstance(source, str | Path) and _suffix(Path(source)) in _GRAPHS
+    )
 
 
 def _suffix(path: Path) -> str:
@@ -106,7 +125,9 @@ def _unpacked(path: Path) -> bytes:
 
 def _check_size(path: Path, size: float) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{path} holds over {MAX_BYTES >> 30} GiB of text, the limit. Save it as Parquet.")
+        raise InputError(
+            f"{path} holds over {MAX_BYTES >> 30} GiB of text, the limit. Save it as Parquet."
+        )
 
 
 def _sheet(data: bytes, path: Path, what: str) -> pd.DataFrame:
@@ -115,12 +136,16 @@ def _sheet(data: bytes, path: Path, what: str) -> pd.DataFrame:
         _check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # calamine's, meant for pandas
-        book = pd.read_excel(io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="calamine")
+        book = pd.read_excel(
+            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
     sheets = {name: sheet.loc[:, (sheet != "").any()] for name, sheet in book.items()}
     tables = [name for name, sheet in sheets.items() if min(sheet.shape) > 1] or list(sheets)[:1]
     chosen = [name for name in sheets if key(name) == what] or tables
     if len(chosen) > 1:
-        raise InputError(f"Which sheet of {path} holds the {what}: {listed(chosen)}? Name it {what}.")
+        raise InputError(
+            f"Which sheet of {path} holds the {what}: {listed(chosen)}? Name it {what}."
+        )
     return sheets[chosen[0]]
 
 
@@ -132,18 +157,33 @@ def _node_frame(graph: nx.Graph) -> pd.DataFrame:
 def _from_frame(frame: pd.DataFrame, name: str, note: Note) -> Table:
     series = [(str(label), column) for label, column in frame.items()]
     if (any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index)) and len(frame):
-        levels = [(str(level or "index"), frame.index.get_level_values(i)) for i, level in enumerate(frame.index.names)]
-        series = [(label, pd.Series(level)) for label, level in levels if label not in frame.columns] + series
+        levels = [
+            (str(level or "index"), frame.index.get_level_values(i))
+            for i, level in enumerate(frame.index.names)
+        ]
+        series = [
+            (label, pd.Series(level)) for label, level in levels if label not in frame.columns
+        ] + series
     if not series:
         raise InputError(f"{name} is empty.")
     check_names(name, [label for label, _ in series])
-    return Table(name, {label: _cells(column) for label, column in series}, lambda row: f"row {row + 1}", note)
+    return Table(
+        name,
+        {label: _cells(column) for label, column in series},
+        lambda row: f"row {row + 1}",
+        note,
+    )
 
 
 def _cells(column: pd.Series) -> pa.ChunkedArray:
     try:
         array = pa.array(np.asarray(column) if isinstance(column.dtype, pd.SparseDtype) else column)
-    except (pa.ArrowException, OverflowError):  # mixed types, tensors, or whole numbers past 64 bits
-        plain = column.map(lambda cell: str(cell.tolist() if hasattr(cell, "tolist") else cell), na_action="ignore")
+    except (
+        pa.ArrowException,
+        OverflowError,
+    ):  # mixed types, tensors, or whole numbers past 64 bits
+        plain = column.map(
+            lambda cell: str(cell.tolist() if hasattr(cell, "tolist") else cell), na_action="ignore"
+        )
         array = pa.array(plain)
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])

@@ -21,13 +21,19 @@ def save_snapshot(problem: Problem, feat: torch.Tensor, path: Path) -> None:
     src, dst = network.graph.edges()
     labels = torch.from_numpy(problem.labels)
     tensors = {"src": src.int(), "dst": dst.int(), "labels": labels.where(labels >= 0, torch.nan)}
-    tensors |= {"places": feat.indices(), "feat": feat.values()} if feat.is_sparse else {"feat": feat}
+    tensors |= (
+        {"places": feat.indices(), "feat": feat.values()} if feat.is_sparse else {"feat": feat}
+    )
     for name in (*PARTS, "edge_weight", "node_time", "edge_time"):
         if (tensor := getattr(dataset, name)) is not None:
             tensors[name] = tensor
     ids = json.dumps(network.ids.to_pylist() + [""] * network.others)
     tensors["ids"] = torch.frombuffer(bytearray(ids, "ascii"), dtype=torch.uint8)
-    facts = {"format": _FORMAT, "shape": feat.shape, "names": {"name": dataset.name, "split": dataset.split}}
+    facts = {
+        "format": _FORMAT,
+        "shape": feat.shape,
+        "names": {"name": dataset.name, "split": dataset.split},
+    }
     with writing(path) as partial:
         save_file(tensors, partial, {"facts": json.dumps(facts)})
 
@@ -41,7 +47,9 @@ def load_snapshot(path: Path) -> tuple[Dataset, list[str]]:
         feat, ids = tensors.pop("feat"), json.loads(tensors.pop("ids").numpy().tobytes())
         check_finite({"a feature": feat})
         if "places" in tensors:
-            feat = torch.sparse_coo_tensor(tensors.pop("places"), feat, facts["shape"], check_invariants=True)
+            feat = torch.sparse_coo_tensor(
+                tensors.pop("places"), feat, facts["shape"], check_invariants=True
+            )
             feat = feat.coalesce()
         ends = torch.stack([tensors.pop("src"), tensors.pop("dst")])
         if len(ids) != len(feat) or ((ends < 0) | (ends >= len(ids))).any():

@@ -39,10 +39,17 @@ def split_nodes(
     choices = sum(choice is not None for choice in (name, options.split_column, options.split_time))
     if choices > 1:
         raise InputError("Choose one of --split, --split-column and --split-time.")
-    masks, marked = _mask_columns(table, free), [column for column in free if _marks_parts(table, column)]
+    masks, marked = (
+        _mask_columns(table, free),
+        [column for column in free if _marks_parts(table, column)],
+    )
     columns, by_row = [*masks, *marked], None
     if options.split_column is not None or (marked and not choices):
-        column = table.require(options.split_column, "for --split-column") if choices else _only(table, marked)  # type: ignore[arg-type]
+        column = (
+            table.require(options.split_column, "for --split-column")
+            if choices
+            else _only(table, marked)
+        )  # type: ignore[arg-type]
         by_row, name = _given(Cells(table, column, options)), f"column {column}"
         columns.append(column)
     elif masks and not choices:
@@ -52,22 +59,31 @@ def split_nodes(
     if by_row is not None:
         parts = network.by_node(by_row, _NONE)
         if not (labelled & (parts == _VALID)).any():
-            table.note("split: no labelled row is marked valid, so a quarter of the training rows validate")
+            table.note(
+                "split: no labelled row is marked valid, so a quarter of the training rows validate"
+            )
             nodes = np.flatnonzero(labelled & (parts == _TRAIN))
             parts[nodes] = _stratified(labels[nodes], np.array([_TRAIN, _VALID, _TRAIN, _TRAIN]), 0)
     elif options.split_time is not None:
         column = table.require(options.split_time, "for --split-time")
-        parts[labelled], name = _by_time(network, np.flatnonzero(labelled), column), f"time {column}"
+        parts[labelled], name = (
+            _by_time(network, np.flatnonzero(labelled), column),
+            f"time {column}",
+        )
         columns.append(column)
     else:
         name = name or "stratified"
         if not (match := re.fullmatch(r"stratified(?::(\d{1,9}))?", name)):
-            raise InputError(f"A table has no split {name!r}. Choose stratified:N, --split-column or --split-time.")
+            raise InputError(
+                f"A table has no split {name!r}. Choose stratified:N, --split-column or --split-time."
+            )
         parts[labelled] = _stratified(labels[labelled], _TURNS, int(match[1] or 0))
     train, valid, test = (np.flatnonzero(parts == part) for part in (_TRAIN, _VALID, _TEST))
     for part, nodes in (("training", train), ("validation", valid)):
         if not labelled[nodes].any():
-            raise InputError(f"The split ({name}) of {labelled.sum():,} labelled rows leaves none for {part}.")
+            raise InputError(
+                f"The split ({name}) of {labelled.sum():,} labelled rows leaves none for {part}."
+            )
     return TableSplit(train, valid, test, str(name), columns)
 
 
@@ -75,7 +91,9 @@ def _only(table: Table, columns: list[str]) -> str:
     if (named := table.find("split")) in columns:
         return str(named)
     if len(columns) > 1:
-        raise InputError(f"Which column of {table.name} is the split: {listed(columns)}? Pass --split-column.")
+        raise InputError(
+            f"Which column of {table.name} is the split: {listed(columns)}? Pass --split-column."
+        )
     return columns[0]
 
 
@@ -96,7 +114,11 @@ def _mask_columns(table: Table, names: list[str]) -> dict[str, int]:
     for name in names:
         parts = [word for word in words(name) if word not in _MASK_WORDS and not word.isdecimal()]
         says_mask = "mask" in words(name)
-        if len(parts) == 1 and parts[0] in _WORDS and (says_mask or len(table.column(name).values) <= 3):
+        if (
+            len(parts) == 1
+            and parts[0] in _WORDS
+            and (says_mask or len(table.column(name).values) <= 3)
+        ):
             masks[name] = _WORDS[parts[0]]
             is_plain |= says_mask or key(name) == "is_train"
     return masks if is_plain or set(masks.values()) > {_TRAIN} else {}
@@ -115,9 +137,13 @@ def _masked(table: Table, masks: dict[str, int], options: TableOptions) -> np.nd
         values = cells.numbers(required=True)
         assert values is not None
         if (wrong := ~np.isin(np.nan_to_num(values), (0, 1))).any():
-            raise cells.error(cells.column.codes[wrong.argmax()], "is not 0 or 1, as a mask's values are")
+            raise cells.error(
+                cells.column.codes[wrong.argmax()], "is not 0 or 1, as a mask's values are"
+            )
         if (twice := (values == 1) & (parts != _NONE)).any():
-            raise InputError(f"{table.where(twice.argmax())} is in two of {listed(masks)}, which would leak its label.")
+            raise InputError(
+                f"{table.where(twice.argmax())} is in two of {listed(masks)}, which would leak its label."
+            )
         parts[values == 1] = part
     if _TRAIN not in masks.values():
         parts[parts == _NONE] = _TRAIN
@@ -143,7 +169,9 @@ def _given(cells: Cells) -> np.ndarray:
     if (parts < 0).any():
         nearest = get_close_matches(marks[parts.argmin()], _WORDS, n=1)
         hint = (
-            f"Perhaps it should be {nearest[0]!r}" if nearest else "If the column is no split, see --ignore and --kind"
+            f"Perhaps it should be {nearest[0]!r}"
+            if nearest
+            else "If the column is no split, see --ignore and --kind"
         )
         raise cells.error(parts.argmin(), f"is not train, valid, test or blank. {hint}")
     return parts[codes]
@@ -155,10 +183,14 @@ def _by_time(network: Network, nodes: np.ndarray, column: str) -> np.ndarray:
     times = network.node_time[nodes]
     if np.isnan(times).any():
         row = network.rows[nodes[np.isnan(times)]].min()
-        raise InputError(f"{network.nodes.where(row)} has a label but no time in column {column!r}.")
+        raise InputError(
+            f"{network.nodes.where(row)} has a label but no time in column {column!r}."
+        )
     moments, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
     if len(moments) < 3:
-        raise InputError(f"A split by time needs three different times in column {column!r}, not {len(moments)}.")
+        raise InputError(
+            f"A split by time needs three different times in column {column!r}, not {len(moments)}."
+        )
     shares = counts.cumsum() / len(nodes)
     last_train = min(abs(shares - 0.6).argmin(), len(moments) - 3)
     last_valid = np.clip(abs(shares - 0.8).argmin(), last_train + 1, len(moments) - 2)

@@ -24,11 +24,15 @@ def key(name: str) -> str:
 
 def words(name: str) -> list[str]:
     """The words of a column's name: from, user and id for `fromUserID` or `from_user_id`."""
-    return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*|\d+", name)]
+    return [
+        word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*|\d+", name)
+    ]
 
 
 def is_list(held: pa.DataType) -> bool:
-    return pa.types.is_list(held) or pa.types.is_large_list(held) or pa.types.is_fixed_size_list(held)
+    return (
+        pa.types.is_list(held) or pa.types.is_large_list(held) or pa.types.is_fixed_size_list(held)
+    )
 
 
 def is_text(held: pa.DataType) -> bool:
@@ -39,7 +43,11 @@ def is_text(held: pa.DataType) -> bool:
 def listed(names: Iterable[object], most: int = 8) -> str:
     """Quoted, so that no control character in a user's text reaches the terminal."""
     shown = [repr(name if len(str(name)) <= 60 else f"{str(name)[:57]}...") for name in names]
-    return ", ".join(shown if len(shown) <= most else [*shown[: most - 2], f"... {shown[-1]} ({len(shown):,} in all)"])
+    return ", ".join(
+        shown
+        if len(shown) <= most
+        else [*shown[: most - 2], f"... {shown[-1]} ({len(shown):,} in all)"]
+    )
 
 
 class Column(NamedTuple):
@@ -78,7 +86,11 @@ class Table:
             return found
         nearest = get_close_matches(key(name), self._keys, n=1) if self.has_header else []
         hint = f" Did you mean {self._keys[nearest[0]]!r}?" if nearest else ""
-        numbered = "" if self.has_header else " It has no header, so they are numbered; if it has one, pass --header."
+        numbered = (
+            ""
+            if self.has_header
+            else " It has no header, so they are numbered; if it has one, pass --header."
+        )
         raise InputError(
             f"{self.name} has no column {name!r} {purpose}.{hint} Its columns are {listed(self.columns)}.{numbered}"
         )
@@ -87,7 +99,13 @@ class Table:
         """Whether a column holds text, numbers or dates, and so may hold ids or times."""
         held = self.columns[name].type
         held = held.value_type if pa.types.is_dictionary(held) else held
-        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_date
+        kinds = (
+            pa.types.is_integer,
+            pa.types.is_floating,
+            pa.types.is_decimal,
+            pa.types.is_timestamp,
+            pa.types.is_date,
+        )
         return is_text(held) or any(is_kind(held) for is_kind in kinds)
 
     def text(self, name: str) -> pa.ChunkedArray:
@@ -109,13 +127,17 @@ class Table:
         """The distinct text of some first rows, from which to learn how the file writes numbers."""
         rows = max(20, 200_000 // len(self.columns))
         heads = (self.as_text(self.columns[name][:rows], name) for name in self.text_columns)
-        return pc.unique(pa.chunked_array([chunk for head in heads for chunk in head.chunks], pa.large_string()))
+        return pc.unique(
+            pa.chunked_array([chunk for head in heads for chunk in head.chunks], pa.large_string())
+        )
 
     @cached_property
     def text_columns(self) -> set[str]:
         """Those of text, but for the many of a wide table that hold only a digit or two."""
         names = (name for name, cells in self.columns.items() if is_text(cells.type))
-        return {name for name in names if (pc.max(pc.binary_length(self.text(name))).as_py() or 0) > 2}
+        return {
+            name for name in names if (pc.max(pc.binary_length(self.text(name))).as_py() or 0) > 2
+        }
 
     def as_text(self, cells: pa.Array, name: str) -> pa.Array:
         """Some `cells` of the column `name`."""
@@ -126,8 +148,12 @@ class Table:
                 cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
             elif pa.types.is_floating(cells.type):
                 cells = pc.if_else(pc.is_nan(cells), None, cells)
-                if pc.all(pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))).as_py():
-                    cells = cells.cast(pa.int64())  # whole numbers that a missing value turned into floats
+                if pc.all(
+                    pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+                ).as_py():
+                    cells = cells.cast(
+                        pa.int64()
+                    )  # whole numbers that a missing value turned into floats
             return cells.cast(pa.large_string()).fill_null("")
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise InputError(

@@ -11,7 +11,20 @@ from dgl_deepgcn.data.tables.values import Cells
 from dgl_deepgcn.errors import InputError
 
 TIME_WORDS = frozenset(
-    ["time", "timestamp", "ts", "date", "datetime", "year", "month", "week", "day", "created", "when", "since"]
+    [
+        "time",
+        "timestamp",
+        "ts",
+        "date",
+        "datetime",
+        "year",
+        "month",
+        "week",
+        "day",
+        "created",
+        "when",
+        "since",
+    ]
 )
 _NO_TIME = "or --edge-time '' if the edges have none"
 _SECONDS_A_DAY = 86_400
@@ -61,13 +74,19 @@ def timelines(
             f"--edge-time with another column, {_NO_TIME}."
         )
     if blank := np.isnan(scales[1]).sum():
-        edges.note(f"{edges.name}: edges without a time, which no part of the split sees: {blank:,}")
+        edges.note(
+            f"{edges.name}: edges without a time, which no part of the split sees: {blank:,}"
+        )
     return *scales, name
 
 
 def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str | None:
     """The one column of dates, or named as a time. It asks about numbers that might be times."""
-    filled = {name: times for name, times in readings.items() if times is None or not np.isnan(times.values).all()}
+    filled = {
+        name: times
+        for name, times in readings.items()
+        if times is None or not np.isnan(times.values).all()
+    }
     dates = [name for name, times in filled.items() if times and times.numbers is None]
     likely = dates or [name for name in filled if TIME_WORDS & set(words(name))]
     if len(likely) == 1:
@@ -75,7 +94,9 @@ def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str 
     possible = likely or [
         name
         for name, times in filled.items()
-        if times and (scales := _on_one_scale(nodes, times)) and (_overlap(*scales) or _are_calendar(nodes, times))
+        if times
+        and (scales := _on_one_scale(nodes, times))
+        and (_overlap(*scales) or _are_calendar(nodes, times))
     ]
     if possible:
         raise InputError(
@@ -100,7 +121,9 @@ def _on_one_scale(nodes: Times, edges: Times) -> tuple[np.ndarray, np.ndarray] |
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = first[~np.isnan(first)], second[~np.isnan(second)]
-    return bool(len(first) and len(second) and first.min() <= second.max() and second.min() <= first.max())
+    return bool(
+        len(first) and len(second) and first.min() <= second.max() and second.min() <= first.max()
+    )
 
 
 def _as_days(numbers: np.ndarray) -> np.ndarray | None:
@@ -109,12 +132,18 @@ def _as_days(numbers: np.ndarray) -> np.ndarray | None:
     if not len(known):
         return None
     low, high = known.min(), known.max()
-    if low >= 1800 and high <= 2200:  # a year stands for its last day, so that it hides no later edge
+    if (
+        low >= 1800 and high <= 2200
+    ):  # a year stands for its last day, so that it hides no later edge
         years = np.nan_to_num(numbers, nan=1970).astype(np.int64) + 1 - 1970
-        ends = years.astype("datetime64[Y]").astype("datetime64[D]").astype(float) - 1 / _SECONDS_A_DAY
+        ends = (
+            years.astype("datetime64[Y]").astype("datetime64[D]").astype(float) - 1 / _SECONDS_A_DAY
+        )
         return np.where(np.isnan(numbers), np.nan, ends) if (known == known.round()).all() else None
     if low >= 18_000_101 and high <= 22_001_231:
-        dates = pd.to_datetime(pd.Series(numbers).round().astype("Int64").astype(str), format="%Y%m%d", errors="coerce")
+        dates = pd.to_datetime(
+            pd.Series(numbers).round().astype("Int64").astype(str), format="%Y%m%d", errors="coerce"
+        )
         days = ((dates - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
         return days if np.isnan(days).sum() == len(numbers) - len(known) else None
     for per_second in (1, 1e3, 1e6, 1e9):

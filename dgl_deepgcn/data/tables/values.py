@@ -12,10 +12,14 @@ from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.data.tables.table import Column, Table, listed
 from dgl_deepgcn.errors import InputError
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "–", "—", "?", ".", "\\n"])
+MISSING = frozenset(
+    ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "–", "—", "?", ".", "\\n"]
+)
 TRUTH = dict.fromkeys(["true", "yes", "y", "t", "wahr", "vrai"], 1.0)
 TRUTH |= dict.fromkeys(["false", "no", "n", "f", "falsch", "faux"], 0.0)
-_MOST_STRAYS = 0.05  # the share of a column's cells that may be something else, and then count as missing
+_MOST_STRAYS = (
+    0.05  # the share of a column's cells that may be something else, and then count as missing
+)
 _FAILED_FORMULA = r"^#[A-Z/0]+[!?]$"  # such as #DIV/0!; any share of these is missing
 _ORNAMENTS = r"[\s\x{a0}\x{202f}\x{2009}'’$€£¥%]"
 _SEVERAL_NUMBERS = r"\d,\s+[\d.+-]|\d\s+(\d{1,2}|\d{4,})(\D|$)"
@@ -75,11 +79,19 @@ class Cells:
     def numbers(self, required: bool = False) -> np.ndarray | None:
         """Truth values count as 0 and 1."""
         cells = self.table.columns[self.name]
-        if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
+        if (
+            pa.types.is_floating(cells.type)
+            or pa.types.is_integer(cells.type)
+            or pa.types.is_boolean(cells.type)
+        ):
             numbers = cells.cast(pa.float64(), safe=False).to_numpy()
             return np.where(np.isfinite(numbers), numbers, np.nan)
         codes, values = self.column
-        if len(values) <= 3 and set(plain := values.to_pylist()) <= {"0", "1", ""}:  # most columns of a wide table
+        if len(values) <= 3 and set(plain := values.to_pylist()) <= {
+            "0",
+            "1",
+            "",
+        }:  # most columns of a wide table
             return np.array([float(value or "nan") for value in plain])[codes]
         return self._by_row(self._distinct_numbers(required), "a number", required)
 
@@ -102,7 +114,9 @@ class Cells:
                 if len(rows := rows[np.isnan(days[rows])]):
                     with warnings.catch_warnings():
                         warnings.simplefilter("ignore")
-                        parsed = pd.to_datetime(text[rows], format=form, dayfirst=first, errors="coerce", utc=True)
+                        parsed = pd.to_datetime(
+                            text[rows], format=form, dayfirst=first, errors="coerce", utc=True
+                        )
                     days[rows] = (parsed - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
         return self._by_row(days, "a date", required)
 
@@ -113,10 +127,15 @@ class Cells:
             return by_day
         if not by_day and self.options.date_order is not None:
             return self.options.date_order == "day-first"
-        if not by_day and (usual is not None or (fields[1] == ".").all() or (first == second).all()):
+        if not by_day and (
+            usual is not None or (fields[1] == ".").all() or (first == second).all()
+        ):
             return usual is not False
         if by_day:
-            raise self.error(fields.index[second > 12][0], "puts the month first, but other rows put the day first")
+            raise self.error(
+                fields.index[second > 12][0],
+                "puts the month first, but other rows put the day first",
+            )
         raise self.error(
             fields.index[first != second][0],
             "may begin with the day or the month. Pass --date-order day-first or month-first",
@@ -127,8 +146,12 @@ class Cells:
         fits = {point: matches(text, pattern) for point, pattern in _NUMBER.items()}
 
         def read(point: str) -> np.ndarray:
-            digits = pc.replace_substring(pc.replace_substring(text, ",."[point == ","], ""), ",", ".")
-            return _flags(pc.if_else(fits[point], pc.utf8_ltrim(digits, "+"), None).cast(pa.float64()))
+            digits = pc.replace_substring(
+                pc.replace_substring(text, ",."[point == ","], ""), ",", "."
+            )
+            return _flags(
+                pc.if_else(fits[point], pc.utf8_ltrim(digits, "+"), None).cast(pa.float64())
+            )
 
         point: str | None = self.options.decimal
         fewer, more = sorted(int(fit.sum()) for fit in fits.values())
@@ -139,7 +162,9 @@ class Cells:
             numbers = read(self._decimal_of_file(unsure[0]))
         if np.isnan(numbers).any():
             words = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH), text.type))
-            numbers = np.where(np.isnan(numbers), _flags(pa.array(list(TRUTH.values())).take(words)), numbers)
+            numbers = np.where(
+                np.isnan(numbers), _flags(pa.array(list(TRUTH.values())).take(words)), numbers
+            )
         return np.where(np.isinf(numbers), np.nan, numbers)
 
     def _decimal_of_file(self, unsure: int) -> str:
@@ -150,17 +175,26 @@ class Cells:
         mark = re.search("[.,]", self.column.values[unsure].as_py())[0]  # type: ignore[index]
         if self.table.separator in (",", None) or (mark == ",") == (self.table.separator == ";"):
             return "," if self.table.separator == ";" else "."
-        raise self.error(unsure, "may hold a decimal mark or a thousands mark. Pass --decimal . or --decimal ,")
+        raise self.error(
+            unsure, "may hold a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
+        )
 
-    def _by_row(self, distinct: np.ndarray, kind: str, required: bool, quiet: bool = False) -> np.ndarray | None:
+    def _by_row(
+        self, distinct: np.ndarray, kind: str, required: bool, quiet: bool = False
+    ) -> np.ndarray | None:
         codes, values = self.column
         if np.isnan(distinct).any():
-            missing = pa.array([*MISSING, "inf", "-inf", "+inf", "infinity", "-infinity"], values.type)
+            missing = pa.array(
+                [*MISSING, "inf", "-inf", "+inf", "infinity", "-infinity"], values.type
+            )
             stray = np.isnan(distinct) & ~_flags(pc.is_in(pc.utf8_lower(values), missing))
             counts = np.bincount(codes, minlength=len(values))
             if strays := counts[stray].sum():
                 foreign = stray & ~matches(values, _FAILED_FORMULA)
-                if counts[foreign].sum() > _MOST_STRAYS * counts[foreign | ~np.isnan(distinct)].sum():
+                if (
+                    counts[foreign].sum()
+                    > _MOST_STRAYS * counts[foreign | ~np.isnan(distinct)].sum()
+                ):
                     if required:
                         raise self.error(foreign.argmax(), f"is not {kind}")
                     return None
@@ -173,4 +207,6 @@ class Cells:
         """About the first row that holds the distinct value `code`."""
         codes, values = self.column
         value = listed([values[int(code)].as_py()])
-        return InputError(f"{self.table.where((codes == code).argmax())}: {value} in column {self.name!r} {problem}.")
+        return InputError(
+            f"{self.table.where((codes == code).argmax())}: {value} in column {self.name!r} {problem}."
+        )

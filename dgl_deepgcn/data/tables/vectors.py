@@ -32,7 +32,9 @@ def find_vectors(table: Table, names: list[str], asked: list[str]) -> dict[str, 
             if width := _width(sample.combine_chunks(), table.where(0), name):
                 widths[name] = width
             elif name in asked:
-                raise InputError(f"{table.name}: column {name!r} holds no lists of numbers of one length.")
+                raise InputError(
+                    f"{table.name}: column {name!r} holds no lists of numbers of one length."
+                )
     return widths
 
 
@@ -47,7 +49,8 @@ def unpacked(table: Table, widths: dict[str, int]) -> Table:
         check_names(table.name, [*columns, *entry_names(name, width)])
         matrix = _matrix(table, table.require(name, "that the model was trained on"), width)
         columns |= {
-            entry: pa.chunked_array([values]) for entry, values in zip(entry_names(name, width), matrix, strict=True)
+            entry: pa.chunked_array([values])
+            for entry, values in zip(entry_names(name, width), matrix, strict=True)
         }
     return replace(table, columns=columns) if widths else table
 
@@ -67,7 +70,10 @@ def _width(sample: pa.Array, where: str, name: str) -> int:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     if not lengths.any() or lists.null_count > (1 - _MOST) * len(lists):
         return 0
-    counts, entries = np.bincount(lengths[lengths > 0]), lists.flatten().to_numpy(zero_copy_only=False)
+    counts, entries = (
+        np.bincount(lengths[lengths > 0]),
+        lists.flatten().to_numpy(zero_copy_only=False),
+    )
     are_tags = counts.max() < _MOST * counts.sum() and (entries == entries.round()).all()
     return 0 if are_tags else int(counts.argmax())
 
@@ -77,7 +83,9 @@ def _as_lists(cells: pa.Array) -> pa.Array:
     floats = pa.large_list(pa.float64())
     if is_list(cells.type):
         held = cells.type.value_type
-        is_numeric = pa.types.is_floating(held) or pa.types.is_integer(held) or pa.types.is_boolean(held)
+        is_numeric = (
+            pa.types.is_floating(held) or pa.types.is_integer(held) or pa.types.is_boolean(held)
+        )
         return cells.cast(floats, safe=False) if is_numeric else pa.nulls(len(cells), floats)
     if matches(cells, ";").any():  # which leaves the comma to be the decimal mark
         cells = pc.replace_substring(cells, ",", ".")
@@ -104,5 +112,7 @@ def _matrix(table: Table, name: str, width: int) -> np.ndarray:
             f"train with --kind {name}=text."
         )
     matrix = np.full((width, len(cells)), np.nan)
-    matrix[:, whole] = lists.filter(whole).flatten().to_numpy(zero_copy_only=False).reshape(-1, width).T
+    matrix[:, whole] = (
+        lists.filter(whole).flatten().to_numpy(zero_copy_only=False).reshape(-1, width).T
+    )
     return matrix

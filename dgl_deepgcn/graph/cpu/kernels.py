@@ -27,8 +27,14 @@ def group(src: np.ndarray, dst: np.ndarray, num_dst: int, skip_loops: bool) -> _
 
 @kernel
 def select(indptr: np.ndarray, src: np.ndarray, keep: np.ndarray) -> _Pattern:
-    size = np.count_nonzero(keep) + 1  # every edge is written, and a dropped one overwritten: no branch to mispredict
-    starts, kept, positions = np.zeros_like(indptr), np.empty(size, np.int32), np.empty(size, np.int32)
+    size = (
+        np.count_nonzero(keep) + 1
+    )  # every edge is written, and a dropped one overwritten: no branch to mispredict
+    starts, kept, positions = (
+        np.zeros_like(indptr),
+        np.empty(size, np.int32),
+        np.empty(size, np.int32),
+    )
     count = 0
     for node in range(len(indptr) - 1):
         for edge in range(indptr[node], indptr[node + 1]):

@@ -29,8 +29,9 @@ def destinations(indptr: Tensor, count: int) -> Tensor:
     return torch.from_numpy(np.repeat(np.arange(len(degrees), dtype=np.int32), degrees))
 
 
-def select(indptr: Tensor, src: Tensor, keep: Tensor) -> Pattern:
-    """The edges where `keep` is true."""
+def select(indptr: Tensor, src: Tensor, keep: Tensor, has_slack: bool = False) -> Pattern:
+    """The edges where `keep` is true. Only a GPU leaves slack in place of the others."""
+    assert not has_slack
     return _pattern(kernels.select(as_array(indptr), as_array(src), as_array(keep)))
 
 

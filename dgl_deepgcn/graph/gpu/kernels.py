@@ -32,7 +32,10 @@ def sample(
 ):  # fmt: skip
     """`cpu.kernels.rows` with a fan-out of at most `PICKS`, for `ROWS` rows."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    nodes, start = tl.load(ids + rows, rows < num_rows, -1), tl.load(starts + rows, rows < num_rows, 0)
+    nodes, start = (
+        tl.load(ids + rows, rows < num_rows, -1),
+        tl.load(starts + rows, rows < num_rows, 0),
+    )
     count = tl.load(starts + rows + 1, rows < num_rows, 0) - start
     first = tl.load(indptr + nodes, nodes >= 0, 0)
     degree = tl.load(indptr + nodes + 1, nodes >= 0, 0) - first

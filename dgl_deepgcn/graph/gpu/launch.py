@@ -47,9 +47,14 @@ def destinations(indptr: Tensor, count: int) -> Tensor:
     return owners(indptr[1:], count)
 
 
-def select(indptr: Tensor, src: Tensor, keep: Tensor) -> Pattern:
-    positions = keep.nonzero().flatten()
-    return Pattern(torch.searchsorted(positions, indptr), src.index_select(0, positions), positions)
+def select(indptr: Tensor, src: Tensor, keep: Tensor, has_slack: bool = False) -> Pattern:
+    if not has_slack:
+        positions = keep.nonzero().flatten()
+        starts = torch.searchsorted(positions, indptr)
+    else:
+        ranks = _running_total(keep)
+        positions, starts = owners(ranks[1:], len(src)).clamp_(max=len(src) - 1), ranks[indptr]
+    return Pattern(starts, src.index_select(0, positions), positions)
 
 
 def rows(
@@ -58,11 +63,16 @@ def rows(
     firsts = indptr[ids]
     degrees = indptr[ids + 1] - firsts  # negative for the unused id −1
     if fanout < 0:
-        starts = _running_total(degrees)
-        count = int(starts[-1])
-        shifts = (firsts - starts[:-1]).index_select(0, destinations(starts, count))
+        starts = _running_total(degrees.clamp_(min=0))
+        count = int(starts[-1]) if room is None else room.edges
+        owner = destinations(starts, count)
+        shifts = torch.nn.functional.pad(firsts - starts[:-1], (0, 1)).index_select(0, owner)
         positions = shifts + torch.arange(count, device=src.device)
-        return Pattern(starts, src.index_select(0, positions), positions)
+        if room is None:
+            return Pattern(starts, src.index_select(0, positions), positions)
+        is_slack = owner == len(ids)
+        positions.masked_fill_(is_slack, 0)
+        return Pattern(starts, src.index_select(0, positions).masked_fill_(is_slack, -1), positions)
     if fanout > _PICKS and room is None and len(ids):
         fanout = min(fanout, int(degrees.max()))
     starts = _running_total(degrees.clamp_(0, fanout))
@@ -113,7 +123,9 @@ def fold(
     dtype: torch.dtype,
 ) -> Tensor:
     count = len(src)
-    factors = (None if part is None else part.contiguous() for part in (weight, src_scale, dst_scale))
+    factors = (
+        None if part is None else part.contiguous() for part in (weight, src_scale, dst_scale)
+    )
     values = src.new_empty(count, dtype=dtype)
     dst = destinations(indptr, count)
     cover(kernels.fold, count, src.device, src, dst, count, len(indptr) - 1, *factors, values)

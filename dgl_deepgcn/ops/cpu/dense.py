@@ -44,7 +44,9 @@ def _put_rows(source, column, target, target_column):  # type: ignore[no-untyped
 
     def in_pairs(source, column, target, target_column):  # type: ignore[no-untyped-def]
         for row in range(0, len(source), 2):
-            second = load(source, row + 1, column) if row + 1 < len(source) else zeros(source, LANES)
+            second = (
+                load(source, row + 1, column) if row + 1 < len(source) else zeros(source, LANES)
+            )
             store(target, row // 2, target_column, paired(load(source, row, column), second))
 
     return in_pairs if target.dtype == types.int32 else singly
@@ -105,7 +107,16 @@ def pack(
 
 
 @kernel(parallel=True)
-def pack_threaded(parts: int, kinds: Any, weight_at: int, shape: Any, transpose: bool, identity: float, gain: float, out_at: int) -> None:
+def pack_threaded(
+    parts: int,
+    kinds: Any,
+    weight_at: int,
+    shape: Any,
+    transpose: bool,
+    identity: float,
+    gain: float,
+    out_at: int,
+) -> None:
     for part in prange(parts):
         pack(np.int64(part), parts, kinds, weight_at, shape, transpose, identity, gain, out_at)
 
@@ -173,7 +184,14 @@ def multiply(
 
 @kernel
 def add_shares(
-    part: int, parts: int, master: Any, shares_at: int, count: int, shape: Any, gain: float, out_at: int
+    part: int,
+    parts: int,
+    master: Any,
+    shares_at: int,
+    count: int,
+    shape: Any,
+    gain: float,
+    out_at: int,
 ) -> None:
     """out = gain · the sum of the threads' shares, in a fixed order."""
     rows, width = shape

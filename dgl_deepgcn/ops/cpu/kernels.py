@@ -83,7 +83,10 @@ def backward(
     operator, panels = operator_at(csr, rows, master), panels_at(weight_at, width, depth, kinds)
     sent, direct = matrix_at(sent_at, sources, width, zero), matrix_at(direct_at, rows, width, zero)
     alive, support = bits_at(alive_at, rows, width), matrix_at(support_at, rows, depth, zero)
-    gated, through = matrix_at(gated_at, rows, width, zero), matrix_at(through_at, rows, depth, zero)
+    gated, through = (
+        matrix_at(gated_at, rows, width, zero),
+        matrix_at(through_at, rows, depth, zero),
+    )
     total = matrix_at(total_at, rows, depth, zero)
     shares = matrix_at(weight_shares_at, parts * depth, width, master)
     weight_share = shares[part * depth : (part + 1) * depth]
@@ -134,12 +137,23 @@ def backward(
 
 
 @kernel(parallel=True)
-def forward_threaded(parts: int, kinds: Any, sizes: Any, csr: Any, scales: Any, inputs: Any, gates: Any, outputs: Any) -> None:
+def forward_threaded(
+    parts: int, kinds: Any, sizes: Any, csr: Any, scales: Any, inputs: Any, gates: Any, outputs: Any
+) -> None:
     for part in prange(parts):
         forward(np.int64(part), parts, kinds, sizes, csr, scales, inputs, gates, outputs)
 
 
 @kernel(parallel=True)
-def backward_threaded(parts: int, kinds: Any, sizes: Any, csr: Any, scales: Any, inputs: Any, total_is_empty: bool, outputs: Any) -> None:
+def backward_threaded(
+    parts: int,
+    kinds: Any,
+    sizes: Any,
+    csr: Any,
+    scales: Any,
+    inputs: Any,
+    total_is_empty: bool,
+    outputs: Any,
+) -> None:
     for part in prange(parts):
         backward(np.int64(part), parts, kinds, sizes, csr, scales, inputs, total_is_empty, outputs)

@@ -124,13 +124,17 @@ def backward(
         (gradient.scale, form.mask.scale, total.factor if total else 0.0),
         _addresses(sent, direct, saved.alive, support, panels),
         total is not None and total.is_empty,
-        _addresses(targets.gated, targets.through, total and total.tensor, weight_shares, bias_shares),
+        _addresses(
+            targets.gated, targets.through, total and total.tensor, weight_shares, bias_shares
+        ),
     )
     if weight_shares is not None:
         weight_grad = new_matrix((depth, width), weight_shares, leaves=True)
         shares_at, out_at = _addresses(weight_shares, weight_grad)
         master = _KINDS[dtype][1]
-        in_parts(dense.add_shares, None, 1, master, shares_at, parts, (depth, width), form.gain, out_at)
+        in_parts(
+            dense.add_shares, None, 1, master, shares_at, parts, (depth, width), form.gain, out_at
+        )
     return weight_grad, None if bias_shares is None else bias_shares.sum(0)
 
 
@@ -191,5 +195,7 @@ def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> T
     """Dropout on the entries of a sparse matrix, with the mask that its dense form would get."""
     out = torch.empty_like(values)
     addresses = _addresses(rows, columns, values, out)
-    in_parts(sparse.drop, None, 1, _KINDS[values.dtype][0], len(values), addresses, _gates(False, mask))
+    in_parts(
+        sparse.drop, None, 1, _KINDS[values.dtype][0], len(values), addresses, _gates(False, mask)
+    )
     return out

@@ -103,12 +103,16 @@ def backward(
 
 
 @kernel(parallel=True)
-def forward_threaded(parts: int, kinds: Any, shape: Any, inputs: Any, eps: float, gates: Any, outputs: Any) -> None:
+def forward_threaded(
+    parts: int, kinds: Any, shape: Any, inputs: Any, eps: float, gates: Any, outputs: Any
+) -> None:
     for part in prange(parts):
         forward(np.int64(part), parts, kinds, shape, inputs, eps, gates, outputs)
 
 
 @kernel(parallel=True)
-def backward_threaded(parts: int, kinds: Any, shape: Any, inputs: Any, eps: float, keep_scale: float, outputs: Any) -> None:
+def backward_threaded(
+    parts: int, kinds: Any, shape: Any, inputs: Any, eps: float, keep_scale: float, outputs: Any
+) -> None:
     for part in prange(parts):
         backward(np.int64(part), parts, kinds, shape, inputs, eps, keep_scale, outputs)

@@ -141,7 +141,10 @@ def matrix_at(_: Any, address: Any, rows: Any, columns: Any, zero: Any) -> _Type
         array = context.make_array(kind)(context, builder)
         size = _I64(zero.bitwidth // 8)
         rows = builder.select(builder.icmp_unsigned("==", address, _I64(0)), _I64(0), rows)
-        data, strides = builder.inttoptr(address, array.data.type), [builder.mul(columns, size), size]
+        data, strides = (
+            builder.inttoptr(address, array.data.type),
+            [builder.mul(columns, size), size],
+        )
         context.populate_array(
             array, data=data, shape=[rows, columns], strides=strides, itemsize=size, meminfo=None
         )

@@ -63,7 +63,9 @@ def first_row(part: int, parts: int, rows: int, indptr: np.ndarray, row_cost: in
 
 
 @helper
-def _gather_columns(left: Any, right: Any, first: int, terms: Any, start: int, tile: np.ndarray) -> int:
+def _gather_columns(
+    left: Any, right: Any, first: int, terms: Any, start: int, tile: np.ndarray
+) -> int:
     """As many columns from `first` on as the two vectors of zeros hold. Returns the next."""
     (indptr, src, values, diagonal), x, scale, residual, residual_scale = terms
     second = first + lanes_of(left)
@@ -150,7 +152,9 @@ def finish(
 
 
 @helper
-def load_gated(grad: np.ndarray, alive: np.ndarray, keep_scale: float, row: int, column: int) -> Any:
+def load_gated(
+    grad: np.ndarray, alive: np.ndarray, keep_scale: float, row: int, column: int
+) -> Any:
     """The gradient before ReLU and dropout."""
     value = load(grad, row, column)
     if len(alive):

@@ -36,7 +36,7 @@ class Tape(TorchDispatchMode):
             self.calls.append((_call, (op, _detached(args), kwargs)))
         elif isinstance(result, Tensor | tuple | list):
             self.calls.append((_call_into, (op, _detached(args), kwargs, _detached(result))))
-        else:
+        elif any(isinstance(argument, Tensor) for argument in args):
             raise RuntimeError(f"{op} gives Python a value, which a replay could not follow")
         return result
 

@@ -32,7 +32,9 @@ def in_parts(
     """Call `kernel(part, parts, *args)` for every part. Threads do not change the result."""
     if (calls := taped_calls.get()) is not None:
         alone = parts == 1
-        calls.append((kernel, (0, 1, *args)) if alone else (in_parts, (kernel, threaded, parts, *args)))
+        calls.append(
+            (kernel, (0, 1, *args)) if alone else (in_parts, (kernel, threaded, parts, *args))
+        )
     if parts == 1 or threaded is None or not _pool.acquire(False):
         for part in range(parts):
             kernel(part, parts, *args)

@@ -24,7 +24,9 @@ def mapping(
     """The entries [inner, outer] of the (DEPTH, WIDTH) matrix identity·I + gain·W, or gain·Wᵀ."""
     places = outer * DEPTH + inner if TRANSPOSE else inner * WIDTH + outer
     inside = (inner < DEPTH) & (outer < WIDTH)
-    return gain * tl.load(weight + places, inside, 0) + tl.where(inside & (inner == outer), identity, 0.0)
+    return gain * tl.load(weight + places, inside, 0) + tl.where(
+        inside & (inner == outer), identity, 0.0
+    )
 
 
 @triton.jit
@@ -36,30 +38,17 @@ def pack(
     outer, first = run_of_rows(tl.program_id(0) * TILE, WIDTH, TILE), tl.program_id(1) * TILE
     inner = first + tl.arange(0, TILE)[None, :]
     value = mapping(weight, identity, gain, inner, tl.maximum(outer, 0), DEPTH, WIDTH, TRANSPOSE)
-    head = _leading(value) if rest is not None else value
+    head = _leading(value) if leading.dtype.element_ty == tl.float32 else value
     store(leading, head, outer, first, DEPTH, TILE)
     if rest is not None:
         store(rest, _leading(value - head), outer, first, DEPTH, TILE)
-
-
-@triton.jit
-def _three(left, right, right_rest, sums, PRECISION: tl.constexpr):
-    head = _leading(left)
-    if PRECISION == "chained":
-        sums = tl.dot(left - head, right, sums, input_precision="tf32")
-        sums = tl.dot(head, right_rest, sums, input_precision="tf32")
-        return tl.dot(head, right, sums, input_precision="tf32")
-    else:
-        part = tl.dot(left - head, right, input_precision="tf32")
-        part = tl.dot(head, right_rest, part, input_precision="tf32")
-        return sums + tl.dot(head, right, part, input_precision="tf32")
 
 
 @triton.jit(do_not_specialize=["num_rows", "seed", "threshold"])
 def product(
     x, num_rows, leading, rest,
     add, bias, seed: tl.int64, key, threshold, keep_scale, alive, out, total, factor,
-    RELU: tl.constexpr, DROP: tl.constexpr, ACCUMULATE: tl.constexpr, PRECISION: tl.constexpr,
+    RELU: tl.constexpr, DROP: tl.constexpr, ACCUMULATE: tl.constexpr,
     DEPTH: tl.constexpr, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
@@ -73,36 +62,15 @@ def product(
         left = load_stored(x, rows, term, DEPTH, TERMS)
         right = tl.trans(load_stored(leading, columns, term, DEPTH, TERMS))
         if rest is None:
-            sums = tl.dot(left, right, sums, input_precision=PRECISION)
+            sums = tl.dot(left, right, sums, input_precision="tf32")
         else:
             right_rest = tl.trans(load_stored(rest, columns, term, DEPTH, TERMS))
-            sums = _three(left, right, right_rest, sums, PRECISION)
+            head = _leading(left)
+            part = tl.dot(left - head, right, input_precision="tf32")
+            part = tl.dot(head, right_rest, part, input_precision="tf32")
+            # Tensor cores round towards zero, so the long sum is taken outside them.
+            sums += tl.dot(head, right, part, input_precision="tf32")
     finish(
         sums, add, bias, seed, key, threshold, keep_scale, alive, out, total, factor, rows, first,
         RELU, DROP, ACCUMULATE, WIDTH, COLUMNS,
     )  # fmt: skip
-
-
-@triton.jit(do_not_specialize=["num_rows", "span"])
-def weight_gradient(
-    support, grad, num_rows, span, gain, shares, PRECISION: tl.constexpr,
-    DEPTH: tl.constexpr, WIDTH: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
-):  # fmt: skip
-    """One tile of gain·SᵀG, over one `span` of the rows, for one of several layers."""
-    blocks: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
-    top, first = tl.program_id(0) // blocks * ROWS, tl.program_id(0) % blocks * COLUMNS
-    share, layer = tl.program_id(1), tl.program_id(2).to(tl.int64)
-    support, grad = support + layer * num_rows * DEPTH, grad + layer * num_rows * WIDTH
-    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for start in range(share * span, tl.minimum((share + 1) * span, num_rows), TERMS):
-        rows = run_of_rows(tl.cast(start, tl.int64), num_rows, TERMS)
-        left = tl.trans(load_stored(support, rows, top, DEPTH, ROWS))
-        right = load_stored(grad, rows, first, WIDTH, COLUMNS)
-        if PRECISION == "chained" or PRECISION == "apart":
-            head = _leading(right)
-            sums = _three(left, head, right - head, sums, PRECISION)
-        else:
-            sums = tl.dot(left, right, sums, input_precision=PRECISION)
-    shares += (layer * tl.num_programs(1) + share) * DEPTH * WIDTH
-    store(shares, gain * sums, run_of_rows(top, DEPTH, ROWS), first, WIDTH, COLUMNS)

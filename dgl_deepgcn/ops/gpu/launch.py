@@ -21,7 +21,8 @@ DTYPES = frozenset([torch.float32, torch.bfloat16, torch.float16])
 
 _SMALL_WIDTH, _SMALL_ENTRIES, _SMALL_TILE = 128, 2**19, 1024  # for one launch; the last in edges
 _STACKED_ENTRIES = 2**24  # of small layers' S or G, whose weights' gradients are taken together
-_PROGRAMS = 264  # that fill a large GPU
+_PROGRAMS = 1056  # that fill a large GPU
+_HAS_OUT_DTYPE = hasattr(torch.ops.aten.addmm, "dtype_out")  # torch 2.8 and later
 
 
 class _Sum(NamedTuple):
@@ -84,10 +85,6 @@ def _dense(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.contiguous()
 
 
-def _precision() -> str:
-    return "tf32" if allows_tf32() else "tf32x3"
-
-
 def forward(
     adjacency: Adjacency | None,
     operands: Operands,
@@ -116,7 +113,9 @@ def backward(
         gated = start.x.new_empty((rows, start.x.shape[1]))
     mask = Mask(scale=form.mask.scale)
     if weight is not None and (targets.through is not None or targets.total is not None):
-        _pass(start, gated, weight, True, form, _End(targets.through, mask=mask, total=targets.total))
+        _pass(
+            start, gated, weight, True, form, _End(targets.through, mask=mask, total=targets.total)
+        )
     elif gated is not None or targets.total is not None:
         _pass(start, None, None, False, form, _End(gated, mask=mask, total=targets.total))
     gated = direct if is_at_hand else gated
@@ -124,7 +123,7 @@ def backward(
     if targets.weight:
         weight_grad = _Factors(_dense(saved.support), gated, form.gain)  # type: ignore[arg-type]
         if rows * max(weight.shape) > _SMALL_ENTRIES:
-            weight_grad = _weight_gradients(*weight_grad)
+            weight_grad = _weight_gradient(*weight_grad)
     return weight_grad, gated.sum(0, dtype=torch.float32) if targets.bias else None  # type: ignore[union-attr]
 
 
@@ -141,7 +140,7 @@ def _pass(
         small.layer[(_blocks(rows, TILE_ROWS),)](
             *(indptr, rows, *_entries(adjacency), *start[1:]),
             *(kept, weight, form.identity, form.gain, *end.arguments()),
-            *(_precision(), transpose, depth, width),
+            *("tf32" if allows_tf32() else "tf32x3", transpose, depth, width),
             **tiles.small(depth, width),
         )
     elif weight is None:
@@ -170,7 +169,9 @@ def _gather(start: _Sum, end: _End) -> None:
         gather.gather[grid](tasks, count, *arguments, width, **tile)
 
     if adjacency is None:
-        cover(None, rows, tiles.row_wise(width), *_entries(None), None, *start[1:], *end.arguments())
+        cover(
+            None, rows, tiles.row_wise(width), *_entries(None), None, *start[1:], *end.arguments()
+        )
         return
     schedule, entries, pieces = adjacency.edges.schedule, _entries(adjacency), None
     if count := schedule.pieces.shape[0]:
@@ -183,9 +184,12 @@ def _gather(start: _Sum, end: _End) -> None:
 
 def _product(x: Tensor, weight: Tensor, transpose: bool, form: Form, end: _End) -> None:
     (rows, depth), width = x.shape, weight.shape[0 if transpose else 1]
-    tile = tiles.product(depth, width, x.dtype, _precision())
+    tile, splits = (
+        tiles.product(depth, width, x.dtype),
+        x.dtype is torch.float32 and not allows_tf32(),
+    )
     leading = x.new_empty((width, depth))
-    rest = x.new_empty((width, depth)) if tile["PRECISION"] in ("chained", "apart") else None
+    rest = x.new_empty((width, depth)) if splits else None
     dense.pack[_blocks(width, 32), _blocks(depth, 32)](
         weight, form.identity, form.gain, leading, rest, depth, width, transpose, 32
     )
@@ -206,29 +210,26 @@ def weight_gradients(unfinished: list[Any]) -> list[Tensor]:
             group = indices[first : first + most]
             supports, gateds, gains = zip(*(unfinished[index] for index in group), strict=True)
             if len(group) == 1:
-                grads = [_weight_gradients(supports[0], gateds[0], gains[0])]
+                grads = [_weight_gradient(supports[0], gateds[0], gains[0])]
             else:
-                grads = list(_weight_gradients(torch.stack(supports), torch.stack(gateds), 1.0))
+                grads = list(_weight_gradient(torch.stack(supports), torch.stack(gateds), 1.0))
                 torch._foreach_mul_(grads, gains)
             for index, grad in zip(group, grads, strict=True):
                 found[index] = grad
     return found
 
 
-def _weight_gradients(support: Tensor, gated: Tensor, gain: float) -> Tensor:
-    """gain·SᵀG for two matrices, or for two stacks of them."""
-    *stack, rows, depth = support.shape
-    width, layers = gated.shape[-1], stack[0] if stack else 1
-    tile = tiles.weight_gradient(depth, width, gated.dtype, _precision())
-    blocks = _blocks(depth, tile["ROWS"]) * _blocks(width, tile["COLUMNS"])
-    steps = _blocks(rows, tile["TERMS"])
-    span = tile["TERMS"] * _blocks(steps, max(1, _PROGRAMS // (blocks * layers)))
-    count = _blocks(rows, span)
-    shares = gated.new_empty((*stack, count, depth, width), dtype=torch.float32)
-    dense.weight_gradient[blocks, count, layers](
-        support, gated, rows, span, gain, shares, DEPTH=depth, WIDTH=width, **tile
+def _weight_gradient(support: Tensor, gated: Tensor, gain: float) -> Tensor:
+    """gain·SᵀG, for matrices or stacks of them. cuBLAS is the fastest along their first axis."""
+    product = torch.addmm if gated.dim() == 2 else torch.baddbmm
+    widens = gated.dtype is not torch.float32 and gated.is_cuda and _HAS_OUT_DTYPE
+    unread = gated.new_empty(
+        (*gated.shape[:-2], support.shape[-1], gated.shape[-1]),
+        dtype=torch.float32 if widens else None,
     )
-    return shares.squeeze(-3) if count == 1 else shares.sum(-3)
+    with torch.autocast(gated.device.type, enabled=False):
+        options = {"out_dtype": torch.float32} if widens else {}
+        return product(unread, support.mT, gated, **options, beta=0, alpha=gain, out=unread).float()
 
 
 def normalize(
@@ -254,7 +255,7 @@ def normalize_backward(
 ) -> tuple[Tensor, Tensor]:
     grad, weight, (rows, width) = grad.contiguous(), _dense(saved.norm_weight), z.shape
     moments, tile = (None, None) if norm.moments is None else norm.moments[:2], tiles.norm(width)
-    programs = min(_blocks(rows, tile["ROWS"]), 4 * _PROGRAMS)
+    programs = min(_blocks(rows, tile["ROWS"]), _PROGRAMS)
 
     def sweep(sums: Tensor | None, shares: Tensor | None, z_grad: Tensor | None) -> None:
         norm_kernels.backward[(programs,)](

@@ -45,17 +45,24 @@ def backward(
     bias_share = tl.zeros((ROWS, COLUMNS), tl.float32)
     for top in range(program * ROWS, num_rows, tl.num_programs(0) * ROWS):
         rows = run_of_rows(tl.cast(top, tl.int64), num_rows, ROWS)
-        value = gated(load(grad, rows, 0, WIDTH, COLUMNS), alive, keep_scale, rows, 0, WIDTH, COLUMNS)
+        value = gated(
+            load(grad, rows, 0, WIDTH, COLUMNS), alive, keep_scale, rows, 0, WIDTH, COLUMNS
+        )
         unit, factor = _unit(z, rows, mean, inverse_std, eps, WIDTH, COLUMNS)
         weight_share += value * unit
         bias_share += value
         if out is not None:
             if sums is not None:
-                slope, shift = load_vector(sums, 0, WIDTH, COLUMNS), load_vector(sums + WIDTH, 0, WIDTH, COLUMNS)
+                slope, shift = (
+                    load_vector(sums, 0, WIDTH, COLUMNS),
+                    load_vector(sums + WIDTH, 0, WIDTH, COLUMNS),
+                )
                 value -= (slope * unit + shift) / num_rows
             value *= gain
             if mean is None:
-                value -= (tl.sum(value * unit, 1)[:, None] * unit + tl.sum(value, 1)[:, None]) / WIDTH
+                value -= (
+                    tl.sum(value * unit, 1)[:, None] * unit + tl.sum(value, 1)[:, None]
+                ) / WIDTH
             store(out, factor * value, rows, 0, WIDTH, COLUMNS)
     if shares is not None:
         columns = tl.arange(0, COLUMNS)

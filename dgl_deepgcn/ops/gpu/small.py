@@ -13,7 +13,7 @@ _ROWS = tl.constexpr(TILE_ROWS)
 @triton.jit
 def _sum_tile(
     indptr, src, values, x, top, rows, num_rows,
-    DEPTH: tl.constexpr, PADDED: tl.constexpr, EDGES: tl.constexpr, SUM: tl.constexpr,
+    DEPTH: tl.constexpr, PADDED: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
     """The tile's edges lie together. All are loaded alike, and a product sends each to its row."""
     starts, stops = tl.load(indptr + rows, rows >= 0, 0), tl.load(indptr + rows + 1, rows >= 0, 0)
@@ -25,7 +25,7 @@ def _sum_tile(
         sources = tl.load(src + edges[:, None], edges[:, None] < end, -1).to(tl.int64)
         value = tl.load(values + edges[None, :], edges[None, :] < end, 0)
         routes = tl.where((edges[None, :] >= starts) & (edges[None, :] < stops), value, 0.0)
-        sums = tl.dot(routes, load(x, sources, 0, DEPTH, PADDED), sums, input_precision=SUM)
+        sums = tl.dot(routes, load(x, sources, 0, DEPTH, PADDED), sums, input_precision="tf32x3")
         start += EDGES
     return sums
 
@@ -37,7 +37,7 @@ def layer(
     add, bias, seed: tl.int64, key, threshold, keep_scale, alive, out, total, factor,
     RELU: tl.constexpr, DROP: tl.constexpr, ACCUMULATE: tl.constexpr, PRECISION: tl.constexpr,
     TRANSPOSE: tl.constexpr, DEPTH: tl.constexpr, WIDTH: tl.constexpr,
-    PADDED: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr, SUM: tl.constexpr,
+    PADDED: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
     """`gather.gather`, whose result goes to `support`, and then `dense.product`."""
     top = tl.program_id(0) * _ROWS
@@ -52,7 +52,9 @@ def layer(
             value += loops * load(x, looped, 0, DEPTH, PADDED)
         if residual is not None:
             value += residual_scale * load(residual, rows, 0, DEPTH, PADDED)
-        value += scale * _sum_tile(indptr, src, values, x, top, rows, num_rows, DEPTH, PADDED, EDGES, SUM)
+        value += scale * _sum_tile(
+            indptr, src, values, x, top, rows, num_rows, DEPTH, PADDED, EDGES
+        )
     value = gated(value, gate, keep_scale, rows, 0, DEPTH, PADDED)
     if support is not None:
         store(support, value, rows, 0, DEPTH, PADDED)

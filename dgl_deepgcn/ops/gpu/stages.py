@@ -80,7 +80,9 @@ def finish(
             kept = kept & (lots.to(tl.int32) >= threshold)
         value = tl.where(kept, keep_scale * value, 0.0)
         if alive is not None:
-            bits = tl.reshape(kept.to(tl.int32) << (columns % 32), (rows.shape[0], COLUMNS // 32, 32))
+            bits = tl.reshape(
+                kept.to(tl.int32) << (columns % 32), (rows.shape[0], COLUMNS // 32, 32)
+            )
             store(alive, tl.sum(bits, 2), rows, first // 32, (WIDTH + 31) // 32, COLUMNS // 32)
     if out is not None:
         store(out, value, rows, first, WIDTH, COLUMNS)

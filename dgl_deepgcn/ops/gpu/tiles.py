@@ -30,26 +30,27 @@ def row_wise(width: int) -> Tile:
 
 
 @cache
-def product(depth: int, width: int, dtype: torch.dtype, precision: str) -> Tile:
-    terms = _fitted(depth, 128 // dtype.itemsize, 16)
-    return {"ROWS": 128, "COLUMNS": _fitted(width, 128), "TERMS": terms, "num_warps": 8, "num_stages": 3, "PRECISION": "chained" if precision == "tf32x3" and dtype is torch.float32 else "tf32"}
-
-
-@cache
-def weight_gradient(depth: int, width: int, dtype: torch.dtype, precision: str) -> Tile:
-    rows, columns, terms = _fitted(depth, 128), _fitted(width, 128), 128 // dtype.itemsize
-    warps = 8 if rows * columns > 8192 else 4
-    return {"ROWS": rows, "COLUMNS": columns, "TERMS": terms, "num_warps": warps, "num_stages": 3, "PRECISION": precision}
+def product(depth: int, width: int, dtype: torch.dtype) -> Tile:
+    if dtype is torch.float32:
+        rows, columns, terms, warps = 128, 64, 32, 8
+    else:
+        rows, columns, terms, warps = 128 if depth > 512 else 64, 128, 64, 4
+    tile = {"ROWS": rows, "COLUMNS": _fitted(width, columns), "TERMS": _fitted(depth, terms, 16)}
+    return {**tile, "num_warps": warps, "num_stages": 3}
 
 
 @cache
 def small(depth: int, width: int) -> Tile:
-    padded = _fitted(depth, depth * 2)
-    columns = _fitted(width, 8192 // padded)
-    return {"PADDED": padded, "COLUMNS": columns, "EDGES": min(64, 4096 // padded), "num_warps": 4, "SUM": "tf32x3", "num_stages": 1}
+    padded = _fitted(depth, 2 * depth)
+    tile = {"PADDED": padded, "COLUMNS": _fitted(width, 64), "EDGES": min(64, 4096 // padded)}
+    return {**tile, "num_warps": 4 if padded <= 64 else 8, "num_stages": 1}
 
 
 @cache
 def norm(width: int) -> Tile:
     columns = _fitted(width, width * 2)
-    return {"ROWS": max(1, 2048 // columns), "COLUMNS": columns, "num_warps": 4 if columns <= 2048 else 16}
+    return {
+        "ROWS": max(1, 2048 // columns),
+        "COLUMNS": columns,
+        "num_warps": 4 if columns <= 2048 else 16,
+    }

@@ -58,7 +58,9 @@ class Forward:
             linear = kernels.new_matrix(layer.shape, x) if keeps_z else out
             kernels.forward(adjacency, operands, form.without_gates(), support, None, linear)
             norm = norm_of(layer.norm, linear)
-            kernels.normalize(linear, operands.norm_weight, operands.norm_bias, norm, form, alive, out)
+            kernels.normalize(
+                linear, operands.norm_weight, operands.norm_bias, norm, form, alive, out
+            )
             if keeps_z:
                 z = self.outputs[layer.z] = linear
 

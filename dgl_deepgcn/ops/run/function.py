@@ -37,7 +37,9 @@ class _Layers(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         program, flat = ctx.program, ctx.saved_tensors
         saved = [Saved(*flat[first : first + _SAVED]) for first in range(0, len(flat), _SAVED)]
-        given = {slot: grad for slot, grad in zip(ctx.slots, grads, strict=True) if grad is not None}
+        given = {
+            slot: grad for slot, grad in zip(ctx.slots, grads, strict=True) if grad is not None
+        }
         is_first_order = not torch.is_grad_enabled() and given.keys() <= set(program.outputs)
         backward = Backward if is_first_order else DifferentiableBackward
         return None, None, *backward(program, given).run(saved, ctx.norms)

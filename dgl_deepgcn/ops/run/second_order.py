@@ -16,7 +16,9 @@ class DifferentiableBackward:
 
     def run(self, saved: list[Saved], norms: list[Norm | None]) -> list[Tensor | None]:
         """The gradient of each input."""
-        for layer, kept, norm in zip(self.program.layers[::-1], saved[::-1], norms[::-1], strict=True):
+        for layer, kept, norm in zip(
+            self.program.layers[::-1], saved[::-1], norms[::-1], strict=True
+        ):
             self._to_z(layer, kept, norm)
             self._to_support(layer, kept)
             self._to_sources(layer)

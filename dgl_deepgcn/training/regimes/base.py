@@ -12,7 +12,8 @@ from torch import Tensor
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.view import View
-from dgl_deepgcn.execution import Operators
+from dgl_deepgcn.execution import Bound, Operators, Recorded
+from dgl_deepgcn.execution.binding import mixes_rows
 from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.ops import backend_for
 from dgl_deepgcn.ops.stock import runs_stock_code
@@ -36,13 +37,22 @@ class Setting(NamedTuple):
     config: TrainOptions
     plan: Plan
     world: World
+    has_callbacks: bool  # which could change the model between epochs
 
 
 class Regime(ABC):
     """The graph, and every id that a step uses, lie on `device`."""
 
     def __init__(self, setting: Setting) -> None:
-        self.model, self.dataset, self.inputs, self.config, self.plan, self.world = setting
+        (
+            self.model,
+            self.dataset,
+            self.inputs,
+            self.config,
+            self.plan,
+            self.world,
+            self.has_callbacks,
+        ) = setting
         self.device = HOST
         if self.plan.resident != "nothing":
             self.device = structure_device(self.inputs.like.device)
@@ -57,7 +67,9 @@ class Regime(ABC):
         view, graphs = self.dataset.view(part), self.dataset.graph_ids()
         nodes = view.nodes
         if part == "valid" and graphs is not None and view.hides_nothing:
-            needed = np.isin(graphs, graphs[self.dataset.valid.numpy()])  # no other graph reaches it
+            needed = np.isin(
+                graphs, graphs[self.dataset.valid.numpy()]
+            )  # no other graph reaches it
             nodes = None if needed.all() else torch.from_numpy(np.flatnonzero(needed))
         if nodes is None and view.edge_ids is None:
             return self.whole
@@ -86,7 +98,10 @@ class Regime(ABC):
         """All nodes' logits, on the host. With times, a scored node's are those of its own time."""
         logits = self.evaluate(self.whole).cpu()
         if self.dataset.node_time is not None:
-            for view, ids in ((self.validation, self.dataset.valid), (self.test, self.dataset.test)):
+            for view, ids in (
+                (self.validation, self.dataset.valid),
+                (self.test, self.dataset.test),
+            ):
                 logits[ids] = self._logits_of(view, ids.to(self.device)).cpu()
         return logits
 
@@ -106,6 +121,20 @@ class Regime(ABC):
         if model.drop_edge is not None and model.training and not on_gpu(self.device):
             return False  # the host's draws have patterns of their own
         return runs_stock_code(model) and not (model.checkpoint or model.needs_whole_graph)
+
+    def can_pad(self) -> bool:
+        """Whether a GPU can fill batches up to fixed sizes, and so record their steps.
+
+        Unused rows would count in BatchNorm, and unused edges in DropEdge's share.
+        """
+        model, is_dense = self.model, isinstance(self.inputs.feat, Tensor)
+        if mixes_rows(model) or model.drop_edge is not None or self.config.consistency:
+            return False
+        has_edges = len(self.training.matrix.edges) > 0
+        return on_gpu(self.device) and is_dense and has_edges and self.can_record()
+
+    def recorded(self, compute: Bound, memory: Any = None) -> Bound:
+        return Recorded(compute, self.model, self.device, self.has_callbacks, memory)
 
     def epoch_operators(self) -> Operators:
         """Each hop's operator on the training graph. Edges are dropped once an epoch."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dgl_deepgcn.data.view import View
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.execution import Binding, Bound, Recorded
+from dgl_deepgcn.execution import Binding, Bound
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.runtime.transfer import upload
@@ -40,7 +40,7 @@ class FullGraph(Regime):
             bound = self._bind(self.training, self._binding, shown)
             # A replay overwrites its last result, and a consistency loss reads two.
             copies = 2 if self.config.consistency else 1
-            self._passes = cycle([self._recorded(bound, self.training) for _ in range(copies)])
+            self._passes = cycle([self._if_small(bound, self.training) for _ in range(copies)])
         if not self.inputs.has_labels:
             yield Batch(self._train, self._forward)
             return
@@ -62,7 +62,7 @@ class FullGraph(Regime):
         if self._validate is None:
             view = self.validation
             bound = self._bind(view, Binding(self.model, view.matrix, view.inside(self.valid)))
-            self._validate = self._recorded(bound, view)
+            self._validate = self._if_small(bound, view)
         return self._validate()
 
     def predict(self) -> Tensor:
@@ -86,13 +86,13 @@ class FullGraph(Regime):
             return torch.cat([labelled, self.valid])
         return labelled
 
-    def _recorded(self, bound: Bound, view: View) -> Bound:
+    def _if_small(self, bound: Bound, view: View) -> Bound:
         """Recorded, if the pass is bound by Python and its input never changes."""
         most = _SMALL_ON_GPU if on_gpu(self.device) else _SMALL_ON_CPU
         is_small = view.matrix.num_dst <= most and len(view.matrix.edges) <= 20 * most
         changes = self.inputs.has_labels and self.model.training
         if is_small and not changes and runs_by_hops(self.model) and self.can_record():
-            return Recorded(bound, self.model, self.device)
+            return self.recorded(bound)
         return bound
 
     def _bind(self, view: View, binding: Binding, shown: Tensor | None = None) -> Bound:
@@ -104,7 +104,9 @@ class FullGraph(Regime):
         takes_more = any(argument.kind == argument.VAR_KEYWORD for argument in takes.values())
         if weight is not None and "edge_weight" not in takes and not takes_more:
             name = type(self.model).__name__
-            raise InputError(f"The dataset has edge weights, but {name}.forward takes no edge_weight.")
+            raise InputError(
+                f"The dataset has edge weights, but {name}.forward takes no edge_weight."
+            )
         extra = {} if weight is None else {"edge_weight": weight.to(x.device, x.dtype)}
         if isinstance(graph, dgl.DGLGraph) and _dgl_runs_on(x.device):
             graph = graph.to(x.device)

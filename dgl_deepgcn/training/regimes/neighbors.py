@@ -6,21 +6,21 @@ from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
-from dgl_deepgcn.execution import Operators, Recorded
-from dgl_deepgcn.execution.binding import mixes_rows
+from dgl_deepgcn.execution import Operators
 from dgl_deepgcn.execution.recording import Recording
-from dgl_deepgcn.graph.edges import Cut, on_gpu
+from dgl_deepgcn.graph.edges import Cut
 from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.draws import Draws, new_key
 from dgl_deepgcn.runtime.transfer import download, upload
 from dgl_deepgcn.training.regimes.base import Batch, Regime
 
 _TRIALS, _MARGIN, _SPARE = 4, 1.08, 64  # a room is the largest of some trials, and a little more
-_LAUNCH_BOUND = 2_000_000  # sampled edges
+_LAUNCH_BOUND, _WIDEST = 2_000_000, 1024  # sampled edges, and the fan-out, of a recorded step
 
 
 class _Sample(NamedTuple):
@@ -33,8 +33,10 @@ class Neighbors(Regime):
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
         operators = self.epoch_operators()
-        own = ids.sort().values[self.world.share(len(ids))]
-        steps = [(seeds, new_key()) for seeds in self.in_steps(own, self.config.batch_size, self.device)]
+        own = torch.from_numpy(np.sort(ids.numpy())[self.world.share(len(ids))])
+        steps = [
+            (seeds, new_key()) for seeds in self.in_steps(own, self.config.batch_size, self.device)
+        ]
         if self._recorded is not None:
             for seeds, key in steps:
                 yield Batch(seeds, partial(self._recorded, operators, shown, seeds, key))
@@ -53,32 +55,38 @@ class Neighbors(Regime):
     ) -> _Sample:
         """With `rooms`, unused `seeds` are −1, and the GPU is never waited for."""
         view, draws = self.training, Draws(key)
-        nodes = view.inside(seeds) if len(seeds) else seeds.new_zeros(1)  # an idle process keeps in step
+        nodes = (
+            view.inside(seeds) if len(seeds) else seeds.new_zeros(1)
+        )  # an idle process keeps in step
         nodes = nodes if rooms is None or view.nodes is None else torch.where(seeds < 0, -1, nodes)
         cuts: list[Cut] = []
         with draws.active():
             for hop in reversed(range(self.model.num_hops)):
                 draws.start(hop)
-                cuts.insert(0, operators(hop).edges.cut(nodes, self.config.fanout, rooms and rooms[hop]))
+                cuts.insert(
+                    0, operators(hop).edges.cut(nodes, self.config.fanout, rooms and rooms[hop])
+                )
                 nodes = cuts[0].src_ids
         sources = view.outside(nodes if rooms is None else nodes.clamp(min=0))
         is_remote = sources.device != self.inputs.feat.device
         return _Sample(seeds, cuts, download(sources) if is_remote else lambda: sources)
 
     def logits(self, operators: Operators, sample: _Sample, x: ops.Features) -> Tensor:
-        blocks = [operators(hop).block(cut, self.config.fanout) for hop, cut in enumerate(sample.cuts)]
+        blocks = [
+            operators(hop).block(cut, self.config.fanout) for hop, cut in enumerate(sample.cuts)
+        ]
         return self.model.run(blocks.__getitem__, x)[: len(sample.seeds)]
 
     @cached_property
     def _recorded(self) -> "_RecordedStep | None":
-        """Unused rows would count in BatchNorm, and DropEdge moves the graph in every epoch."""
-        model, config = self.model, self.config
-        varies = mixes_rows(model) or model.drop_edge is not None or not isinstance(self.inputs.feat, Tensor)
-        samples = model.num_hops and 0 < config.fanout <= 1024 and len(self.training.matrix.edges)
-        if varies or not samples or not on_gpu(self.device) or not self.can_record():
+        if not (self.model.num_hops and 0 < self.config.fanout <= _WIDEST and self.can_pad()):
             return None
         rooms = self._rooms()
-        return _RecordedStep(self, rooms) if sum(room.edges for room in rooms) <= _LAUNCH_BOUND else None
+        return (
+            _RecordedStep(self, rooms)
+            if sum(room.edges for room in rooms) <= _LAUNCH_BOUND
+            else None
+        )
 
     def _rooms(self) -> list[Room]:
         """They follow from the data alone, so a resumed run has the same."""
@@ -109,7 +117,7 @@ class _RecordedStep:
         self.seeds = torch.full((size,), -1, device=device)
         self.operators = regime.epoch_operators()
         self.sampling = Recording(self._sample, nn.Module(), (), (), device)
-        self.forward = Recorded(self._logits, regime.model, device)
+        self.forward = regime.recorded(self._logits)
 
     def __call__(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
         if self.sampling.forward is None:
@@ -127,7 +135,9 @@ class _RecordedStep:
 
     def _plainly(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
         sample = self.regime.sample(operators, seeds, key)
-        return self.regime.logits(operators, sample, self.regime.inputs.batch(shown, sample.sources()))
+        return self.regime.logits(
+            operators, sample, self.regime.inputs.batch(shown, sample.sources())
+        )
 
     def _sample(self) -> tuple[_Sample, Tensor]:
         sample = self.regime.sample(self.operators, self.seeds, new_key(), self.rooms)

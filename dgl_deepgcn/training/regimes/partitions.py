@@ -1,7 +1,8 @@
 """Groups of parts. A step costs the same for each node at any depth."""
 
+import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -10,15 +11,20 @@ from torch import Tensor
 from dgl_deepgcn import ops
 from dgl_deepgcn.data.shards import assign_parts
 from dgl_deepgcn.data.view import View
-from dgl_deepgcn.execution import State, visiting
+from dgl_deepgcn.execution import Bound, State, visiting
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.partition import members_of
+from dgl_deepgcn.graph.pattern import Room
+from dgl_deepgcn.runtime.cuda_graphs import new_memory
 from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
 # From a group's nodes, on the host and beside the graph, to their logits.
 Logits = Callable[[Tensor, Tensor], Tensor]
+
+_LAUNCH_BOUND = 70_000  # nodes in a group
+_SIZES, _NEXT_SIZE = 12, 0.87  # of recorded groups, each this share of the one before
 
 
 class Partitions(Regime):
@@ -53,12 +59,57 @@ class Partitions(Regime):
         return nodes, nodes[read], rows
 
     def start_epoch(self, shown: Tensor) -> Logits:
+        if self._recorded is not None:
+            return lambda _, nodes: self._recorded(shown, nodes)  # type: ignore[misc]
+
         def logits_of(on_host: Tensor, nodes: Tensor) -> Tensor:
             # Features first: the host can gather them while the last step computes.
-            x = self.inputs.batch(shown, nodes if self.inputs.feat.device == nodes.device else on_host)
+            x = self.inputs.batch(
+                shown, nodes if self.inputs.feat.device == nodes.device else on_host
+            )
             return self.model.run_whole(self.training.whole.induced(nodes, is_batch=True), x)
 
         return logits_of
+
+    @cached_property
+    def _recorded(self) -> "_RecordedSteps | None":
+        if not self.can_pad():
+            return None
+        degrees = self.training.whole.edges.indptr.diff().cpu().numpy()
+        parts = np.array([(len(nodes), degrees[nodes].sum()) for nodes in self._members])
+        steps = _RecordedSteps(self, parts)
+        return steps if steps.largest <= _LAUNCH_BOUND else None
+
+
+class _RecordedSteps:
+    """The steps as CUDA graphs, one for each of a few sizes that groups are filled up to."""
+
+    def __init__(self, regime: Partitions, parts: np.ndarray) -> None:
+        """`parts` has each part's nodes, and the edges into them."""
+        self.regime, self.parts = regime, parts
+        self.largest = self._in_largest_group(parts[:, 0])
+        self.memory = new_memory(regime.device)
+        self.steps: dict[int, tuple[Tensor, Bound]] = {}
+
+    def __call__(self, shown: Tensor, nodes: Tensor) -> Tensor:
+        sizes = (math.ceil(self.largest * _NEXT_SIZE**step) for step in range(_SIZES))
+        size = min(size for size in sizes if size >= len(nodes))
+        if size not in self.steps:
+            padded = nodes.new_empty(size)
+            edges = self._in_largest_group(self.parts[self.parts[:, 0] <= size, 1])
+            compute = partial(self._logits, shown, padded, Room(max(edges, 1), size))
+            self.steps[size] = padded, self.regime.recorded(compute, self.memory)
+        padded, forward = self.steps[size]
+        padded.fill_(-1)[: len(nodes)] = nodes
+        return forward()
+
+    def _in_largest_group(self, counts: np.ndarray) -> int:
+        return int(np.sort(counts)[-self.regime.plan.parts_per_batch :].sum())
+
+    def _logits(self, shown: Tensor, nodes: Tensor, room: Room) -> Tensor:
+        regime = self.regime
+        x = regime.inputs.batch(shown, nodes.clamp(min=0))
+        return regime.model.run_whole(regime.training.whole.induced(nodes, True, room), x)
 
 
 class History(Partitions):
@@ -76,7 +127,9 @@ class History(Partitions):
 
     def evaluate(self, view: View) -> Tensor:
         is_the_sweep = view is self.training and not (self.inputs.has_labels or self.config.average)
-        return self._refresh(None) if is_the_sweep and self.world.size == 1 else super().evaluate(view)
+        return (
+            self._refresh(None) if is_the_sweep and self.world.size == 1 else super().evaluate(view)
+        )
 
     def start_epoch(self, shown: Tensor) -> Logits:
         if not self._fresh:
