@@ -177,8 +177,8 @@ def _gather(start: _Sum, end: _End) -> None:
     if count := schedule.pieces.shape[0]:
         pieces = x.new_empty((count, width), dtype=torch.float32)
         bare = *entries[:2], None, 0, None, *_Sum(None, x)[1:], *_End(pieces).arguments()
-        cover(schedule.pieces, count, tiles.pieces(width, x.dtype), *bare)
-    tile = tiles.gather(width, x.dtype)
+        cover(schedule.pieces, count, tiles.pieces(width), *bare)
+    tile = tiles.gather(width)
     cover(schedule.rows, adjacency.num_dst, tile, *entries, pieces, *start[1:], *end.arguments())
 
 

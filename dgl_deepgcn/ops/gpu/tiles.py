@@ -14,13 +14,13 @@ def _fitted(size: int, most: int, least: int = 32) -> int:
 
 
 @cache
-def gather(width: int, dtype: torch.dtype) -> Tile:
+def gather(width: int) -> Tile:
     return {"ROWS": 16, "COLUMNS": _fitted(width, 64), "EDGES": 4, "num_warps": 4, "num_stages": 1}
 
 
 @cache
-def pieces(width: int, dtype: torch.dtype) -> Tile:
-    return {"ROWS": 8, "COLUMNS": _fitted(width, 64), "EDGES": 8, "num_warps": 4, "num_stages": 1}
+def pieces(width: int) -> Tile:
+    return {"ROWS": 4, "COLUMNS": _fitted(width, 128), "EDGES": 8, "num_warps": 2, "num_stages": 1}
 
 
 @cache
