@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import distributed as dist
 from torch.testing import assert_close
 
 import dgl_deepgcn as dg
@@ -18,6 +19,7 @@ from dgl_deepgcn.cli import main
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.models import GCNII
+from dgl_deepgcn.training.world import World
 from tests import two_ranks
 from tests.test_data import write_npz
 
@@ -137,19 +139,33 @@ def test_a_killed_command_goes_on_to_the_same_files(tmp_path, capsys, threads):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="numba's cache folder differs")
-def test_kernels_of_a_read_only_install_are_cached_for_the_user(tmp_path):
-    package = tmp_path / "dgl_deepgcn"
-    shutil.copytree(
-        Path(__file__).parent.parent / package.name,
-        package,
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_a_read_only_install_caches_kernels_for_the_user_if_it_can(tmp_path, has_cache):
+    package, cache = tmp_path / "dgl_deepgcn", tmp_path / "cache"
+    source = Path(__file__).parent.parent / package.name
+    shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
     for module in list(package.rglob("__init__.py")):
         (module.parent / "__pycache__").touch()  # a file in the folder's place stops root too
-    code = "import torch; from dgl_deepgcn import ops; print(int(ops.linear(torch.ones(2, 3), torch.ones(3, 4)).sum()))"
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
-    assert (
-        int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment))
-        == 24
+    if not has_cache:
+        cache.touch()
+    code = (
+        "import dgl_deepgcn.models, dgl; from dgl_deepgcn.graph import adjacency_of;"
+        "print(len(adjacency_of(dgl.graph(([0, 1], [1, 2]))).edges))"
     )
-    assert list((tmp_path / "cache").rglob("kernels.forward*.nbi"))
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": ""}
+    command = [sys.executable, "-c", code]
+    assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == 2
+    assert bool(list(tmp_path.rglob("kernels.group*.nbi"))) == has_cache
+
+
+def test_host_tensors_never_go_through_a_users_nccl_group(monkeypatch):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert World().group() is None  # which means the default one
+        with monkeypatch.context() as patch:
+            patch.setattr(dist, "get_backend", lambda: "nccl")
+            group, for_gpu = World().group(), World().group(torch.device("cuda"))
+        assert group is not dist.group.WORLD and dist.get_backend(group) == "gloo"
+        assert for_gpu is None
+    finally:
+        dist.destroy_process_group()

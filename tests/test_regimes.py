@@ -294,7 +294,7 @@ def test_a_refusal_comes_at_once_with_a_setting_that_fits(monkeypatch, request_,
 
 
 def test_impossible_requests():
-    with pytest.raises(InputError, match="Not even the tables"):
+    with pytest.raises(InputError, match="Not even exact inference"):
         planned(1e-4)
     with pytest.raises(InputError, match="whole graph, not blocks"):
         dg.fit(PPNP(12, 4, 3), communities(), regime="neighbors")

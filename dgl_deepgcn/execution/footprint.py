@@ -14,7 +14,7 @@ from dgl_deepgcn.execution.hops import visiting
 from dgl_deepgcn.execution.state import State
 from dgl_deepgcn.graph import Adjacency, Edges
 
-_PROBE = 251  # nodes; a prime, so that no weight has as many rows by chance
+PROBE_NODES = 251  # a prime, so that no weight has as many rows by chance
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Footprint:
 
     @property
     def transient(self) -> float:
-        """Alive beside what is held: a hop's two states, or the gradients that pass through it."""
-        return self.state + 4 * max(self.crossing) + 3 * self.logits
+        """Alive beside what is held: in the loss, or as the gradients that pass through a hop."""
+        return max(4 * self.logits, self.state + 4 * max(self.crossing) + self.logits)
 
     def training(self, checkpoint: bool) -> float:
         if not checkpoint:
@@ -46,20 +46,19 @@ class Footprint:
 
 
 def measure(model: Any, x: ops.Features) -> Footprint:
-    """Run a copy of the model on a ring, with the rows of `x` repeated. The model and the generators stay untouched."""
-    ids = torch.arange(_PROBE)
-    loops = torch.zeros(_PROBE, dtype=torch.float64)
-    ring = Adjacency(
-        Edges.from_pairs(ids, ids.roll(1), _PROBE, _PROBE)[0], diagonal=loops, loop_count=loops
-    )
+    """Run a copy of the model on a ring, with the rows of `x` repeated. No generator moves."""
+    ids = torch.arange(PROBE_NODES)
+    loops = torch.zeros(PROBE_NODES, dtype=torch.float64)
+    edges, _ = Edges.from_pairs(ids, ids.roll(1), PROBE_NODES, PROBE_NODES)
+    ring = Adjacency(edges, diagonal=loops, loop_count=loops)
     x = ops.take_rows(x, ids % len(x))
     held: dict[int, Tensor] = {}
 
     def sizes(*parts: object) -> dict[int, float]:
         tensors = [
-            part for part in parts if isinstance(part, Tensor) and part.shape[:1] == (_PROBE,)
+            part for part in parts if isinstance(part, Tensor) and part.shape[:1] == (PROBE_NODES,)
         ]
-        return {tensor.data_ptr(): tensor.nbytes / _PROBE for tensor in tensors}
+        return {tensor.data_ptr(): tensor.nbytes / PROBE_NODES for tensor in tensors}
 
     def hold(tensor: Tensor) -> Tensor:
         held[tensor.data_ptr()] = tensor.detach()  # kept alive, so that no address is met twice
@@ -78,12 +77,12 @@ def measure(model: Any, x: ops.Features) -> Footprint:
         logits = copy.deepcopy(model).train().run_whole(ring.to(ops.graph_device(x)), x)
     parts = [sizes(x), *(sizes(state.h, *state.kept) for state in states)]
     return Footprint(
-        saved,
-        [
+        saved=saved,
+        fresh=[
             sum(size for key, size in after.items() if key not in before)
             for before, after in pairwise(parts)
         ],
-        [sum(sizes(state.h).values()) for state in states],
-        max(sum(part.values()) for part in parts[1:]),
-        logits.nbytes / _PROBE,
+        crossing=[sum(sizes(state.h).values()) for state in states],
+        state=max(sum(part.values()) for part in parts[1:]),
+        logits=logits.nbytes / PROBE_NODES,
     )

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from dgl_deepgcn.ops.backend import settings_in_force
 from dgl_deepgcn.ops.cpu import tape
-from dgl_deepgcn.ops.stock import runs_stock_code
 from dgl_deepgcn.runtime import cuda_graphs
 from dgl_deepgcn.runtime.backend import warn_once
 from dgl_deepgcn.runtime.draws import DeviceKey, keyed_on_device, new_key
@@ -192,19 +191,19 @@ class Recorded:
         compute: Callable[[], Any],
         model: nn.Module,
         device: torch.device,
-        may_change: bool = True,
+        is_recordable: Callable[[], bool] | None = None,
         memory: Any = None,
     ) -> None:
-        """A model that `may_change` is compared before each call, and recorded again if it has."""
+        """Pass `is_recordable` if the model may change. It is then compared before each call."""
         self.compute, self.model, self.device = compute, model, device
-        self.may_change, self.memory = may_change, memory
+        self.is_recordable, self.memory = is_recordable, memory
         self.recording: Recording | None = None
         self._survey: Survey | None = None
         self._count = 0
         self._anchor = torch.zeros((), requires_grad=True)  # gives the replay a backward pass
 
     def __call__(self) -> Any:
-        if self._survey is None or self.may_change:
+        if self._survey is None or self.is_recordable is not None:
             self._follow_model()
         recording = self.recording
         if recording is None or recording.forward is None:
@@ -218,7 +217,7 @@ class Recorded:
         before, survey = self._survey, Survey.of(self.model)
         self._survey, parameters = survey, survey.parameters
         hooked = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
-        if hooked or not runs_stock_code(self.model):
+        if hooked or not (self.is_recordable is None or self.is_recordable()):
             self.recording, self._count = None, _MOST_RECORDINGS
         elif before is None or survey.signature != before.signature:
             self._count += 1

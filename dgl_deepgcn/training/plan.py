@@ -1,7 +1,7 @@
 """Choose how to batch before anything large is allocated, and refuse what cannot fit."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,18 +12,24 @@ from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.shards import given_parts, usual_parts
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.execution.footprint import measure
+from dgl_deepgcn.execution.footprint import PROBE_NODES, measure
 from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.runtime.memory import free_bytes
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.world import World
 
 _GB = 1e9
-_TRAINING_EDGE, _INFERENCE_EDGE = (
-    24,
-    4,
-)  # bytes: an operator with its transpose, and its values alone
-_RESIDENT_EDGE = 48  # bytes: the graph on a GPU, and the sorting that groups its edges
+# Bytes for each edge.
+_TRAINING_EDGE = 24  # an operator with its transpose
+_INFERENCE_EDGE = 4  # its values alone
+_RESIDENT_EDGE = 48  # the graph on a GPU, and the sorting that groups its edges
+_DRAWN_EDGE = 12  # one DropEdge draw
+_SPARSE_ENTRY = 24  # of the features
+# Copies of the weights (gradients, Adam, the best ones), and of all nodes' logits.
+_WEIGHT_COPIES, _CONSISTENCY_LOGITS, _SMOOTHING_LOGITS = 6, 3, 14
+_IDLE_BUFFERS = 1.25  # the host's pool of buffers holds this much of what is in use
+
 _BATCH_NODES = 65_536  # larger groups only mean fewer steps
 _INFERENCE_ROWS = 16_384
 _FEWEST_NODES_A_PART = 64
@@ -38,7 +44,7 @@ class Plan:
     parts_per_batch: int = 0
     inference_rows: int | None = None
     device_bytes: float = 0.0  # estimated for a training step
-    host_bytes: float = 0.0  # estimated for inference's tables
+    host_bytes: float = 0.0  # estimated for inference
     history_bytes: float = 0.0
     resident: Literal["all", "graph", "nothing"] = "all"  # of the data, on the model's device
 
@@ -47,8 +53,23 @@ class Plan:
         return max(self.device_bytes, self.host_bytes) + self.history_bytes
 
     def __str__(self) -> str:
-        groups = f", {self.parts_per_batch} of {self.parts} parts a step" if self.parts else ""
-        return f"{self.regime}{groups}{', with checkpointing' * self.checkpoint}"
+        clauses = [self.regime]
+        if self.parts:
+            clauses.append(f"{self.parts_per_batch} of {self.parts} parts a step")
+        if self.checkpoint:
+            clauses.append("with checkpointing")
+        return ", ".join(clauses)
+
+    def flags(self) -> str:
+        """How to ask for this plan on the command line."""
+        flags = [f"--regime {self.regime}"]
+        if self.checkpoint:
+            flags.append("--checkpoint")
+        if self.metis_parts is not None:
+            flags.append(f"--parts {self.parts}")
+        if self.parts:
+            flags.append(f"--parts-per-batch {self.parts_per_batch}")
+        return " ".join(flags)
 
 
 def make_plan(
@@ -59,84 +80,104 @@ def make_plan(
     device: torch.device,
     world: World,
 ) -> Plan:
-    """For `regime="auto"`, the first that fits of: the full graph, the same with checkpointing, and partitions."""
+    """`regime="auto"` takes the first that fits: the full graph, checkpointing, partitions."""
     if world.size > 1 and config.regime == "full":
         raise InputError(
-            "Several processes cannot share the full regime. Choose from: partitions, history, neighbors."
+            "Several processes cannot share the full regime. "
+            "Choose from: partitions, history, neighbors."
         )
-    if not isinstance(model, GraphModel):
-        if config.regime not in ("auto", "full") or world.size > 1:
-            raise InputError(
-                "Only a GraphModel can be trained in batches. Any other module takes the full graph."
-            )
-        return Plan("full")
-    if not model.is_its_hops:
-        if config.regime not in ("auto", "full") or world.size > 1:
-            raise InputError(
-                f"{type(model).__name__} has a forward or a hook of its own, which batches would "
-                "skip. Train it on the full graph, or move that code into encode, step or decode."
-            )
-        return Plan("full", model.checkpoint)
-    planner = _Planner(model, dataset, inputs, config, device, world)
-    automatic = [planner.full(model.checkpoint), planner.full(True)] if world.size == 1 else []
-    automatic += planner.grouped("partitions", free=config.regime != "auto")
-    wanted = {
-        "auto": lambda: automatic,
-        "full": lambda: automatic[:1],
-        "neighbors": lambda: [planner.neighbors(config.batch_size)],
-    }.get(config.regime, lambda: planner.grouped(config.regime))()
-    if plan := next(filter(planner.fits, wanted), None):
-        return plan
+    obstacle = _obstacle_to_batches(model)
+    if obstacle and (config.regime not in ("auto", "full") or world.size > 1):
+        raise InputError(obstacle)
+    sample = inputs.batch(None, torch.arange(min(dataset.num_nodes, PROBE_NODES)))
+    if not isinstance(model, GraphModel) or (obstacle and model.in_feats != sample.shape[1]):
+        return Plan("full")  # nothing is known of its memory
+    planner = _Planner(model, dataset, inputs, sample, config, device, world)
+
+    whole = [planner.full(model.checkpoint), planner.full(True)] if world.size == 1 else []
     if config.regime == "auto":
-        automatic = planner.grouped("partitions", free=True)
-    fitting = next(filter(planner.fits, automatic), None)
+        wanted = whole if obstacle else whole + planner.grouped("partitions")
+    elif config.regime == "full":
+        wanted = whole[:1]
+    elif config.regime == "neighbors":
+        wanted = [planner.neighbors(config.batch_size)]
+    else:
+        wanted = planner.grouped(config.regime)
+    if plan := planner.first_that_fits(wanted):
+        return plan
+
+    others = whole if obstacle else whole + planner.grouped("partitions", free=True)
+    if other := planner.first_that_fits(others):
+        advice = f"This would fit, in about {other.peak_bytes / _GB:.3g} GB: {other.flags()}"
+    elif config.correct_and_smooth and planner.smoothing > planner.host_budget:
+        advice = "Leave out correct_and_smooth, which needs that much."
+    else:
+        advice = obstacle or (
+            "Not even exact inference fits: "
+            "choose a narrower model, or more machines with torchrun."
+        )
     least = min(wanted, key=lambda plan: plan.peak_bytes)
+    limit = "are free" if config.memory_gb is None else "are allowed"
     raise InputError(
-        f"The regime {least} needs about {least.peak_bytes / _GB:.3g} GB, but {planner.budget / _GB:.3g} GB "
-        f"{'are free' if config.memory_gb is None else 'are allowed'}. {_advice(fitting)}"
+        f"The regime {least} needs about {least.peak_bytes / _GB:.3g} GB, "
+        f"but {planner.budget / _GB:.3g} GB {limit}. {advice}"
     )
 
 
-def _advice(plan: Plan | None) -> str:
-    if plan is None:
-        return "Not even the tables of exact inference fit: choose a narrower model, or more machines with torchrun."
-    flags = [f"--regime {plan.regime}", *["--checkpoint"] * plan.checkpoint]
-    flags += [f"--parts {plan.parts}"] * (plan.metis_parts is not None)
-    flags += [f"--parts-per-batch {plan.parts_per_batch}"] * (plan.parts > 0)
-    return f"This would fit, in about {plan.peak_bytes / _GB:.3g} GB: {' '.join(flags)}"
+def _obstacle_to_batches(model: nn.Module) -> str | None:
+    if not isinstance(model, GraphModel):
+        return "Only a GraphModel can be trained in batches. Any other module takes the full graph."
+    if not model.is_its_hops:
+        return (
+            f"{type(model).__name__} has a forward or a hook of its own, which batches would "
+            "skip. Train it on the full graph, or move that code into encode, step or decode."
+        )
+    return None
+
+
+class _Partition(NamedTuple):
+    parts: int
+    largest: float  # nodes
+    is_given: bool  # by the dataset
 
 
 class _Planner:
+    """Estimates the bytes that each plan takes beyond the data."""
+
     def __init__(
         self,
         model: GraphModel,
         dataset: Dataset,
         inputs: Inputs,
+        sample: ops.Features,
         config: TrainOptions,
         device: torch.device,
         world: World,
     ) -> None:
+        """`sample` is some rows of the input."""
         self.model, self.dataset, self.config, self.world = model, dataset, config, world
         self.on_host, self.visible = device.type == "cpu", dataset.visible()
         self.nodes = dataset.num_nodes if self.visible is None else len(self.visible)
         self.degree = len(dataset.matrix().edges) / dataset.num_nodes
-        self.host_budget = 0.9 * free_bytes(torch.device("cpu")) / world.on_machine
+        self.host_budget = 0.9 * free_bytes(HOST) / world.on_machine
         self.budget = self.host_budget if self.on_host else 0.9 * free_bytes(device)
         if config.memory_gb is not None:
             self.budget = config.memory_gb * _GB
             self.host_budget = self.budget if self.on_host else self.host_budget
-        sample = inputs.batch(None, torch.arange(min(dataset.num_nodes, 251)))
-        self.fused = ops.backend_for(next(model.parameters(), torch.empty(0))) != "update_all"
+        self.fused = ops.backend_for(inputs.like) != "update_all"
         self.footprint = measure(model, sample)
-        self.row = (
-            sample.nbytes / len(sample)
-            if isinstance(sample, torch.Tensor)
-            else 24 * len(sample.values) / len(sample)
-        )
+        if isinstance(sample, ops.SparseFeatures):
+            self.row = _SPARSE_ENTRY * len(sample.values) / len(sample)
+        else:
+            self.row = sample.nbytes / len(sample)
         self.inputs_vary = inputs.has_labels or self.visible is not None  # so a pass reads a copy
-        self.fixed = 6 * sum(
-            parameter.nbytes for parameter in model.parameters()
-        )  # gradients, Adam, the best copy
+        self.fixed = _WEIGHT_COPIES * sum(parameter.nbytes for parameter in model.parameters())
+        self.smoothing = 0.0
+        if config.correct_and_smooth:
+            self.smoothing = _SMOOTHING_LOGITS * dataset.num_nodes * self.footprint.logits
+
+    def first_that_fits(self, plans: list[Plan]) -> Plan | None:
+        return next(filter(self.fits, plans), None)
 
     def fits(self, plan: Plan) -> bool:
         on_host = plan.peak_bytes if self.on_host else plan.host_bytes + plan.history_bytes
@@ -144,9 +185,11 @@ class _Planner:
 
     def full(self, checkpoint: bool) -> Plan:
         # Training and validation each hold the input and the graph in an order of their own.
-        step = self._step(self.nodes, checkpoint, 2 * self.row + self.degree * 3 * _INFERENCE_EDGE)
+        copies = 2 * self.row + self.degree * 3 * _INFERENCE_EDGE
+        step = self._step(self.nodes, checkpoint, copies)
         evaluation = self.dataset.num_nodes * self.footprint.inference(in_chunks=False)
-        return Plan("full", checkpoint, device_bytes=max(step, evaluation))
+        peak = max(step, evaluation)
+        return Plan("full", checkpoint, device_bytes=peak, host_bytes=self.smoothing)
 
     def neighbors(self, batch_size: int) -> Plan:
         fanout = self.degree if self.config.fanout < 0 else min(self.degree, self.config.fanout)
@@ -157,92 +200,86 @@ class _Planner:
             nodes * (saved + fanout * _TRAINING_EDGE)
             for nodes, saved in zip(reached, self.footprint.saved, strict=True)
         )
-        step = (
-            self.fixed + held + reached[0] * (self.row + self.footprint.transient) + self._draws()
-        )
-        return self._batched(Plan("neighbors", self.model.checkpoint, device_bytes=step))
+        passing = reached[0] * (self.row + self.footprint.transient)
+        step = self.fixed + held + passing + self._draws()
+        return self._with_inference(Plan("neighbors", self.model.checkpoint, device_bytes=step))
 
     def grouped(self, regime: str, free: bool = False) -> list[Plan]:
-        """Ever smaller groups, then ever more parts, as far as the user left them open (or all are `free`)."""
-        asked_parts, asked_size = (
-            (None, None) if free else (self.config.parts, self.config.parts_per_batch)
-        )
-        given = given_parts(self.dataset, asked_parts)
-        if given is not None:
-            sizes = np.unique(
-                given if self.visible is None else given[self.visible], return_counts=True
-            )[1]
-            cuts: list[tuple[int, float, bool]] = [(len(sizes), sizes.max(), False)]
-        else:
-            counts = [asked_parts or usual_parts(self.nodes)]
-            while asked_parts is None and 2 * counts[-1] * _FEWEST_NODES_A_PART <= self.nodes:
-                counts.append(2 * counts[-1])
-            cuts = [(count, 1.03 * self.nodes / count, True) for count in counts]
+        """Ever smaller groups, then ever more parts, where the user left them open or `free`."""
+        asked_size = None if free else self.config.parts_per_batch
         plans = []
-        for parts, largest, metis in cuts:
+        for parts, largest, is_given in self._partitions(None if free else self.config.parts):
             most = max(1, min(parts // (4 * self.world.size), int(_BATCH_NODES // largest)))
             for size in [min(asked_size, parts)] if asked_size else range(most, 0, -1):
-                plan = Plan(regime, self.model.checkpoint, parts, parts if metis else None, size)
+                plan = Plan(regime, self.model.checkpoint, parts, None if is_given else parts, size)
                 plans.append(self._with_groups(plan, min(self.nodes, size * largest)))
         return plans
+
+    def _partitions(self, asked: int | None) -> list[_Partition]:
+        if (given := given_parts(self.dataset, asked)) is not None:
+            seen = given if self.visible is None else given[self.visible]
+            _, sizes = np.unique(seen, return_counts=True)
+            return [_Partition(len(sizes), sizes.max(), is_given=True)]
+        counts = [asked or usual_parts(self.nodes)]
+        while asked is None and 2 * counts[-1] * _FEWEST_NODES_A_PART <= self.nodes:
+            counts.append(2 * counts[-1])
+        return [_Partition(count, 1.03 * self.nodes / count, is_given=False) for count in counts]
 
     def _with_groups(self, plan: Plan, nodes: float) -> Plan:
         step, history = self._step(nodes, plan.checkpoint, self.row), 0.0
         if plan.regime == "history":
-            border = min(
-                self.nodes - nodes, nodes * self.degree / 4
-            )  # if a quarter of the edges leave the group
-            step += (
-                border * (self.row + self.footprint.saved[0] + self.footprint.transient)
-                + self._draws()
-            )
+            border = min(self.nodes - nodes, nodes * self.degree / 4)  # a quarter of edges leave
+            step += border * (self.row + self.footprint.saved[0] + self.footprint.transient)
+            step += self._draws()
             history = self.nodes * sum(self.footprint.crossing[:-1])
-        return self._batched(replace(plan, device_bytes=step, history_bytes=history))
+        return self._with_inference(replace(plan, device_bytes=step, history_bytes=history))
 
     def _step(self, nodes: float, checkpoint: bool, row: float) -> float:
-        passes = 2 if self.config.consistency else 1
-        # Off the host and without Triton, the sum over edges is torch's, which holds a message for each.
-        messages = 0 if self.on_host or self.fused else 2 * max(self.footprint.crossing)
-        edge = _TRAINING_EDGE * (1 + (self.model.drop_edge is not None)) + messages
-        return self.fixed + nodes * (
-            row + passes * self.footprint.training(checkpoint) + self.degree * edge
-        )
+        work = self.footprint.training(checkpoint)
+        if self.config.consistency:
+            work = 2 * work + _CONSISTENCY_LOGITS * self.footprint.logits
+        edge: float = _TRAINING_EDGE if self.model.drop_edge is None else 2 * _TRAINING_EDGE
+        if self.on_host:
+            work *= _IDLE_BUFFERS
+        elif not self.fused:  # torch's sum over edges holds a message for each
+            edge += 2 * max(self.footprint.crossing)
+        return self.fixed + nodes * (row + work + self.degree * edge)
 
     def _draws(self) -> float:
         """The whole graph's DropEdge draws of one epoch."""
         sampler = self.model.drop_edge
-        return (
-            0
-            if sampler is None
-            else self.nodes * self.degree * 12 * (self.model.num_hops if sampler.layerwise else 1)
-        )
+        if sampler is None:
+            return 0
+        draws = self.model.num_hops if sampler.layerwise else 1
+        return draws * self.nodes * self.degree * _DRAWN_EDGE
 
-    def _batched(self, plan: Plan) -> Plan:
-        """Add exact inference: all nodes at once if that fits, which is faster, or else in chunks."""
-
-        def with_tables(rows: int | None) -> Plan:
-            node = (
-                self.footprint.inference(in_chunks=rows is not None) + self.degree * _INFERENCE_EDGE
+    def _with_inference(self, plan: Plan) -> Plan:
+        """Add exact inference: all nodes at once if that fits, which is faster, else in chunks."""
+        whole, chunked = (
+            replace(
+                plan, inference_rows=rows, host_bytes=max(self._inference(rows), self.smoothing)
             )
-            if (
-                self.world.size > 1
-            ):  # its own nodes, a border that may be all others, and all logits
-                node = node / self.world.size + max(self.footprint.crossing) + self.footprint.logits
-            tables = self.fixed + self.dataset.num_nodes * (node + self.row * self.inputs_vary)
-            return replace(plan, inference_rows=rows, host_bytes=tables)
-
-        whole, chunked = with_tables(None), with_tables(_INFERENCE_ROWS)
+            for rows in (None, _INFERENCE_ROWS)
+        )
         if self.on_host:
             return whole if self.fits(whole) else chunked
         # As much as fits stays on the GPU: the graph, the features, and then inference's states.
         graph = self.dataset.num_nodes * self.degree * _RESIDENT_EDGE
         data = graph + self.dataset.num_nodes * self.row * (2 if self.inputs_vary else 1)
-        work = (
-            plan.device_bytes + whole.host_bytes + plan.history_bytes
-        )  # a recorded step keeps its own
+        # A recorded step keeps its memory during inference.
+        work = plan.device_bytes + self._inference(None) + plan.history_bytes
         options = [
-            replace(whole, device_bytes=data + work, host_bytes=0, history_bytes=0),
+            replace(whole, device_bytes=data + work, host_bytes=self.smoothing, history_bytes=0),
             replace(chunked, device_bytes=data + plan.device_bytes),
             replace(chunked, device_bytes=graph + plan.device_bytes, resident="graph"),
         ]
-        return next(filter(self.fits, options), replace(chunked, resident="nothing"))
+        return self.first_that_fits(options) or replace(chunked, resident="nothing")
+
+    def _inference(self, rows: int | None) -> float:
+        footprint = self.footprint
+        node = footprint.inference(in_chunks=rows is not None) + self.degree * _INFERENCE_EDGE
+        if self.world.size > 1:  # its own nodes, a border that may be all others, and all logits
+            node = node / self.world.size + max(footprint.crossing) + footprint.logits
+        if self.inputs_vary:
+            node += self.row
+        return self.fixed + self.dataset.num_nodes * node

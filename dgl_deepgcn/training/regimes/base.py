@@ -44,15 +44,9 @@ class Regime(ABC):
     """The graph, and every id that a step uses, lie on `device`."""
 
     def __init__(self, setting: Setting) -> None:
-        (
-            self.model,
-            self.dataset,
-            self.inputs,
-            self.config,
-            self.plan,
-            self.world,
-            self.has_callbacks,
-        ) = setting
+        self.model, self.dataset, self.inputs = setting.model, setting.dataset, setting.inputs
+        self.config, self.plan, self.world = setting.config, setting.plan, setting.world
+        self.has_callbacks = setting.has_callbacks
         self.device = HOST
         if self.plan.resident != "nothing":
             self.device = structure_device(self.inputs.like.device)
@@ -67,9 +61,8 @@ class Regime(ABC):
         view, graphs = self.dataset.view(part), self.dataset.graph_ids()
         nodes = view.nodes
         if part == "valid" and graphs is not None and view.hides_nothing:
-            needed = np.isin(
-                graphs, graphs[self.dataset.valid.numpy()]
-            )  # no other graph reaches it
+            # No other graph of a batch reaches the validation nodes.
+            needed = np.isin(graphs, graphs[self.dataset.valid.numpy()])
             nodes = None if needed.all() else torch.from_numpy(np.flatnonzero(needed))
         if nodes is None and view.edge_ids is None:
             return self.whole
@@ -98,10 +91,8 @@ class Regime(ABC):
         """All nodes' logits, on the host. With times, a scored node's are those of its own time."""
         logits = self.evaluate(self.whole).cpu()
         if self.dataset.node_time is not None:
-            for view, ids in (
-                (self.validation, self.dataset.valid),
-                (self.test, self.dataset.test),
-            ):
+            parts = (self.validation, self.dataset.valid), (self.test, self.dataset.test)
+            for view, ids in parts:
                 logits[ids] = self._logits_of(view, ids.to(self.device)).cpu()
         return logits
 
@@ -134,7 +125,8 @@ class Regime(ABC):
         return on_gpu(self.device) and is_dense and has_edges and self.can_record()
 
     def recorded(self, compute: Bound, memory: Any = None) -> Bound:
-        return Recorded(compute, self.model, self.device, self.has_callbacks, memory)
+        is_recordable = self.can_record if self.has_callbacks else None
+        return Recorded(compute, self.model, self.device, is_recordable, memory)
 
     def epoch_operators(self) -> Operators:
         """Each hop's operator on the training graph. Edges are dropped once an epoch."""

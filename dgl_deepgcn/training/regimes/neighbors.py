@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,16 +34,15 @@ class Neighbors(Regime):
         shown, ids = self.inputs.draw()
         operators = self.epoch_operators()
         own = torch.from_numpy(np.sort(ids.numpy())[self.world.share(len(ids))])
-        steps = [
-            (seeds, new_key()) for seeds in self.in_steps(own, self.config.batch_size, self.device)
-        ]
-        if self._recorded is not None:
+        batches = self.in_steps(own, self.config.batch_size, self.device)
+        steps = [(seeds, new_key()) for seeds in batches]
+        if self.can_pad() and self._recorded is not None:
             for seeds, key in steps:
                 yield Batch(seeds, partial(self._recorded, operators, shown, seeds, key))
             return
         # One sample ahead, so that the host gathers a batch's features while the last one computes.
         samples = (self.sample(operators, seeds, key) for seeds, key in steps)
-        x = None
+        x: Any = None
         for sample, following in pairwise(chain([None], samples, [None])):
             if sample is not None:
                 yield Batch(sample.seeds, partial(self.logits, operators, sample, x))
@@ -55,17 +54,16 @@ class Neighbors(Regime):
     ) -> _Sample:
         """With `rooms`, unused `seeds` are −1, and the GPU is never waited for."""
         view, draws = self.training, Draws(key)
-        nodes = (
-            view.inside(seeds) if len(seeds) else seeds.new_zeros(1)
-        )  # an idle process keeps in step
-        nodes = nodes if rooms is None or view.nodes is None else torch.where(seeds < 0, -1, nodes)
+        # A process without seeds samples node 0, to keep in step with the others.
+        nodes = view.inside(seeds) if len(seeds) else seeds.new_zeros(1)
+        if rooms is not None and view.nodes is not None:
+            nodes = torch.where(seeds < 0, -1, nodes)
         cuts: list[Cut] = []
         with draws.active():
             for hop in reversed(range(self.model.num_hops)):
                 draws.start(hop)
-                cuts.insert(
-                    0, operators(hop).edges.cut(nodes, self.config.fanout, rooms and rooms[hop])
-                )
+                room = None if rooms is None else rooms[hop]
+                cuts.insert(0, operators(hop).edges.cut(nodes, self.config.fanout, room))
                 nodes = cuts[0].src_ids
         sources = view.outside(nodes if rooms is None else nodes.clamp(min=0))
         is_remote = sources.device != self.inputs.feat.device
@@ -79,14 +77,12 @@ class Neighbors(Regime):
 
     @cached_property
     def _recorded(self) -> "_RecordedStep | None":
-        if not (self.model.num_hops and 0 < self.config.fanout <= _WIDEST and self.can_pad()):
+        if not (self.model.num_hops and 0 < self.config.fanout <= _WIDEST):
             return None
         rooms = self._rooms()
-        return (
-            _RecordedStep(self, rooms)
-            if sum(room.edges for room in rooms) <= _LAUNCH_BOUND
-            else None
-        )
+        if sum(room.edges for room in rooms) > _LAUNCH_BOUND:
+            return None
+        return _RecordedStep(self, rooms)
 
     def _rooms(self) -> list[Room]:
         """They follow from the data alone, so a resumed run has the same."""
@@ -120,7 +116,7 @@ class _RecordedStep:
         self.forward = regime.recorded(self._logits)
 
     def __call__(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
-        if self.sampling.forward is None:
+        if self.sampling.forward is None or operators(0) is not self.operators(0):
             return self._plainly(operators, shown, seeds, key)
         self.shown = shown
         self.seeds[: len(seeds)] = seeds
@@ -135,9 +131,8 @@ class _RecordedStep:
 
     def _plainly(self, operators: Operators, shown: Tensor, seeds: Tensor, key: int) -> Tensor:
         sample = self.regime.sample(operators, seeds, key)
-        return self.regime.logits(
-            operators, sample, self.regime.inputs.batch(shown, sample.sources())
-        )
+        x = self.regime.inputs.batch(shown, sample.sources())
+        return self.regime.logits(operators, sample, x)
 
     def _sample(self) -> tuple[_Sample, Tensor]:
         sample = self.regime.sample(self.operators, self.seeds, new_key(), self.rooms)

@@ -28,7 +28,7 @@ _SIZES, _NEXT_SIZE = 12, 0.87  # of recorded groups, each this share of the one 
 
 
 class Partitions(Regime):
-    """The subgraph that a group induces (Cluster-GCN). Edges that leave it are lost for this step."""
+    """The subgraph that a group induces (Cluster-GCN). The step loses the edges that leave it."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -59,22 +59,19 @@ class Partitions(Regime):
         return nodes, nodes[read], rows
 
     def start_epoch(self, shown: Tensor) -> Logits:
-        if self._recorded is not None:
-            return lambda _, nodes: self._recorded(shown, nodes)  # type: ignore[misc]
+        if self.can_pad() and (recorded := self._recorded) is not None:
+            return lambda _, nodes: recorded(shown, nodes)
 
         def logits_of(on_host: Tensor, nodes: Tensor) -> Tensor:
             # Features first: the host can gather them while the last step computes.
-            x = self.inputs.batch(
-                shown, nodes if self.inputs.feat.device == nodes.device else on_host
-            )
+            rows = nodes if self.inputs.feat.device == nodes.device else on_host
+            x = self.inputs.batch(shown, rows)
             return self.model.run_whole(self.training.whole.induced(nodes, is_batch=True), x)
 
         return logits_of
 
     @cached_property
     def _recorded(self) -> "_RecordedSteps | None":
-        if not self.can_pad():
-            return None
         degrees = self.training.whole.edges.indptr.diff().cpu().numpy()
         parts = np.array([(len(nodes), degrees[nodes].sum()) for nodes in self._members])
         steps = _RecordedSteps(self, parts)
@@ -127,9 +124,9 @@ class History(Partitions):
 
     def evaluate(self, view: View) -> Tensor:
         is_the_sweep = view is self.training and not (self.inputs.has_labels or self.config.average)
-        return (
-            self._refresh(None) if is_the_sweep and self.world.size == 1 else super().evaluate(view)
-        )
+        if is_the_sweep and self.world.size == 1:
+            return self._refresh(None)
+        return super().evaluate(view)
 
     def start_epoch(self, shown: Tensor) -> Logits:
         if not self._fresh:
@@ -147,7 +144,8 @@ class History(Partitions):
                 if hop == 0:  # encoded afresh for all sources
                     return h
                 border = restricted(operators(hop))[1][len(nodes) :]
-                return torch.cat([h, ops.take_rows(self._stored[hop], border, h).to(h)])  # type: ignore[list-item,call-arg,arg-type]
+                stored = ops.take_rows(self._stored[hop], border, h)
+                return torch.cat([h, stored.to_dense().to(h)])
 
             sources = nodes
             if self.model.num_hops:
