@@ -10,8 +10,8 @@ from fnmatch import fnmatch
 
 import numpy as np
 
-OURS, PEERS = ("fit", "own loop"), ("DGL", "PyG")
-COMPARED = ("`fit` ms", "Own loop ms", "DGL ms", "PyG ms", "`fit`", "Own loop")
+OURS, PEERS = ("own loop", "fit"), ("DGL", "PyG")
+COMPARED = ("Own loop ms", "`fit` ms", "DGL ms", "PyG ms", "Own loop", "`fit`")
 
 
 def _serve(kind, arguments, pipe):
@@ -25,12 +25,10 @@ def _serve(kind, arguments, pipe):
 
 @contextmanager
 def started(kind, names, *arguments):
-    """A `kind(name, *arguments)` for each name. Gives a function that calls one's method: ask(name, method, ...)."""
+    """A `kind(name, *arguments)` for each name. Gives `ask(name, method, *arguments)`."""
     context, pipes = multiprocessing.get_context("spawn"), {}
     for name in names:
-        os.environ["THP_MEM_ALLOC_ENABLE"] = str(
-            int(name in PEERS)
-        )  # huge pages, for the peers only
+        os.environ["THP_MEM_ALLOC_ENABLE"] = "1" if name in PEERS else "0"  # huge pages
         pipes[name], far_end = context.Pipe()
         context.Process(
             target=_serve, args=(kind, (name, *arguments), far_end), daemon=True
@@ -77,11 +75,15 @@ def milliseconds(times):
     return f"{median:.{digits}f} ± {(high - low) / 2:.{digits}f}"
 
 
-def compared(times):
-    """The cells under `COMPARED`: each contender's time, then the faster peer's over each of ours."""
+def ratios(times):
+    """The faster peer's time over each of ours."""
     fastest = min(statistics.median(times[peer]) for peer in PEERS if peer in times)
-    ratios = (f"{fastest / statistics.median(times[name]):.1f}×" for name in OURS)
-    return [*(milliseconds(times.get(name)) for name in OURS + PEERS), *ratios]
+    return [f"{fastest / statistics.median(times[name]):.1f}×" for name in OURS]
+
+
+def compared(times):
+    """The cells under `COMPARED`."""
+    return [*(milliseconds(times.get(name)) for name in OURS + PEERS), *ratios(times)]
 
 
 def is_chosen(case, patterns):

@@ -1,12 +1,14 @@
-"""Epochs on a GPU in every regime, beside PyG at its best. Patterns choose cases, such as 'arxiv/*'.
+"""Epochs on a GPU in every regime, beside PyG. Patterns choose cases, such as 'arxiv/*'.
 
-PyG's own loaders work on the host, so its batches are cut on the GPU in plain torch, which is faster.
+PyG's own loaders work on the host, so its batches are cut on the GPU in plain torch: faster.
 """
 
 import gc
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -17,37 +19,40 @@ from peer_models import Peer, Pyg, PygEdgeList
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig, TrainOptions
 from dgl_deepgcn.graph.partition import partition
+from dgl_deepgcn.models import GCNII, GraphSAGE
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SECONDS_A_TURN, ROUNDS, WARM_UPS = 0.4, 3, 6
-CORA = {"model": "gcnii", "layers": 64, "hidden": 64, "lambda_": 0.5}
-ARXIV = {**CORA, "layers": 16, "hidden": 256}
-SAGE = {"model": "graphsage", "layers": 3, "hidden": 256}
+CORA = partial(GCNII, hidden_feats=64, num_layers=64)
+ARXIV = partial(GCNII, hidden_feats=256, num_layers=16)
+HUBS = partial(GCNII, hidden_feats=128, num_layers=8)
+SAGE = partial(GraphSAGE, hidden_feats=256, num_layers=3)
+PPI = partial(GCNII, hidden_feats=2048, num_layers=9, variant="star-authors", residual="ppi")
 
 
 class Case(NamedTuple):
-    options: dict
+    build: Callable
+    options: dict  # of `fit`
     ours: str = "fit"
     peers: tuple[str, ...] = ("CSR",)  # PyG's ways, of which the fastest counts
 
 
 CASES = {
-    "arxiv/neighbors": Case({**SAGE, "regime": "neighbors", "batch_size": 1024, "fanout": 10}),
-    "arxiv/partitions": Case({**ARXIV, "regime": "partitions", "parts": 40, "parts_per_batch": 4}),
-    "arxiv/own-loop": Case(ARXIV, "own loop"),
-    "arxiv/fit": Case(ARXIV),
-    "arxiv/bf16": Case({**ARXIV, "precision": "bf16"}, peers=("CSR, TF32",)),
-    "arxiv/drop-edge": Case({**ARXIV, "drop_edge": 0.3}, peers=()),
-    "arxiv/batch-norm": Case({**ARXIV, "norm": "batch"}, peers=()),
-    "large-hubs/own-loop": Case({**CORA, "layers": 8, "hidden": 128}, "own loop"),
-    "large-hubs/fit": Case({**CORA, "layers": 8, "hidden": 128}),
-    "cora/own-loop": Case(CORA, "own loop", ("CSR", "edge list")),
-    "cora/fit": Case(CORA, peers=("edge list, CUDA graph",)),
-    "cora/drop-edge": Case({**CORA, "drop_edge": 0.3}, peers=()),
+    "arxiv/neighbors": Case(SAGE, {"regime": "neighbors", "batch_size": 1024, "fanout": 10}),
+    "arxiv/partitions": Case(ARXIV, {"regime": "partitions", "parts": 40, "parts_per_batch": 4}),
+    "arxiv/own-loop": Case(ARXIV, {}, "own loop"),
+    "arxiv/fit": Case(ARXIV, {}),
+    "arxiv/bf16": Case(ARXIV, {"precision": "bf16"}, peers=("CSR, TF32",)),
+    "arxiv/drop-edge": Case(partial(ARXIV, drop_edge=0.3), {}, peers=()),
+    "arxiv/batch-norm": Case(partial(ARXIV, norm="batch"), {}, peers=()),
+    "large-hubs/own-loop": Case(HUBS, {}, "own loop"),
+    "large-hubs/fit": Case(HUBS, {}),
+    "cora/own-loop": Case(CORA, {}, "own loop", ("CSR", "edge list")),
+    "cora/fit": Case(CORA, {}, peers=("edge list, CUDA graph",)),
+    "cora/drop-edge": Case(partial(CORA, drop_edge=0.3), {}, peers=()),
     "ppi/bf16": Case(
-        {**dg.recipes.load_recipe("gcnii-ppi").config.model_dump(), "precision": "bf16"}, peers=()
+        PPI, {"regime": "partitions", "parts_per_batch": 1, "precision": "bf16"}, peers=()
     ),
 }
 
@@ -61,20 +66,20 @@ class Contender:
     def load(self, graph):
         self.data = dataset(graph)
 
-    def prepare(self, options, way):
+    def prepare(self, case, way):
         """Build the model, warm it up, and give some of its first logits."""
-        data, self.config, self.way = self.data, RunConfig(**options), way
+        data, self.options, self.way = self.data, case.options, way
         self.model = self.epoch = self.x = None
         gc.collect()
         torch.set_float32_matmul_precision("highest")
         dg.seed_everything(0)
-        self.model = dg.models.build_model(self.config, data.num_features, data.num_classes)
+        self.model = case.build(data.num_features, out_feats=data.num_classes)
         self.x, self.y, self.train, self.valid = (
             t.to(DEVICE) for t in (data.feat, data.labels, data.train, data.valid)
         )
         if self.library == "PyG":
             self.pyg = (PygEdgeList if "edge list" in way else Pyg)(data.graph, DEVICE)
-            self.model = Peer(self.pyg, self.model, self.config)
+            self.model = Peer(self.pyg, self.model)
         with torch.no_grad():
             self.model.to(DEVICE).eval()
             logits = self.whole()[:2000].cpu().numpy()
@@ -83,7 +88,7 @@ class Contender:
             self.x, self.seconds = None, 1.0
         else:
             self.epoch = self.own_loop()
-            for _ in range(WARM_UPS if self.config.regime == "auto" else 1):
+            for _ in range(1 if "regime" in self.options else WARM_UPS):
                 self.epoch()
         self.turn()
         if DEVICE == "cuda":
@@ -93,11 +98,7 @@ class Contender:
     def turn(self):
         if self.way == "fit":
             epochs = 3 + int(SECONDS_A_TURN / self.seconds)
-            options = self.config.section(TrainOptions) | {
-                "epochs": epochs,
-                "patience": epochs,
-                "lr": 1e-3,
-            }
+            options = {**self.options, "epochs": epochs, "patience": epochs, "lr": 1e-3}
             history = dg.fit(self.model, self.data, progress=False, **options).history
             self.seconds = history[-1].seconds
             return [epoch.seconds for epoch in history[1:]]  # the first also binds and records
@@ -117,9 +118,8 @@ class Contender:
     def own_loop(self):
         recorded = "CUDA graph" in self.way and DEVICE == "cuda"
         optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True, capturable=recorded)
-        steps = {"neighbors": self.sampled, "partitions": self.grouped}.get(
-            self.config.regime, self.full
-        )
+        regimes = {"neighbors": self.sampled, "partitions": self.grouped, None: self.full}
+        steps = regimes[self.options.get("regime")]
 
         def epoch():
             self.model.train()
@@ -149,11 +149,13 @@ class Contender:
         indptr, src = self.pyg.raw.crow_indices(), self.pyg.raw.col_indices()
         degrees, convs = indptr.diff(), self.model.convs
         for seeds in self.train[torch.randperm(len(self.train), device=DEVICE)].split(
-            self.config.batch_size
+            self.options["batch_size"]
         ):
             hops, frontier = [], seeds
             for _ in convs:
-                receivers = torch.repeat_interleave(degrees[frontier].clamp(max=self.config.fanout))
+                receivers = torch.repeat_interleave(
+                    degrees[frontier].clamp(max=self.options["fanout"])
+                )
                 owners = frontier[receivers]
                 picks = torch.randint(2**31, owners.shape, device=DEVICE) % degrees[owners]
                 senders = src[indptr[owners] + picks]
@@ -171,15 +173,15 @@ class Contender:
         """It keeps the whole graph's normalisation, which is cheaper than ours."""
         if not hasattr(self, "parts"):
             self.parts = torch.tensor(
-                partition(self.data.matrix().edges, self.config.parts), device=DEVICE
+                partition(self.data.matrix().edges, self.options["parts"]), device=DEVICE
             )
             self.entries = self.pyg.looped.to_sparse_coo().coalesce()
             self.is_train = torch.zeros_like(self.y, dtype=torch.bool).index_fill_(
                 0, self.train, True
             )
         whole, ends = self.pyg.looped, self.entries.indices()
-        for group in torch.randperm(self.config.parts, device=DEVICE).split(
-            self.config.parts_per_batch
+        for group in torch.randperm(self.options["parts"], device=DEVICE).split(
+            self.options["parts_per_batch"]
         ):
             chosen = torch.isin(self.parts, group)
             nodes, edges = (
@@ -198,10 +200,10 @@ class Contender:
 
 def row(ask, name):
     case, times = CASES[name], {}
-    logits, ours = {"ours": ask("ours", "prepare", case.options, case.ours)}, []
+    logits, ours = {"ours": ask("ours", "prepare", case, case.ours)}, []
     for way in case.peers or [None]:
         if way:
-            check_agreement({**logits, way: ask("PyG", "prepare", case.options, way)})
+            check_agreement({**logits, way: ask("PyG", "prepare", case, way)})
         for _ in range(ROUNDS):
             ours += ask("ours", "turn")
             if way:

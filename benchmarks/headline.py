@@ -1,100 +1,57 @@
-"""GCNII at its paper's sizes: beside the peers, in bf16, and beside its limit. Patterns choose graphs."""
+"""GCNII at its paper's sizes and on a dense graph, beside the peers. Patterns choose graphs."""
 
 import statistics
+from functools import partial
 
-import torch
 from contenders import (
     COMPARED,
+    OURS,
+    PEERS,
     check_agreement,
     compared,
     is_chosen,
-    milliseconds,
     started,
     take_turns,
 )
-from epochs import DEVICE, Epochs, dataset, peers
-from measuring import in_turns
+from epochs import Epochs
 from tqdm import tqdm
 
-from dgl_deepgcn import ops
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig
-from dgl_deepgcn.graph.reach import Reach
+from dgl_deepgcn.models import GCNII
 from dgl_deepgcn.ops.cpu.simd import NATIVE_BF16
 
-CASES = {  # layers, width, dropout, variant, rounds
-    "cora": (64, 64, 0.6, "plain", 9),
-    "citeseer": (32, 256, 0.7, "plain", 5),
-    "pubmed": (16, 256, 0.5, "plain", 3),
-    "ogbn-arxiv": (16, 256, 0.1, "plain", 2),
-    "ppi": (9, 2048, 0.2, "star", 3),
+CASES = {  # layers, width, other options, rounds
+    "cora": (64, 64, {}, 9),
+    "citeseer": (32, 256, {"dropout": 0.7}, 5),
+    "pubmed": (16, 256, {"dropout": 0.5}, 3),
+    "arxiv": (16, 256, {"dropout": 0.1}, 2),
+    "high-degree": (12, 72, {}, 7),
+    "ppi-step": (9, 2048, {"dropout": 0.2, "variant": "star"}, 3),
 }
-PRODUCTS, PASSES = (
-    {"train": 3, "valid": 1},
-    {"train": 11, "valid": 3},
-)  # of a layer; a pass reads or writes a matrix
 
 
-def limit(graph, config):
-    """Seconds for the layers' bare dense products and their traffic, on the rows that `fit` has to compute."""
-    data, square = dataset(graph), torch.randn(512, 512)
-    tall, matrix = torch.randn(4608, 512), torch.randn(data.num_nodes, config.hidden)
-    copy = matrix.clone()
-    ours, torchs, copying = in_turns(
-        lambda: ops.linear(tall, square),
-        lambda: tall @ square,
-        lambda: copy.copy_(matrix),
-        summary=min,
-    )
-    product = (
-        min(ours, torchs)
-        / len(tall)
-        * (config.hidden / 512) ** 2
-        * (1 + (config.variant == "star"))
-    )
-    seconds = 0
-    for part in PRODUCTS:
-        rows = sum(Reach.of(data.matrix(), getattr(data, part).numpy(), config.layers).sizes[1:])
-        seconds += rows * (PRODUCTS[part] * product + PASSES[part] * copying / 2 / len(matrix))
-    return seconds
-
-
-def rows_of(graph):
-    layers, hidden, dropout, variant, rounds = CASES[graph]
-    config = RunConfig(
-        model="gcnii", layers=layers, hidden=hidden, dropout=dropout, variant=variant, lambda_=0.5
-    )
-    half = ["bf16"] * (hidden >= 256 and (NATIVE_BF16 or DEVICE == "cuda"))
-    names = ["fit", *half, "own loop", *peers()]
+def row(graph):
+    layers, width, options, rounds = CASES[graph]
+    build = partial(GCNII, hidden_feats=width, num_layers=layers, **options)
+    names = [*OURS, *PEERS]
+    if width >= 256 and NATIVE_BF16:
+        names.append("bf16")
     with started(Epochs, names, graph) as ask:
-        check_agreement({name: ask(name, "prepare", config) for name in names})
-        held = {name: ask(name, "held") for name in ("own loop", *peers())}
+        check_agreement({name: ask(name, "prepare", build) for name in names})
+        held = {name: ask(name, "held") for name in ("own loop", *PEERS)}
         times = take_turns(ask, names, rounds, "turn")
-        peak = {name: ask(name, "peak") for name in names}
-    case, fit = f"{graph} {layers} × {hidden}", statistics.median(times["fit"])
-    least = limit(graph, config) if DEVICE == "cpu" else None
-    return [case, *compared(times)], [
-        case,
-        f"{1000 * least:.0f}" if least else "",
-        f"{fit / least:.2f}" if least else "",
-        milliseconds(times.get("bf16")),
-        f"{fit / statistics.median(times['bf16']):.2f}×" if half else "",
-        f"{held['own loop'] / min(held[name] for name in peers()):.2f}",
-        f"{peak['fit'] / 1e9:.1f} / {min(peak[name] for name in peers()) / 1e9:.1f}",
+        peak = {name: ask(name, "peak") / 1e9 for name in names}
+    median = {name: statistics.median(seconds) for name, seconds in times.items()}
+    return [
+        f"{graph} {layers} × {width}",
+        *compared(times),
+        f"{median['fit'] / median['bf16']:.1f}×" if "bf16" in names else "",
+        f"{held['own loop'] / min(held[name] for name in PEERS):.2f}",
+        f"{peak['fit']:.1f} / {min(peak[name] for name in PEERS):.1f}",
     ]
 
 
 def tables(patterns):
     graphs = [graph for graph in CASES if is_chosen(graph, patterns)]
-    rows = [rows_of(graph) for graph in tqdm(graphs, unit="graph")]
-    yield markdown(["GCNII", *COMPARED], (row[0] for row in rows))
-    header = [
-        "GCNII",
-        "Limit ms",
-        "`fit` / limit",
-        "bf16 ms",
-        "bf16 against fp32",
-        "Held",
-        "Peak GB, ours / peer",
-    ]
-    yield markdown(header, (row[1] for row in rows))
+    header = ["GCNII", *COMPARED, "bf16's gain", "Held", "Peak GB, ours / peer"]
+    yield markdown(header, [row(graph) for graph in tqdm(graphs, unit="graph")])

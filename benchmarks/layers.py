@@ -3,7 +3,6 @@
 import statistics
 from functools import partial
 
-import numpy as np
 import torch
 from contenders import started
 from measuring import in_turns
@@ -55,7 +54,7 @@ def drop_edge_row(data, p):
 
     def draw():
         operator = dropping.train().operator(matrix)
-        return [part.csr(np.dtype(np.float32)) for part in (operator, operator.transposed())]
+        return [part.entries(torch.float32) for part in (operator, operator.transposed())]
 
     def epochs(model):
         return 1000 * dg.fit(model, data, epochs=10, progress=False).seconds_per_epoch

@@ -1,52 +1,62 @@
-"""An epoch of every model on five graphs, beside DGL's and PyG's layers. Patterns choose cases, such as 'cora/*'."""
+"""An epoch of every model on five graphs, beside the peers. Patterns choose cases: 'cora/*'."""
 
-from contenders import COMPARED, OURS, check_agreement, compared, is_chosen, started, take_turns
-from epochs import Epochs, peers
-from tqdm import tqdm
+import sys
+from functools import partial
 
+from contenders import (
+    OURS,
+    PEERS,
+    check_agreement,
+    compared,
+    is_chosen,
+    ratios,
+    started,
+    take_turns,
+)
+from epochs import Epochs
+
+from dgl_deepgcn import models
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig
 
-GRAPHS = {
-    "texas": 64,
-    "cora": 64,
-    "amazon_computers": 64,
-    "hubs": 83,
-    "coauthor_physics": 64,
-}  # with the hidden width
+WIDTHS = {"texas": 64, "cora": 64, "amazon_computers": 64, "hubs": 83, "coauthor_physics": 64}
 MODELS = {
-    "gcn-2": {"model": "gcn", "layers": 2},
-    "gcn-16": {"model": "gcn", "layers": 16, "input_dropout": False},
-    "gcn-16-dropedge": {"model": "gcn", "layers": 16, "input_dropout": False, "drop_edge": 0.3},
-    "gcnii-star-16": {"model": "gcnii", "layers": 16, "variant": "star", "lambda_": 0.5},
-    "resgcn-16": {"model": "resgcn", "layers": 16},
-    "jknet-16": {"model": "jknet", "layers": 16},
-    "incepgcn-8": {"model": "incepgcn", "layers": 8},
-    "graphsage-8": {"model": "graphsage", "layers": 8},
-    "chebnet-2": {"model": "chebnet", "layers": 2},
-    "sgc-2": {"model": "sgc", "layers": 2},
-    "appnp-10": {"model": "appnp", "layers": 10},
-    "mlp-2": {"model": "mlp", "layers": 2},
+    "gcn-2": partial(models.GCN, num_layers=2),
+    "gcn-16": partial(models.GCN, num_layers=16, input_dropout=False),
+    "gcn-16-dropedge": partial(models.GCN, num_layers=16, input_dropout=False, drop_edge=0.3),
+    "gcnii-star-16": partial(models.GCNII, num_layers=16, variant="star"),
+    "resgcn-16": partial(models.ResGCN, num_layers=16),
+    "jknet-16": partial(models.JKNet, num_layers=16),
+    "incepgcn-8": partial(models.IncepGCN, num_layers=8),
+    "graphsage-8": partial(models.GraphSAGE, num_layers=8),
+    "chebnet-2": partial(models.ChebNet, num_layers=2),
+    "sgc-2": partial(models.SGC, num_layers=2),
+    "appnp-10": partial(models.APPNP, num_layers=10),
+    "mlp-2": partial(models.MLP, num_layers=2),
 }
-# PyG's ChebConv takes no sparse matrix, so it would gather all 8,415 features for each edge: 18 GB.
+# PyG's ChebConv takes no sparse matrix, so it would gather 8,415 features for each edge: 18 GB.
 SKIPPED = {("coauthor_physics", "chebnet-2", "PyG")}
 
 
-def row(ask, graph, model):
-    config = RunConfig(**MODELS[model], hidden=None if model.startswith("sgc") else GRAPHS[graph])
-    others = [name for name in peers() if (graph, model, name) not in SKIPPED]
-    names = [*OURS, *others]
-    check_agreement({name: ask(name, "prepare", config) for name in names})
+def cell(ask, graph, model):
+    """The ratios in an own loop and under `fit`. The times are printed as they come."""
+    build = MODELS[model]
+    if build.func is not models.SGC:
+        build = partial(build, hidden_feats=WIDTHS[graph])
+    peers = [name for name in PEERS if (graph, model, name) not in SKIPPED]
+    names = [*OURS, *peers]
+    check_agreement({name: ask(name, "prepare", build) for name in names})
     held = {name: ask(name, "held") for name in names}
-    times = take_turns(ask, names, 2 if graph == "coauthor_physics" else 4, "turn")
-    share = held["own loop"] / min(held[name] for name in others)
-    return f"{graph}/{model}", *compared(times), f"{share:.2f}"
+    times = take_turns(ask, names, 4, "turn")
+    share = held["own loop"] / min(held[name] for name in peers)
+    print(f"{graph}/{model}", *compared(times), f"held {share:.2f}", sep=" | ", file=sys.stderr)
+    return " / ".join(ratios(times))
 
 
 def tables(patterns):
-    rows = []
-    for graph in GRAPHS:
-        if models := [model for model in MODELS if is_chosen(f"{graph}/{model}", patterns)]:
-            with started(Epochs, [*OURS, *peers()], graph) as ask:
-                rows += [row(ask, graph, model) for model in tqdm(models, desc=graph, unit="model")]
-    yield markdown(["Case", *COMPARED, "Held"], rows)
+    cells = {}
+    for graph in WIDTHS:
+        if chosen := [model for model in MODELS if is_chosen(f"{graph}/{model}", patterns)]:
+            with started(Epochs, [*OURS, *PEERS], graph) as ask:
+                cells |= {(graph, model): cell(ask, graph, model) for model in chosen}
+    rows = [[model, *(cells.get((graph, model), "") for graph in WIDTHS)] for model in MODELS]
+    yield markdown(["Own loop / `fit`", *WIDTHS], [row for row in rows if any(row[1:])])

@@ -1,4 +1,4 @@
-"""Our models, written again with DGL's or PyG's layers and given the same weights, at the peers' fastest settings."""
+"""Our models, written again with DGL's or PyG's layers at their fastest, with the same weights."""
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,7 @@ def linear(ours):
 
 
 class SparseInput(nn.Module):
-    """A first layer on a bag of words: the product with the weights first, and then the library's hop."""
+    """A first layer on a bag of words: the product with the weights, then the library's hop."""
 
     def __init__(self, library, ours):
         super().__init__()
@@ -79,10 +79,10 @@ class Dgl:
         }
         return loaded(dgl.nn.SAGEConv(*ours.weight.shape, "mean"), **weights)
 
-    def gcn2(self, ours, number, lambda_):
-        layer = dgl.nn.GCN2Conv(
-            len(ours.weight1), number, ours.alpha, lambda_, ours.weight2 is None, True, False
-        )
+    def gcn2(self, ours):
+        shared = ours.weight2 is None
+        layer = dgl.nn.GCN2Conv(len(ours.weight1), 1, ours.alpha, 1, shared, True, bias=False)
+        layer.beta = ours.beta
         return loaded(layer, weight1=ours.weight1, weight2=ours.weight2)
 
     def cheb(self, ours):
@@ -98,7 +98,7 @@ class Dgl:
 
 
 class Pyg:
-    """Layers are called as layer(..., matrix), with a CSR matrix that is normalised ahead of time."""
+    """Layers are called as layer(..., matrix), with a CSR matrix normalised ahead of time."""
 
     def __init__(self, graph, device="cpu"):
         import torch_geometric
@@ -134,10 +134,10 @@ class Pyg:
         }
         return loaded(self.pyg.nn.SAGEConv(*ours.weight.shape), **weights)
 
-    def gcn2(self, ours, number, lambda_):
-        layer = self.pyg.nn.GCN2Conv(
-            len(ours.weight1), ours.alpha, lambda_, number, ours.weight2 is None, normalize=False
-        )
+    def gcn2(self, ours):
+        options = {"shared_weights": ours.weight2 is None, "normalize": False}
+        layer = self.pyg.nn.GCN2Conv(len(ours.weight1), ours.alpha, **options)
+        layer.beta = ours.beta
         return loaded(layer, weight1=ours.weight1, weight2=ours.weight2)
 
     def cheb(self, ours):
@@ -176,20 +176,18 @@ TAKES_SPARSE = {"gcn", "gcnii", "resgcn", "jknet", "incepgcn", "graphsage", "app
 
 
 class Peer(nn.Module):
-    """The model `ours`, which `config` describes, from the layers of `library`."""
+    """The model `ours` from the layers of `library`, for dense or `sparse` features."""
 
-    def __init__(self, library, ours, config, sparse=False):
+    def __init__(self, library, ours, sparse=False):
         super().__init__()
-        self.library, self.config, self.p = library, config, ours.dropout
+        self.library, self.name, self.hops = library, type(ours).__name__.lower(), ours.num_hops
+        self.p, self.drop_edge = ours.dropout, ours.drop_edge and ours.drop_edge.p
         self.input_dropout = ours.input_dropout > 0
         dense, convs = [], []
-        match config.model:
+        match self.name:
             case "gcnii":
                 dense = [ours.input, ours.output]
-                convs = [
-                    library.gcn2(conv, number, config.lambda_)
-                    for number, conv in enumerate(ours.convs, 1)
-                ]
+                convs = map(library.gcn2, ours.convs)
             case "chebnet":
                 convs = map(library.cheb, ours.filters)
             case "sgc":
@@ -199,20 +197,18 @@ class Peer(nn.Module):
             case "mlp":
                 dense = ours.dense.layers
             case _:
-                convs = map(
-                    library.sage if config.model == "graphsage" else library.conv,
-                    [*ours.convs, ours.output],
-                )
+                conv = library.sage if self.name == "graphsage" else library.conv
+                convs = map(conv, [*ours.convs, ours.output])
         self.dense, self.convs = nn.ModuleList(map(linear, dense)), nn.ModuleList(convs)
         if sparse:
             layers, first = (self.dense, dense[0]) if dense else (self.convs, ours.convs[0])
             layers[0] = SparseInput(library, first)
 
     def forward(self, x):
-        library, name = self.library, self.config.model
+        library, name = self.library, self.name
         graph = library.raw if name in ("graphsage", "chebnet") else library.looped
-        if self.training and self.config.drop_edge:
-            graph = library.dropped(self.config.drop_edge)
+        if self.training and self.drop_edge:
+            graph = library.dropped(self.drop_edge)
 
         def drop(h):
             return dropout(h, self.p, self.training)
@@ -234,7 +230,7 @@ class Peer(nn.Module):
         outputs = []
         if name == "incepgcn":
             outputs = [hidden(convs.pop(0), h)]
-            branches = outputs * (self.config.layers - 2)
+            branches = outputs * (self.hops - 2)
             while branches:
                 finished, *branches = (hidden(convs.pop(0), branch) for branch in branches)
                 outputs.append(finished)

@@ -1,7 +1,7 @@
-"""Batched epochs and layer-wise inference on arxiv's graph, beside DGL's loaders with DGL's or PyG's layers.
+"""Batched epochs and layer-wise inference on arxiv's graph, beside DGL's loaders.
 
-Neighbour sampling takes a 3 x 256 GraphSAGE, the one model that DGL's own blocks are right for, and partitions a GCNII
-8 x 128. PyG's own loaders need pyg-lib or torch-sparse, for which PyPI has no wheels.
+Neighbour sampling takes a GraphSAGE, the one model that DGL's own blocks are right for. PyG's own
+loaders need pyg-lib or torch-sparse, for which PyPI has no wheels, so its layers get DGL's too.
 """
 
 import tempfile
@@ -16,12 +16,10 @@ from tqdm import tqdm
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.stack import dgl
 
 FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP = 10, 1024, 4096, 3, 40, 4
 ROUNDS = {"inference": 9, "neighbors": 2, "partitions": 3}
-DEEP = RunConfig(model="gcnii", layers=8, hidden=128, lambda_=0.5, dropout=0.1)
 
 
 class PeerSage(torch.nn.ModuleList):
@@ -50,9 +48,8 @@ class PeerSage(torch.nn.ModuleList):
     def inference(self, graph, h, size):
         self.eval()
         whole = dgl.dataloading.MultiLayerFullNeighborSampler(1)
-        chunks = list(
-            dgl.dataloading.DataLoader(graph, graph.nodes(), whole, batch_size=size)
-        )  # reused by all layers
+        loader = dgl.dataloading.DataLoader(graph, graph.nodes(), whole, batch_size=size)
+        chunks = list(loader)  # reused by all layers
         for number in range(LAYERS):
             h = torch.cat(
                 [
@@ -64,7 +61,7 @@ class PeerSage(torch.nn.ModuleList):
 
 
 class Batched:
-    """`name` is "fit", which infers a whole hop at a time, "own loop" with DGL's DataLoader and chunks, or a peer."""
+    """`name` is "fit", which infers a whole hop at a time, "own loop", in chunks, or a peer."""
 
     def __init__(self, name):
         self.name, self.data = (
@@ -75,12 +72,12 @@ class Batched:
         dg.seed_everything(0)
         self.sage, self.deep = (
             dg.models.GraphSAGE(128, 256, 40, LAYERS),
-            dg.models.build_model(DEEP, 128, 40),
+            dg.models.GCNII(128, 128, 40, 8, dropout=0.1),
         )
         if name in PEERS:
             self.sage, self.deep = (
                 PeerSage(name, graph, self.sage),
-                Peer(LIBRARIES[name](graph), self.deep, DEEP),
+                Peer(LIBRARIES[name](graph), self.deep),
             )
             with tempfile.TemporaryDirectory() as folder:
                 self.parts = dgl.dataloading.ClusterGCNSampler(
@@ -130,11 +127,10 @@ class Batched:
                 data.graph, torch.arange(PARTS), self.parts, batch_size=GROUP, shuffle=True
             ):
                 ids = part.ndata[dgl.NID]
+                x = data.feat.index_select(0, ids)
                 if self.name in PEERS:
                     self.deep.library = LIBRARIES[self.name](part)
-                logits = self.deep(
-                    *[part] * (self.name not in PEERS), data.feat.index_select(0, ids)
-                )
+                logits = self.deep(x) if self.name in PEERS else self.deep(part, x)
                 yield logits[is_train[ids]], ids[is_train[ids]]
 
         return self._epoch(self.deep, steps())
