@@ -17,7 +17,7 @@ WORTH_TRYING_DENSE = 1e6  # entries
 
 
 class Epochs:
-    """`name` is "fit" or "bf16" for `dg.fit`, "own loop" for our model in the peers' loop, or a peer.
+    """`name` is "fit" or "bf16" for `dg.fit`, "own loop" for ours in the peers' loop, or a peer.
 
     A bag of words reaches every own loop as a CSR tensor. A peer takes a small one dense, if that
     is faster for it.

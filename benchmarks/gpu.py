@@ -28,7 +28,9 @@ CORA = partial(GCNII, hidden_feats=64, num_layers=64)
 ARXIV = partial(GCNII, hidden_feats=256, num_layers=16)
 HUBS = partial(GCNII, hidden_feats=128, num_layers=8)
 SAGE = partial(GraphSAGE, hidden_feats=256, num_layers=3)
-PPI = partial(GCNII, hidden_feats=2048, num_layers=9, variant="star-authors", residual="ppi")
+PPI = partial(
+    GCNII, hidden_feats=2048, num_layers=9, dropout=0.2, variant="star-authors", residual="ppi"
+)
 
 
 class Case(NamedTuple):

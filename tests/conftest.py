@@ -51,7 +51,7 @@ def threads():
 
 @pytest.fixture
 def seeds(monkeypatch):
-    """Notes the seeds that a model's pass draws. In `repeated()`, single draws get the same again."""
+    """Notes the seeds that a model's pass draws. In `repeated()`, single draws get them again."""
     drawn, next_seed = [], draws.Draws.next_seed
     monkeypatch.setattr(
         draws.Draws, "next_seed", lambda self: drawn.append(next_seed(self)) or drawn[-1]
@@ -80,7 +80,7 @@ def real_data():
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """The folder behind a local server that stands in for every publisher. The cache folder is a scratch one."""
+    """The folder behind a local server that stands in for every publisher, with a new cache."""
 
     class Quiet(SimpleHTTPRequestHandler):
         def log_message(self, *_):

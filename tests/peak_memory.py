@@ -1,4 +1,4 @@
-"""Prints the peak memory of some runs over the planner's estimate. It needs a process of its own."""
+"""Prints the peak memory of some runs over the planner's estimate. It needs its own process."""
 
 import ctypes
 import json

@@ -43,7 +43,9 @@ def test_tangents_are_finite_differences(name):
     expected = (function(x + 1e-4 * direction) - function(x - 1e-4 * direction)) / 2e-4
     with forward_ad.dual_level():
         dual = function(forward_ad.make_dual(x, direction))
-        torch.testing.assert_close(forward_ad.unpack_dual(dual).tangent, expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            forward_ad.unpack_dual(dual).tangent, expected, atol=1e-4, rtol=0
+        )
     tangent = torch.func.jvp(function, (x,), (direction,))[1]
     torch.testing.assert_close(tangent, expected, atol=1e-4, rtol=0)
 

@@ -149,9 +149,9 @@ def test_a_cut_with_room_is_the_exact_one_unless_it_says_so(path, room):
     graph, x = random_graph(30, 200), torch.randn(30, 4, device=DEVICE)
     with dg.use_backend("triton"):
         operator, found = normalize(adjacency_of(graph, weights(graph), device=DEVICE)), []
-        for ids, given in (([4, 9, 1, 7, 22], None), ([4, 9, 1, 7, 22, -1], room)):
+        for ids, asked in (([4, 9, 1, 7, 22], None), ([4, 9, 1, 7, 22, -1], room)):
             torch.manual_seed(0)
-            cut = operator.edges.cut(torch.tensor(ids, device=DEVICE), 3, given)
+            cut = operator.edges.cut(torch.tensor(ids, device=DEVICE), 3, asked)
             leaf = x.clone().requires_grad_()
             out = ops.propagate(operator.block(cut, 3), leaf[cut.src_ids])[:5]
             found.append([out, *torch.autograd.grad(out.sin().sum(), leaf)])
@@ -163,7 +163,7 @@ def test_the_kernels_compile_for_an_h100_and_do_not_spill(tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command, root = [sys.executable, "-m", "tests.compile_kernels"], Path(__file__).parent.parent
     lines = subprocess.check_output(command, env=environment, cwd=root, text=True).splitlines()
-    names, registers, stack, shared = zip(*map(str.split, lines), strict=True)
+    names, registers, stack, _ = zip(*map(str.split, lines), strict=True)
     assert {"gather", "product", "layer", "sample", "backward"} <= set(names)
     assert min(map(int, registers)) > 0 and set(stack) == {"0"}
 

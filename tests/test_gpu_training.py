@@ -1,4 +1,4 @@
-"""`fit` on the GPU's path: its results, its CUDA graphs, and what a step launches, awaits and uploads."""
+"""`fit` on the GPU's path: its results, CUDA graphs, and a step's launches, waits and uploads."""
 
 import gc
 from dataclasses import replace

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError, ops
 from dgl_deepgcn.graph import adjacency_of, normalize
-from dgl_deepgcn.ops.cpu import buffers
+from dgl_deepgcn.ops.cpu import buffers, launch
 from tests import oracles
 from tests.graphs import random_graph, weights
 
@@ -186,6 +187,32 @@ def test_any_run_of_layers_is_those_layers_one_by_one(data):
     assert_close(
         *(on_backend(name, compute, [inputs[0], *weights]) for name in ("fused", "update_all"))
     )
+
+
+@pytest.mark.parametrize("parts", [{"graph"}, {"block", "weight", "residual", "bias"}])
+def test_a_graph_of_high_degree_is_summed_in_bands(monkeypatch, parts):
+    monkeypatch.setattr(launch, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(launch, "_EDGES_A_BAND", 0.4)
+    adjacency, tensors = operands(97, 17, 17, parts)
+
+    def compute():
+        return ops.convolve(adjacency, **tensors, **CONSTANTS, relu=True)
+
+    adjacency = replace(adjacency, edges=replace(adjacency.edges, is_batch=False))
+    leaves = list(tensors.values())
+    assert_close(*(on_backend(name, compute, leaves) for name in ("fused", "update_all")))
+    assert adjacency._cache.bands and adjacency.transposed()._cache.bands
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+def test_a_sparse_tensors_indices_changed_unseen_are_read_again():
+    x, weight = torch.eye(4).to_sparse_csr(), torch.randn(4, 3)
+    for _ in range(2):
+        assert_close(ops.linear(ops.prepare_features(x, 4), weight), x.to_dense() @ weight)
+        x.col_indices().numpy()[0] = 2
+    x.col_indices().numpy()[0] = 4
+    with pytest.raises(InputError, match="outside their shape"):
+        ops.prepare_features(x, 4)
 
 
 def test_bfloat16_sums_in_float32():
@@ -378,8 +405,9 @@ def test_torch_keeps_its_thread_count(pool):
 
 def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
     script = (
-        "from dgl_deepgcn.ops.cpu.simd import LANES; from tests import test_ops as t; assert LANES == 16\n"
-        "t.test_kernels_match_the_definition(1); t.test_the_formula_and_its_first_and_second_gradients('fused')\n"
+        "from dgl_deepgcn.ops.cpu.simd import LANES; assert LANES == 16\n"
+        "from tests import test_ops as t; t.test_kernels_match_the_definition(1)\n"
+        "t.test_the_formula_and_its_first_and_second_gradients('fused')\n"
         "t.test_bfloat16_is_float64_but_for_rounding()"
     )
     environment = {

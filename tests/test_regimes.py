@@ -114,7 +114,7 @@ def test_inductive_training_never_sees_hidden_nodes(regime):
 
 @every_regime
 def test_with_times_no_part_sees_what_came_after_it(regime):
-    """The parts end at the times 49, 99 and 139. Edges and nodes from after a part's end change nothing in it."""
+    """The parts end at the times 49, 99 and 139. What comes after that changes nothing in them."""
     data = communities()
     data = replace(
         data, test=data.test[:40], node_time=torch.arange(150), edge_time=torch.zeros(1200)
@@ -158,7 +158,7 @@ def test_no_label_but_a_training_nodes_reaches_the_model(regime):
 
 @every_regime
 def test_a_node_in_the_loss_never_reads_its_own_label(regime):
-    """Pairs of nodes with unrelated labels: only a leak, directly or by way of the partner, could lower the loss."""
+    """Pairs of nodes with unrelated labels: only a leak, direct or not, could lower the loss."""
     nodes = torch.arange(400)
     graph = dgl.graph((nodes, nodes ^ 1))
     data = dg.Dataset(

@@ -92,15 +92,14 @@ class Recording:
 
         def call() -> tuple[Any, list[Tensor]]:
             # New leaves: autograd ties a parameter to the stream on which it was first used.
-            wanted = [x.requires_grad for x in (*inputs, *parameters)]
-            leaves = [
-                x.detach().requires_grad_(w)
-                for x, w in zip([*self.inputs, *parameters], wanted, strict=True)
+            stand_ins = [parameter.detach().requires_grad_() for parameter in parameters]
+            arguments = [
+                own.detach().requires_grad_(given.requires_grad)
+                for own, given in zip(self.inputs, inputs, strict=True)
             ]
             with keyed_on_device(self.key):
-                return called_with(
-                    model, parameters, leaves[len(inputs) :], compute, *leaves[: len(inputs)]
-                ), leaves
+                result = called_with(model, parameters, stand_ins, compute, *arguments)
+            return result, arguments + stand_ins
 
         def dense_gradients(result: Tensor, leaves: list[Tensor]) -> list[Tensor | None]:
             """Laid out as their parameters, which fused optimisers need."""

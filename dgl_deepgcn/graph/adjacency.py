@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph.cpu import launch as cpu
 from dgl_deepgcn.graph.edges import Cut, Edges, kernels_on, on_gpu
 from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.transfer import upload
 
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Degrees(NamedTuple):
@@ -40,6 +42,7 @@ class _Cache:
     forms: dict[Hashable, Adjacency] = field(default_factory=dict)
     degrees: dict[bool, Degrees] = field(default_factory=dict)
     entries: dict[torch.dtype, Entries] = field(default_factory=dict)
+    bands: dict[tuple[int, torch.dtype], list[Adjacency]] = field(default_factory=dict)
     rebuild: Callable[[], Adjacency] | None = None
 
 
@@ -232,7 +235,7 @@ class Adjacency:
                 self, weight=keep.double() if self.weight is None else self.weight * keep
             )
         edges, kept = self.edges.select(keep)
-        return replace(self, edges=edges, weight=take(self.weight, kept))
+        return replace(self, edges=replace(edges, is_batch=True), weight=take(self.weight, kept))
 
     def pruned(self) -> Adjacency:
         """The same operator, without its edges of weight 0."""
@@ -306,6 +309,22 @@ class Adjacency:
         edges, positions = self.edges.reversed
         weight = take(self.weight, positions)
         return Adjacency(edges, weight, self.dst_scale, self.src_scale, self.diagonal)
+
+    def bands(self, count: int, dtype: torch.dtype) -> list[Adjacency]:
+        """`count` operators on the host that add up to this one. Each reads one run of sources."""
+
+        def build() -> list[Adjacency]:
+            edges, rows, (values, diagonal) = self.edges, self.num_dst, self._entries(dtype)
+            indptr, src, values = cpu.bands(edges.indptr, edges.src, values, self.num_src, count)
+            bands = []
+            for band in range(count):
+                starts = indptr[band * rows : (band + 1) * rows + 1]
+                own = slice(int(starts[0]), int(starts[-1]))
+                part = Edges(starts - own.start, src[own], self.num_src)
+                bands.append(Adjacency(part, values[own], diagonal=None if band else diagonal))
+            return bands
+
+        return self._cached(self._cache.bands, (count, dtype), build)
 
     def entries(self, dtype: torch.dtype) -> Entries:
         """The value of each edge and of the diagonal, contiguous and without gradients."""

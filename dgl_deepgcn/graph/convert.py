@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import scipy.sparse as sp
 import torch
@@ -30,8 +30,8 @@ class Layout(NamedTuple):
 
     adjacency: Adjacency
     edge_ids: Tensor  # the DGL id of each of `adjacency.edges`
-    loops: Edges
-    loop_ids: Tensor  # the DGL id of each of `loops`
+    loops: Any = None  # their `Edges`, unless they are among the others
+    loop_ids: Any = None  # the DGL id of each of `loops`
 
 
 def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
@@ -51,22 +51,25 @@ def with_edge_list(graph: dgl.DGLGraph) -> dgl.DGLGraph:
     return graph if allowed else graph.formats("coo")
 
 
-def layout_of(graph: dgl.DGLGraph, device: torch.device = HOST) -> Layout:
-    """Group the graph's edges on `device`, once for each structure."""
+def layout_of(graph: dgl.DGLGraph, device: torch.device = HOST, plain: bool = False) -> Layout:
+    """Group the graph's edges on `device`, once for each structure. For `plain` see `edges_of`."""
     # DGL replaces this private dict whenever nodes or edges change. An attribute would go stale.
-    cache, key = graph._graph._cache, (__name__, device)
+    cache, key = graph._graph._cache, (__name__, device, plain)
     if key not in cache:
-        cache[key] = _group_edges(graph, device)
+        cache[key] = _group_edges(graph, device, plain)
     return cache[key]
 
 
 @lasting
-def _group_edges(graph: dgl.DGLGraph, device: torch.device) -> Layout:
+def _group_edges(graph: dgl.DGLGraph, device: torch.device, plain: bool) -> Layout:
     num_src, num_dst = graph.num_src_nodes(), graph.num_dst_nodes()
     src, dst = with_edge_list(graph).edges()
     if len(src) and not ((src >= 0) & (src < num_src) & (dst >= 0) & (dst < num_dst)).all():
         raise InputError("The graph has an edge to a node that it does not hold.")
     src, dst = upload(src, device), upload(dst, device)
+    if plain:
+        edges, edge_ids = Edges.from_pairs(src, dst, num_src, num_dst)
+        return Layout(Adjacency(edges), edge_ids.int())
     has_loops = len(set(graph.ntypes)) == 1
     edges, edge_ids = Edges.from_pairs(src, dst, num_src, num_dst, skip_loops=has_loops)
     loop_ids = ((src == dst) & has_loops).nonzero().flatten()
@@ -133,6 +136,22 @@ def adjacency_of(
     if graph.is_block and PARENT_COUNTS in graph.srcdata:
         return _within_parent(adjacency, graph)
     return adjacency
+
+
+def edges_of(
+    graph: dgl.DGLGraph, edge_weight: Tensor | None = None, device: torch.device = HOST
+) -> Layout:
+    """The graph as DGL's layers read it, with weights of any sign.
+
+    A self-loop is an edge like any other, and a block is a bipartite graph with its own degrees.
+    """
+    check_graph(graph, bipartite=True)
+    layout = layout_of(graph, device, plain=True)
+    if edge_weight is None:
+        return layout
+    weight = upload(checked_weights(graph, edge_weight, signed=True), device)
+    adjacency = Adjacency(layout.adjacency.edges, take(weight, layout.edge_ids))
+    return Layout(adjacency, layout.edge_ids)
 
 
 def _within_parent(adjacency: Adjacency, block: dgl.DGLGraph) -> Adjacency:

@@ -33,21 +33,33 @@ def diffuse(
     tolerance: float = 1e-5,
     edge_weight: Tensor | None = None,
 ) -> tuple[dgl.DGLGraph, Tensor]:
-    """The graph of the largest entries of S = Σₖ θₖ Pᵏ, and their weights. Give both to a model, which renormalises.
+    """The graph of the largest entries of S = Σₖ θₖ Pᵏ, for the renormalised operator P.
 
         ppr     θₖ = α(1 − α)ᵏ
         heat    θₖ = e⁻ᵗ tᵏ / k!
 
-    P is the renormalised operator. Each node keeps its `top_k` strongest incoming edges, or those of at least
-    `threshold`; by default its 64 strongest. Node features and batch sizes carry over.
+    Args:
+        graph: Its node features and batch sizes carry over.
+        kernel: "ppr", with `alpha`, or "heat", with `time`.
+        top_k: Each node keeps this many of its strongest incoming edges; by default 64.
+        threshold: Or it keeps those of at least this weight.
+        tolerance: S is never dense: after each hop, what could add less than this is forgotten.
+            Each entry is a lower bound, which tends to the exact value as `tolerance` falls.
+        edge_weight: The graph's weights, (edges,).
 
-    S is never dense: after each hop, what could add less than `tolerance` to the result is forgotten, so each entry is
-    a lower bound that tends to the exact value as `tolerance` falls.
+    Returns:
+        The new graph and its weights. Give both to a model, which renormalises.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1, 1, 2], [1, 0, 2, 1]))
+        >>> diffuse(path, "ppr", top_k=2)[0].in_degrees().tolist()
+        [2, 2, 2]
     """
     check_choice("diffusion kernel", kernel, ("ppr", "heat"))
     if top_k is not None and threshold is not None:
         raise InputError(
-            "Diffusion keeps the top_k edges or those above a threshold. Give one of them, not both."
+            "Diffusion keeps the top_k edges or those above a threshold. Give only one."
         )
     for name, value in {"time": time, "tolerance": tolerance, "threshold": threshold}.items():
         if value is not None and not 0 < value < math.inf:
@@ -61,9 +73,8 @@ def diffuse(
     top_k = check_count("top_k", _TOP_K if top_k is None else top_k)
     tolerance = min(tolerance, (threshold or 1) / 10)
     hops = np.arange(_MAX_TERMS)
-    tails = (
-        (1 - alpha) ** hops if kernel == "ppr" else np.append(1, gammainc(hops[1:], time))
-    )  # Σ of θₖ, θₖ₊₁, …
+    # For each k, the sum of θₖ, θₖ₊₁, …
+    tails = (1 - alpha) ** hops if kernel == "ppr" else np.append(1, gammainc(hops[1:], time))
     if tails[-1] > tolerance:
         raise InputError(
             f"This diffusion needs over {_MAX_TERMS:,} hops. Raise alpha, or lower the time."
@@ -82,12 +93,10 @@ def diffuse(
     if graph.batch_size > 1:
         last_edges = kept.indptr[graph.batch_num_nodes().cumsum(0).cpu().numpy()]
         result.set_batch_num_nodes(graph.batch_num_nodes())
-        result.set_batch_num_edges(
-            torch.tensor(np.diff(last_edges, prepend=0)).to(graph.device, graph.idtype)
-        )
-    return result, torch.from_numpy(kept.data).to(
-        graph.device, torch.float32 if edge_weight is None else edge_weight.dtype
-    )
+        counts = torch.tensor(np.diff(last_edges, prepend=0))
+        result.set_batch_num_edges(counts.to(graph.device, graph.idtype))
+    dtype = torch.float32 if edge_weight is None else edge_weight.dtype
+    return result, torch.from_numpy(kept.data).to(graph.device, dtype)
 
 
 def _diffused_rows(

@@ -58,7 +58,7 @@ class Edges:
     indptr: Tensor  # (num_dst + 1,) int64
     src: Tensor  # (E,) int32
     num_src: int
-    is_batch: bool = False  # made for one step, so not worth a wait for the GPU to inspect
+    is_batch: bool = False  # made for one step, so not worth inspecting or sorting again
     has_slack: bool = False  # cut with a `Room`
     _copies: dict[torch.device, Edges] = field(default_factory=dict, init=False, repr=False)
     _corners: dict[tuple[int, int], tuple[Edges, Tensor | None]] = field(
@@ -66,13 +66,9 @@ class Edges:
     )
 
     def __post_init__(self) -> None:
-        for name, dtype in (
-            ("indptr", torch.int64),
-            ("src", torch.int32),
-        ):  # as the kernels read them
-            object.__setattr__(
-                self, name, torch.as_tensor(getattr(self, name), dtype=dtype).contiguous()
-            )
+        for name, dtype in (("indptr", torch.int64), ("src", torch.int32)):
+            as_kernels_read_it = torch.as_tensor(getattr(self, name), dtype=dtype).contiguous()
+            object.__setattr__(self, name, as_kernels_read_it)
 
     @staticmethod
     def from_pairs(
@@ -114,11 +110,9 @@ class Edges:
     @lasting
     def reversed(self) -> tuple[Edges, Tensor]:
         """The transposed pattern, and the position here of each of its edges."""
-        src = (
-            torch.where(self.dst < self.num_dst, self.src, self.num_src)
-            if self.has_slack
-            else self.src
-        )
+        src = self.src
+        if self.has_slack:
+            src = torch.where(self.dst < self.num_dst, src, self.num_src)
         indptr, dst, positions = kernels_on(self.device).group(self.dst, src, self.num_src, False)
         return Edges(indptr, dst, self.num_dst, self.is_batch, self.has_slack), positions
 
@@ -138,11 +132,8 @@ class Edges:
     @cached_property
     def graph(self) -> dgl.DGLGraph:
         """The same edges, in the same order, as a bipartite DGL graph."""
-        pairs, sizes = (
-            (self.src.long(), self.dst.long()),
-            {"src": self.num_src, "dst": self.num_dst},
-        )
-        return dgl.heterograph({("src", "to", "dst"): pairs}, sizes)
+        pairs = {("src", "to", "dst"): (self.src.long(), self.dst.long())}
+        return dgl.heterograph(pairs, {"src": self.num_src, "dst": self.num_dst})
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -211,16 +202,15 @@ class Edges:
         ids = self._ids(ids)
         rows, positions = self.rows(ids, -1, room)
         src, _ = kernels_on(self.device).renumber(rows.src, ids, True, self._numbers, None)
-        edges, kept = replace(rows, src=src, num_src=len(ids), is_batch=is_batch).select(
-            src != UNNUMBERED
-        )
+        renumbered = replace(rows, src=src, num_src=len(ids), is_batch=is_batch)
+        edges, kept = renumbered.select(src != UNNUMBERED)
         return Cut(edges, positions.index_select(0, kept), ids)
 
     def corner(self, rows: int, columns: int) -> tuple[Edges, Tensor | None]:
         """The first rows and columns, and their edges' positions; None if those come first."""
         if (rows, columns) not in self._corners:
             indptr = self.indptr[: rows + 1]
-            edges = Edges(indptr, self.src[: int(indptr[-1])], columns)
+            edges = Edges(indptr, self.src[: int(indptr[-1])], columns, self.is_batch)
             inside = edges.src < columns
             self._corners[rows, columns] = (edges, None) if inside.all() else edges.select(inside)
         return self._corners[rows, columns]

@@ -14,10 +14,10 @@ _SMOOTHING_STEPS = 60
 
 
 def partition(edges: Edges, num_parts: int) -> np.ndarray:
-    """Each node's part, by METIS. It ignores directions and weights, and gives the same parts every time.
+    """Each node's part, by METIS. It ignores directions and weights, and always gives the same.
 
-    Past ten million edges, METIS sees a sample: as many of each node's edges as fit, and at least three.
-    Without pymetis, as on Windows and on Linux for Arm, recursive bisection stands in.
+    Past ten million edges METIS sees a sample: as many of each node's edges as fit, and at least
+    three. Without pymetis, as on Windows and on Linux for Arm, recursive bisection stands in.
     """
     nodes = edges.num_dst
     if check_count("The number of parts", num_parts) > nodes:
@@ -40,9 +40,7 @@ def _metis(links: sp.csr_matrix, num_parts: int) -> np.ndarray:
 
     kind = pymetis.zero_copy_dtype()
     pattern = pymetis.CSRAdjacency(links.indptr.astype(kind), links.indices.astype(kind))
-    recursive = (
-        links.shape[0] < 50 * num_parts
-    )  # with few nodes a part, only that leaves none empty
+    recursive = links.shape[0] < 50 * num_parts  # only that leaves no small part empty
     options = pymetis.Options(seed=0)
     result = pymetis.part_graph(num_parts, pattern, recursive=recursive, options=options)
     return np.asarray(result.vertex_part, np.int64)

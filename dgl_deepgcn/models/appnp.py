@@ -17,7 +17,22 @@ from dgl_deepgcn.models.mlp import Perceptron
 
 
 class APPNP(GraphModel, stock=True):
-    """A two-layer perceptron gives Z₀; then K = `num_layers` steps of Z ← (1 − α)PZ + αZ₀."""
+    """A two-layer perceptron gives Z₀, which is then propagated.
+
+        Z ← (1 − α)PZ + αZ₀
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The steps of propagation.
+        alpha: α, the chance of a restart.
+        bias, norm: Of the perceptron; `norm` is "none", "batch" or "layer".
+        options: Those of `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> APPNP(4, 8, 3, num_layers=10)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
+    """
 
     takes_sparse = True
 
@@ -58,7 +73,20 @@ class APPNP(GraphModel, stock=True):
 
 
 class PPNP(APPNP, stock=True):
-    """APPNP's limit, logits = α(I − (1 − α)P)⁻¹ Z₀, by a sparse solve. It has no depth, and needs the whole graph."""
+    """APPNP's limit, by a sparse solve. It has no depth, and needs the whole graph.
+
+        logits = α(I − (1 − α)P)⁻¹ Z₀
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        alpha: α, above 0.
+        options: Those of `APPNP`.
+
+    Example:
+        >>> import dgl, torch
+        >>> PPNP(4, 8, 3, alpha=0.2)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
+    """
 
     needs_whole_graph = True
 

@@ -16,11 +16,16 @@ from dgl_deepgcn.models.parts import Conv
 
 
 class Backbone(GraphModel):
-    """A list of `Conv`s with the given (in, out) `shapes`. The defaults are those of DropEdge's code.
+    """A list of convolutions from the input to the logits. The defaults are DropEdge's.
 
     Args:
-        self_weight: Give each convolution a second matrix for the node's own features.
-        norm: BatchNorm or LayerNorm before each ReLU; with `output_norm`, on the logits too.
+        shapes: Each convolution's (in, out) widths.
+        bias: Whether the convolutions have one.
+        self_weight: Give each a second matrix, for the node's own features.
+        norm: "batch" or "layer" puts that norm before each ReLU.
+        output_norm: Put it on the logits too.
+        init: "glorot", or "fan-out" for weights uniform in ±1/√out.
+        options: Those of `GraphModel`.
     """
 
     takes_sparse = True

@@ -49,27 +49,36 @@ _EDGE_BYTES = 40  # that grouping an edge on a GPU takes
 
 
 class GraphModel(Stock, ABC):
-    """logits = decode(step(… step(encode(X)))), on a whole graph, a batch of graphs, or one block for each hop.
+    """logits = decode(step(… step(encode(X)))), on a graph, or on one block for each hop.
 
-    A subclass writes `step`, which makes one sparse product and is otherwise row-wise, and may write `encode` and
-    `decode`. It passes its other keyword arguments on to here.
+    A subclass writes `step`, which makes one sparse product and is otherwise row-wise. It may
+    write `encode` and `decode`, and passes its other keyword arguments on to here.
 
     Args:
+        in_feats, out_feats: The widths of the input and the logits.
+        num_hops: How often `step` is called.
         dropout: The share of features dropped in training.
         input_dropout: Whether `drop_input` drops that share too, or a share of its own.
         drop_edge: A `DropEdge`, or its `p`. It acts in training only.
         normalization: The operator that `step` is handed; see `graph.normalize`.
-        self_loops: `"one"` gives each node exactly one loop; `"add"` adds one on top of the graph's own.
-        checkpoint: Train in about √(2·hops) activations' memory, for a second forward pass. Gradients do not change.
+        self_loops: "one" gives each node exactly one loop; "add" adds one to the graph's own.
+        checkpoint: Train in about √(2·hops) activations' memory, for a second forward pass.
+
+    Example:
+        >>> import dgl, torch
+        >>> class Smooth(GraphModel):
+        ...     def step(self, hop, adjacency, state):
+        ...         return State(ops.propagate(adjacency, state.h))
+        >>> Smooth(4, 4, num_hops=3)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 4])
     """
 
-    takes_sparse: ClassVar[bool] = (
-        False  # `encode` reads its input only through `ops`, so it may be `SparseFeatures`
-    )
-    reads_labels: ClassVar[bool] = (
-        False  # the input is the one-hot training labels, not the features
-    )
-    needs_whole_graph: ClassVar[bool] = False  # its one step reads nodes at any distance
+    # `encode` reads its input only through `ops`, so that may be `SparseFeatures`.
+    takes_sparse: ClassVar[bool] = False
+    # The input is the one-hot training labels, not the features.
+    reads_labels: ClassVar[bool] = False
+    # Its one step reads nodes at any distance.
+    needs_whole_graph: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -89,19 +98,16 @@ class GraphModel(Stock, ABC):
         for name in unknown:
             check_choice(f"{type(self).__name__} option", name, self.option_names())
         check_normalization(normalization, self_loops)
-        self.in_feats, self.out_feats = (
-            check_count("in_feats", in_feats),
-            check_count("out_feats", out_feats),
-        )
+        self.in_feats = check_count("in_feats", in_feats)
+        self.out_feats = check_count("out_feats", out_feats)
         self.num_hops = num_hops
         self.dropout = check_share("dropout", dropout)
-        self.drop_edge = (
-            drop_edge
-            if drop_edge is None or isinstance(drop_edge, DropEdge)
-            else DropEdge(drop_edge)
-        )
-        share = dropout * input_dropout if isinstance(input_dropout, bool) else input_dropout
-        self.input_dropout = check_share("input_dropout", share)
+        if drop_edge is not None and not isinstance(drop_edge, DropEdge):
+            drop_edge = DropEdge(drop_edge)
+        self.drop_edge = drop_edge
+        if isinstance(input_dropout, bool):
+            input_dropout = dropout if input_dropout else 0.0
+        self.input_dropout = check_share("input_dropout", input_dropout)
         self.normalization, self.self_loops, self.checkpoint = normalization, self_loops, checkpoint
 
     def encode(self, x: ops.Features) -> State:
@@ -110,14 +116,18 @@ class GraphModel(Stock, ABC):
 
     @abstractmethod
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        """Hop `hop`, from 0. `state.h` has a row for each source; `state.kept` and the result, for each destination."""
+        """One hop, counted from 0.
+
+        `state.h` has a row for each source. `state.kept` and the result have one for each
+        destination.
+        """
 
     def decode(self, state: State) -> Tensor:
         """Row-wise work after the last hop."""
         return state.h
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:
-        """The parameters of the convolutions that read hidden features, which may have their own weight decay."""
+        """Those of the convolutions on hidden features, which may have their own weight decay."""
         return ()
 
     @property
@@ -135,10 +145,14 @@ class GraphModel(Stock, ABC):
         feat: ops.Features,
         edge_weight: Tensor | Sequence[Tensor] | None = None,
     ) -> Tensor:
-        """Logits (nodes, out_feats) from features (nodes, in_feats) and optional weights (edges,).
+        """The logits, (nodes, out_feats).
 
-        With a list of blocks, `feat` belongs to the first one's sources and the logits to the last one's destinations.
-        Blocks and subgraphs from our samplers carry their weights.
+        Args:
+            graph: A graph, a batch of graphs, or a list of `num_hops` blocks. The logits are then
+                those of the last block's destinations.
+            feat: (nodes, in_feats), dense or sparse; with blocks, of the first one's sources.
+            edge_weight: (edges,), or a list with each block's. Our samplers' blocks and subgraphs
+                carry their own.
         """
         device = ops.graph_device(feat)
         if not isinstance(graph, Sequence):
@@ -213,8 +227,9 @@ class GraphModel(Stock, ABC):
         if not self.is_its_hops:
             if size is not None and size < len(x):
                 raise InputError(
-                    f"{type(self).__name__} has a forward or a hook of its own, which cannot be run "
-                    "in chunks. Leave batch_size out, or move that code into encode, step or decode."
+                    f"{type(self).__name__} has a forward or a hook of its own, which cannot be "
+                    "run in chunks. Leave batch_size out, or move that code into encode, step or "
+                    "decode."
                 )
             x = ops.moved(x, self._like(x))
             with _evaluating(self):
@@ -244,7 +259,7 @@ class GraphModel(Stock, ABC):
         return next(self.parameters(), x.values if isinstance(x, ops.SparseFeatures) else x)
 
     def embed(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Tensor:
-        """Each node's hidden vector in evaluation mode: what the last layer reads, or else the logits."""
+        """Each node's hidden vector in evaluation mode: what the last layer reads."""
         read: list[Any] = [None]
 
         def remember(_: nn.Module, arguments: tuple) -> None:
@@ -269,7 +284,8 @@ class GraphModel(Stock, ABC):
         Example:
             >>> import dgl, torch
             >>> from dgl_deepgcn.models import GCN
-            >>> forward = GCN(4, 8, 3).bind(dgl.rand_graph(50, 200), torch.ones(50, 4), rows=[7, 2])
+            >>> graph, feat = dgl.rand_graph(50, 200), torch.ones(50, 4)
+            >>> forward = GCN(4, 8, 3).bind(graph, feat, rows=[7, 2])
             >>> forward().shape
             torch.Size([2, 3])
         """
@@ -322,7 +338,12 @@ class GraphModel(Stock, ABC):
     def parameter_groups(
         self, weight_decay: float, conv_weight_decay: float | None = None
     ) -> list[dict[str, Any]]:
-        """Groups for a torch optimiser: `conv_weight_decay` for `conv_parameters`, `weight_decay` for the rest."""
+        """Groups for a torch optimiser.
+
+        Args:
+            weight_decay: For all parameters, unless `conv_weight_decay` is given.
+            conv_weight_decay: For `conv_parameters`.
+        """
         convs = {} if conv_weight_decay is None else dict.fromkeys(self.conv_parameters())
         rest = [parameter for parameter in self.parameters() if parameter not in convs]
         groups = (rest, weight_decay), (list(convs), conv_weight_decay)
@@ -353,8 +374,9 @@ class GraphModel(Stock, ABC):
         if len(blocks) != self.num_hops:
             raise InputError(
                 f"{type(self).__name__} takes {self.num_hops} hops but got {len(blocks)} blocks. "
-                "Sample model.num_hops blocks or, as a deep stack of blocks reaches most of the graph anyway, train on "
-                "the subgraphs of a PartitionSampler, or on the whole graph with checkpoint=True."
+                "Sample model.num_hops blocks or, as a deep stack of blocks reaches most of the "
+                "graph anyway, train on the subgraphs of a PartitionSampler, or on the whole graph "
+                "with checkpoint=True."
             )
         weights = [None] * len(blocks) if edge_weight is None else edge_weight
         if not isinstance(weights, Sequence) or len(weights) != len(blocks):
@@ -388,9 +410,9 @@ def _matrix(graph: Graph, edge_weight: Tensor | None, device: torch.device) -> A
 
 def _called(model: nn.Module, graph: Graph, feat: Any, edge_weight: Tensor | None) -> Tensor:
     """A user's `forward` need not take weights."""
-    return (
-        model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
-    )
+    if edge_weight is None:
+        return model(graph, feat)
+    return model(graph, feat, edge_weight=edge_weight)
 
 
 @contextmanager

@@ -32,9 +32,22 @@ class _Filter(Stock, stock=True):
 
 
 class ChebNet(GraphModel, stock=True):
-    """`num_layers` polynomial filters of degree `order`, so `num_layers` × `order` hops.
+    """Polynomial filters. It takes `num_layers` × `order` hops.
 
-    H' = relu(Σₖ Tₖ(L̂) H Wₖ + b),    L̂ = 2(I − D^-½ A D^-½) / λ_max − I
+        H' = relu(Σₖ Tₖ(L̂) H Wₖ + b),    L̂ = 2(I − D^-½ A D^-½) / λ_max − I
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The filters.
+        order: Their degree.
+        lambda_max: λ_max, a bound on the Laplacian's eigenvalues.
+        bias: Whether there is a b.
+        options: Those of `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> ChebNet(4, 8, 3, order=3)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     takes_sparse = True

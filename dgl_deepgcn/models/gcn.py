@@ -12,11 +12,23 @@ from dgl_deepgcn.models.parts import Conv
 
 
 class GCN(Backbone, stock=True):
-    """H' = relu(PHW) in each of `num_layers` layers, without the ReLU in the last.
+    """The graph convolutional network.
 
-    As in the paper there is no bias, dropout also acts on the input, and weights start from Glorot's. Other options
-    are those of `Backbone` and `GraphModel`. With `dense_output` all the convolutions are hidden, and a dense layer
-    gives the logits.
+        H' = relu(PHW), without the ReLU in the last layer
+
+    As in the paper there is no bias, dropout also acts on the input, and the weights start from
+    Glorot's.
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The convolutions.
+        dense_output: Make them all hidden ones, and let a dense layer give the logits.
+        options: Those of `Backbone` and `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> GCN(4, 8, 3, num_layers=2)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     def __init__(
@@ -29,17 +41,11 @@ class GCN(Backbone, stock=True):
         dense_output: bool = False,
         **options: Any,
     ) -> None:
-        shapes = chain(
-            in_feats,
-            hidden_feats,
-            out_feats,
-            check_count("The number of layers", num_layers) + dense_output,
-        )
-        super().__init__(
-            shapes,
-            num_layers,
-            **{"bias": False, "input_dropout": True, "init": "glorot", **options},
-        )
+        check_count("The number of layers", num_layers)
+        depth = num_layers + 1 if dense_output else num_layers
+        shapes = chain(in_feats, hidden_feats, out_feats, depth)
+        defaults: dict[str, Any] = {"bias": False, "input_dropout": True, "init": "glorot"}
+        super().__init__(shapes, num_layers, **(defaults | options))
         self.dense_output = dense_output
         if dense_output:
             self.output = Conv(
@@ -56,15 +62,28 @@ class GCN(Backbone, stock=True):
 
 
 class GraphSAGE(GCN, stock=True):
-    """H' = relu(mean of the neighbours' H · W + H W_self + b). Like DGL's and PyG's, it does not rescale rows."""
+    """GraphSAGE with the mean. Like DGL's and PyG's, it does not rescale rows.
+
+        H' = relu(mean of the neighbours' H · W + H W_self + b)
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The convolutions.
+        options: Those of `GCN`.
+
+    Example:
+        >>> import dgl, torch
+        >>> GraphSAGE(4, 8, 3, num_layers=3)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
+    """
 
     def __init__(
         self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, **options: Any
     ) -> None:
-        defaults = {
+        defaults: dict[str, Any] = {
             "normalization": "mean",
             "self_weight": True,
             "bias": True,
             "input_dropout": False,
         }
-        super().__init__(in_feats, hidden_feats, out_feats, num_layers, **{**defaults, **options})
+        super().__init__(in_feats, hidden_feats, out_feats, num_layers, **(defaults | options))

@@ -37,7 +37,8 @@ class _Layer(Stock, stock=True):
         return ops.add(gcn2(*operands, norm=norm), add, relu=True, dropout=dropout)
 
     def extra_repr(self) -> str:
-        return f"width={len(self.weight1)}, alpha={self.alpha}, beta={self.beta:.4g}, variant={self.variant}"
+        constants = f"alpha={self.alpha}, beta={self.beta:.4g}"
+        return f"width={len(self.weight1)}, {constants}, variant={self.variant}"
 
 
 class GCNII(GraphModel, stock=True):
@@ -45,15 +46,26 @@ class GCNII(GraphModel, stock=True):
 
         H' = relu(((1 − α)PH + αH₀)((1 − β)I + βW)),    β = ln(λ / layer + 1)
 
-    Dropout acts on the input, before each convolution and before the classifier, and never on H₀ as a residual.
-
     Args:
-        variant: `"plain"`, or one of the three GCNII* formulas of `nn.gcn2_conv.gcn2`.
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The convolutions.
+        alpha: α, the share of H₀ in each layer.
+        lambda_: λ. The smaller it is, the closer the layers' maps stay to the identity.
+        dropout: On the input, and before each convolution and the classifier; never on αH₀.
+        variant: "plain", or one of the three GCNII* formulas of `nn.gcn2_conv.gcn2`.
         initial_residual: False sets α to 0.
         identity_mapping: False sets β to 1.
-        residual: `"ppi"` adds a layer's input, after dropout, before the ReLU; `"arxiv"` adds it, before dropout,
-            after the ReLU.
-        norm: BatchNorm or LayerNorm on each convolution's output.
+        residual: "ppi" adds a layer's input, after dropout, before the ReLU. "arxiv" adds it,
+            before dropout, after the ReLU.
+        norm: "batch" or "layer" puts that norm on each convolution's output.
+        init: "glorot", or "fan-out" for weights uniform in ±1/√width.
+        options: Those of `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> model = GCNII(4, 8, 3, num_layers=64, alpha=0.1, lambda_=0.5)
+        >>> model(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     takes_sparse = True
@@ -82,11 +94,13 @@ class GCNII(GraphModel, stock=True):
         check_choice("GCNII residual", residual, ("none", "ppi", "arxiv"))
         if variant in ("star-authors", "star-arxiv") and not initial_residual:
             raise InputError(
-                f"The variant {variant} reads H0 whatever alpha is. To do without, choose plain or star."
+                f"The variant {variant} reads H0 whatever alpha is. "
+                "To do without, choose plain or star."
             )
         if variant == "star-arxiv" and not identity_mapping:
             raise InputError(
-                "The variant star-arxiv has no beta to switch off. Choose plain, star or star-authors."
+                "The variant star-arxiv has no beta to switch off. "
+                "Choose plain, star or star-authors."
             )
         alpha = check_share("alpha", alpha) if initial_residual else 0.0
         betas = [

@@ -11,11 +11,21 @@ from dgl_deepgcn.models.parts import at_destinations
 
 
 class IncepGCN(Backbone, stock=True):
-    """An input convolution, B = `num_layers` − 2 branches of 1 to B convolutions, and an output convolution.
+    """An input convolution, branches of 1 to B convolutions, and an output convolution.
 
         logits = P [H₁ ‖ branch₁(H₁) ‖ … ‖ branch_B(H₁)] W + b
 
-    The branches hold B(B + 1)/2 convolutions. `convs` lists them hop by hop, the shortest branch first.
+    `convs` lists the branches' B(B + 1)/2 convolutions hop by hop, the shortest branch first.
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The convolutions on the longest path, B + 2.
+        options: Those of `Backbone` and `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> IncepGCN(4, 8, 3, num_layers=5)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     def __init__(

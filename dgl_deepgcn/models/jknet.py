@@ -13,9 +13,20 @@ from dgl_deepgcn.models.backbone import Backbone, chain
 
 
 class JKNet(Backbone, stock=True):
-    """A chain of `num_layers` − 1 convolutions, whose outputs are all joined for the output convolution.
+    """A chain of convolutions, whose outputs are all joined for the output convolution.
 
-    logits = P · join(H₁, …, H_{L−1}) W + b,    join: concatenation (`"cat"`) or the element-wise `"max"`
+        logits = P · join(H₁, …, H_{L−1}) W + b
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: L, 3 or more.
+        mode: How they are joined: "cat" side by side, or "max" entry by entry.
+        options: Those of `Backbone` and `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> JKNet(4, 8, 3, 6, mode="max")(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     def __init__(
@@ -29,12 +40,8 @@ class JKNet(Backbone, stock=True):
         **options: Any,
     ) -> None:
         check_choice("JKNet mode", mode, ("cat", "max"))
-        shapes = chain(
-            in_feats,
-            hidden_feats,
-            out_feats,
-            check_count("JKNet's number of layers", num_layers, least=3),
-        )
+        check_count("JKNet's number of layers", num_layers, least=3)
+        shapes = chain(in_feats, hidden_feats, out_feats, num_layers)
         if mode == "cat":
             shapes[-1] = hidden_feats * (num_layers - 1), out_feats
         super().__init__(shapes, num_layers, **options)
@@ -44,9 +51,7 @@ class JKNet(Backbone, stock=True):
         if hop == self.num_hops - 1:
             return self.logits(adjacency, state.h)
         h = self.hidden(hop, adjacency, state.h)
-        outputs = (
-            (*state.kept, h)
-            if self.mode == "cat"
-            else (reduce(torch.maximum, state.kept, ops.evaluated(h)),)
-        )
+        outputs = (*state.kept, h)
+        if self.mode == "max":
+            outputs = (reduce(torch.maximum, map(ops.evaluated, outputs)),)
         return State(h, outputs) if hop < self.num_hops - 2 else State(ops.concatenate(outputs))

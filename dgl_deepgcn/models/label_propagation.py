@@ -10,10 +10,22 @@ from dgl_deepgcn.models.base import GraphModel
 
 
 class LabelPropagation(GraphModel, stock=True):
-    """scores = α(I − (1 − α)P)⁻¹ Y, by a sparse solve on the whole graph. There is nothing to train.
+    """Spreads the training labels, by a sparse solve on the whole graph. Nothing is trained.
 
-    Its input Y (nodes, out_feats) is one-hot on the training nodes and zero elsewhere; `fit` builds it. The scores
-    are not logits: their largest is the prediction.
+        scores = α(I − (1 − α)P)⁻¹ Y
+
+    The input Y, which `fit` builds, is one-hot on the training nodes and zero elsewhere. The
+    scores are not logits: their largest is the prediction.
+
+    Args:
+        out_feats: The classes.
+        alpha: α, above 0.
+        options: Those of `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> LabelPropagation(4)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 4])
     """
 
     reads_labels = needs_whole_graph = True
@@ -33,7 +45,8 @@ def check_solvable(model: GraphModel, alpha: float) -> None:
         raise InputError(f"{name}'s alpha must be above 0 and at most 1, not {alpha!r}.")
     if model.normalization.endswith("plus-identity"):
         raise InputError(
-            f"{name} has no limit under {model.normalization}. Choose from: renormalized, random-walk, symmetric, mean."
+            f"{name} has no limit under {model.normalization}. "
+            "Choose from: renormalized, random-walk, symmetric, mean."
         )
 
 
@@ -41,10 +54,8 @@ def solve(model: GraphModel, adjacency: Adjacency, state: State, alpha: float) -
     """The one step of a model that propagates without end."""
     if adjacency.is_block:
         raise InputError(
-            f"{type(model).__name__} has no fixed number of hops, so it needs the whole graph, not blocks."
+            f"{type(model).__name__} has no fixed number of hops, "
+            "so it needs the whole graph, not blocks."
         )
-    return State(
-        ops.personalized_pagerank(
-            adjacency, ops.dense_features(ops.evaluated(state.h), adjacency.num_src), alpha
-        )
-    )
+    start = ops.dense_features(ops.evaluated(state.h), adjacency.num_src)
+    return State(ops.personalized_pagerank(adjacency, start, alpha))

@@ -17,7 +17,7 @@ from dgl_deepgcn.ops.stock import Stock
 
 
 class Perceptron(Stock, stock=True):
-    """Dense layers with ReLU and dropout between them, from (nodes, in_feats) to (nodes, out_feats)."""
+    """Dense layers of the given (in, out) `shapes`, with ReLU and dropout between them."""
 
     def __init__(self, shapes: list[tuple[int, int]], bias: bool, norm: Norm) -> None:
         super().__init__()
@@ -37,7 +37,22 @@ class Perceptron(Stock, stock=True):
 
 
 class MLP(GraphModel, stock=True):
-    """H' = relu(HW + b) in each of `num_layers` layers, without the ReLU in the last. It takes no hop."""
+    """A perceptron, which takes no hop.
+
+        H' = relu(HW + b), without the ReLU in the last layer
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: The dense layers.
+        bias: Whether they have one.
+        norm: "batch" or "layer" puts that norm before each ReLU.
+        options: Those of `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> MLP(4, 8, 3)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
+    """
 
     takes_sparse = True
 
@@ -53,9 +68,8 @@ class MLP(GraphModel, stock=True):
         **options: Any,
     ) -> None:
         super().__init__(in_feats, out_feats, 0, **options)
-        shapes = chain(
-            in_feats, hidden_feats, out_feats, check_count("The number of layers", num_layers)
-        )
+        check_count("The number of layers", num_layers)
+        shapes = chain(in_feats, hidden_feats, out_feats, num_layers)
         self.dense = Perceptron(shapes, bias, norm)
 
     def encode(self, x: ops.Features) -> State:

@@ -22,7 +22,7 @@ def new_weight(in_feats: int, out_feats: int, init: Init) -> nn.Parameter:
 
 
 class Dense(Stock, stock=True):
-    """XW + b with `nn.Linear`'s first weights, W shaped (in, out). It takes any other `parts` of `ops.convolve`."""
+    """XW + b, with W shaped (in, out) and drawn as in `nn.Linear`. It takes `ops`' parts."""
 
     def __init__(self, in_feats: int, out_feats: int, bias: bool = True) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class Dense(Stock, stock=True):
 
 
 class Conv(Stock, stock=True):
-    """H' = dropout(relu(norm(PHW + H W_self + b))), from (num_src, in_feats) to (num_dst, out_feats)."""
+    """H' = dropout(relu(norm(PHW + H W_self + b))), with a row for each destination."""
 
     def __init__(
         self, in_feats: int, out_feats: int, bias: bool, self_weight: bool, norm: Norm, init: Init
@@ -65,28 +65,18 @@ class Conv(Stock, stock=True):
         """If `h` is PH already, pass no adjacency, and H's rows at the destinations as `own`."""
         weight: Tensor | None = self.weight
         if self.self_weight is not None:
-            parts["add"] = ops.linear(
-                at_destinations(adjacency, h) if own is None else own, self.self_weight
-            )
+            own = at_destinations(adjacency, h) if own is None else own
+            parts["add"] = ops.linear(own, self.self_weight)
             whole = adjacency is not None and not adjacency.is_block and "residual" not in parts
             if whole and self.training and self.weight.shape[1] <= self.weight.shape[0]:
-                h, weight = (
-                    ops.linear(h, self.weight),
-                    None,
-                )  # backward holds H anyway, and P(HW) adds nothing
-        return ops.convolve(
-            adjacency,
-            h,
-            weight,
-            bias=self.bias,
-            norm=self.norm,
-            relu=relu,
-            dropout=dropout,
-            **parts,
-        )
+                # Backward holds H anyway, and P(HW) adds nothing to that.
+                h, weight = ops.linear(h, self.weight), None
+        parts.update(bias=self.bias, norm=self.norm, relu=relu, dropout=dropout)
+        return ops.convolve(adjacency, h, weight, **parts)
 
     def extra_repr(self) -> str:
-        return f"{self.weight.shape[0]} -> {self.weight.shape[1]}, self_weight={self.self_weight is not None}"
+        in_feats, out_feats = self.weight.shape
+        return f"{in_feats} -> {out_feats}, self_weight={self.self_weight is not None}"
 
 
 def at_destinations(adjacency: Adjacency | None, h: Any) -> Any:

@@ -11,10 +11,22 @@ from dgl_deepgcn.models.parts import at_destinations
 
 
 class ResGCN(Backbone, stock=True):
-    """An input convolution, `num_layers` − 2 residual ones, and an output convolution.
+    """An input convolution, residual ones, and an output convolution.
 
-    add     H' = f(H) + H, where f is `block_size` convolutions relu(PHW + b)
-    lazy    H' = relu((PH + H)W + b), the lazy walk of the GCNII paper's analysis
+        add     H' = f(H) + H, where f is `block_size` convolutions relu(PHW + b)
+        lazy    H' = relu((PH + H)W + b), the lazy walk of the GCNII paper's analysis
+
+    Args:
+        in_feats, hidden_feats, out_feats: The widths of input, hidden layers and logits.
+        num_layers: All the convolutions, 3 or more.
+        residual: "add" or "lazy".
+        block_size: The convolutions that one skip spans.
+        options: Those of `Backbone` and `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> ResGCN(4, 8, 3, num_layers=8)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     def __init__(
@@ -37,7 +49,8 @@ class ResGCN(Backbone, stock=True):
         if (num_layers - 2) % block_size:
             depths = ", ".join(str(2 + blocks * block_size) for blocks in (1, 2, 3))
             raise InputError(
-                f"With block_size {block_size}, ResGCN can have {depths}, ... layers, not {num_layers}."
+                f"With block_size {block_size}, "
+                f"ResGCN can have {depths}, ... layers, not {num_layers}."
             )
         super().__init__(
             chain(in_feats, hidden_feats, out_feats, num_layers), num_layers, **options

@@ -17,10 +17,24 @@ _FEW = 2**20  # entries; sparse features up to this size may be made dense
 
 
 class SGC(GraphModel, stock=True):
-    """logits = Pᴷ X W + b, with K = `num_layers`.
+    """A linear model on smoothed features.
 
-    `forward` takes Pᴷ(XW), which is narrow and keeps sparse features sparse. On dense or few features `bind`, and so
-    `fit`, takes PᴷX once ahead of training, unless edges or features are dropped.
+        logits = Pᴷ X W + b
+
+    `forward` takes Pᴷ(XW), which is narrow and keeps sparse features sparse. On dense or few
+    features `bind`, and so `fit`, takes PᴷX once, unless edges or features are dropped.
+
+    Args:
+        in_feats, out_feats: The widths of the input and the logits.
+        num_layers: K.
+        dropout: On the input.
+        bias: Whether there is a b.
+        options: Those of `GraphModel`.
+
+    Example:
+        >>> import dgl, torch
+        >>> SGC(4, 3, num_layers=2)(dgl.rand_graph(50, 200), torch.ones(50, 4)).shape
+        torch.Size([50, 3])
     """
 
     takes_sparse = True
@@ -35,24 +49,16 @@ class SGC(GraphModel, stock=True):
         bias: bool = True,
         **options: Any,
     ) -> None:
-        super().__init__(
-            in_feats,
-            out_feats,
-            check_count("The number of layers", num_layers),
-            dropout=dropout,
-            **options,
-        )
+        check_count("The number of layers", num_layers)
+        super().__init__(in_feats, out_feats, num_layers, dropout=dropout, **options)
         self.output = Dense(in_feats, out_feats, bias)
 
     def encode(self, x: ops.Features) -> State:
         return State(ops.linear(self.drop_input(x), self.output.weight))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        return State(
-            ops.propagate(
-                adjacency, state.h, bias=self.output.bias if hop == self.num_hops - 1 else None
-            )
-        )
+        bias = self.output.bias if hop == self.num_hops - 1 else None
+        return State(ops.propagate(adjacency, state.h, bias=bias))
 
     def precomputed(self, matrix: Adjacency, x: ops.Features, rows: Tensor | None) -> Bound | None:
         too_large = not isinstance(x, Tensor) and math.prod(x.shape) > _FEW

@@ -14,11 +14,20 @@ from dgl_deepgcn.stack import dgl
 
 
 class APPNPConv(nn.Module):
-    """A drop-in for `dgl.nn.APPNPConv`: k steps of
+    """A drop-in for `dgl.nn.APPNPConv`, on H of the shape (nodes, *).
 
         H ← (1 − α)PH + αH₀,    P = D_in^-½ A D_out^-½
 
-    `edge_drop` is dropout on P's entries at each step, self-loops included; it is not DropEdge. H is (nodes, *).
+    Args:
+        k: The steps.
+        alpha: α, the chance of a restart.
+        edge_drop: Dropout on P's entries at each step, self-loops included. It is not DropEdge.
+
+    Example:
+        >>> import dgl, torch
+        >>> graph, feat = dgl.rand_graph(50, 200).add_self_loop(), torch.ones(50, 4)
+        >>> APPNPConv(10, 0.1)(graph, feat).shape
+        torch.Size([50, 4])
     """
 
     def __init__(self, k: int, alpha: float, edge_drop: float = 0.0) -> None:

@@ -34,12 +34,22 @@ def clenshaw_step(
 
 
 class ChebConv(nn.Module):
-    """A drop-in for `dgl.nn.ChebConv`. `k` counts the terms, so the order is k − 1.
+    """A drop-in for `dgl.nn.ChebConv`, from (nodes, in_feats) to (nodes, out_feats).
 
         H' = activation(Σⱼ Tⱼ(L̂) H Wⱼ + b),    L̂ = 2(I − D^-½ A D^-½) / λ_max − I
 
-    `lambda_max` has one value for each graph of a batch, and is 2 if left out. Shapes: H (nodes, in_feats),
-    H' (nodes, out_feats).
+    A call's `lambda_max` has one value for each graph of a batch, and is 2 if left out.
+
+    Args:
+        k: The terms, so the order is k − 1.
+        activation: Any function, or None.
+        bias: Whether there is a b.
+
+    Example:
+        >>> import dgl, torch
+        >>> graph, feat = dgl.rand_graph(50, 200).add_self_loop(), torch.ones(50, 4)
+        >>> ChebConv(4, 3, k=3)(graph, feat).shape
+        torch.Size([50, 3])
     """
 
     def __init__(

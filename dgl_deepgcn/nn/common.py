@@ -1,4 +1,4 @@
-"""What the drop-in layers share: DGL's normalisations, its check of in-degrees, and its feature shapes."""
+"""What the drop-in layers share: DGL's normalisations, checks and feature shapes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ Activation = Callable[[Tensor], Tensor] | None
 def symmetric_operator(
     graph: dgl.DGLGraph, edge_weight: Tensor | None, unweighted: Scaling, feat: Tensor
 ) -> Adjacency:
-    """D^-½ A D^-½. With weights DGL takes out- and in-degrees; without, a layer has its own rule."""
+    """D^-½ A D^-½. With weights DGL takes out- and in-degrees; else each layer has its rule."""
     matrix = adjacency_of(graph, edge_weight, device=ops.graph_device(feat))
     return scale_by_degree(matrix, unweighted if edge_weight is None else "both")
 
@@ -46,12 +46,9 @@ def finish(
 
 def as_matrix(feat: Tensor, num_nodes: int) -> Tensor:
     """Checked (nodes, *) features as a dense matrix."""
-    flat = (
-        feat.reshape(len(feat), feat.shape[1:].numel())
-        if isinstance(feat, Tensor) and feat.dim() != 2
-        else feat
-    )
-    return ops.dense_features(flat, num_nodes)
+    if isinstance(feat, Tensor) and feat.dim() != 2:
+        feat = feat.reshape(len(feat), feat.shape[1:].numel())
+    return ops.dense_features(feat, num_nodes)
 
 
 class InDegreeGuard(nn.Module):

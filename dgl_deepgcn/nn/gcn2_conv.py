@@ -59,12 +59,26 @@ def gcn2(
 
 
 class GCN2Conv(InDegreeGuard):
-    """A drop-in for `dgl.nn.GCN2Conv`, with the paper's initial weights, uniform in ±1/√in_feats.
+    """A drop-in for `dgl.nn.GCN2Conv`. Its weights start as the paper's, uniform in ±1/√in_feats.
 
-        H' = activation(((1 − α)PH + αH₀)((1 − β)I + βW) + b),    β = ln(λ / layer + 1),    P = D^-½ A D^-½
+        H' = activation(((1 − α)PH + αH₀)((1 − β)I + βW) + b)
+        β = ln(λ / layer + 1),    P = D^-½ A D^-½
 
-    `project_initial_features=False` gives H₀ its own weights (GCNII*). Shapes: H (num_src, in_feats),
-    H₀ (num_dst or more, in_feats), H' (num_dst, in_feats).
+    H is (num_src, in_feats), H₀ (num_dst or more, in_feats), and H' (num_dst, in_feats).
+
+    Args:
+        layer: This layer's number, from 1.
+        alpha, lambda_: α and λ.
+        project_initial_features: False gives H₀ weights of its own, as in GCNII*.
+        allow_zero_in_degree: Give a node without incoming edges no message, rather than raise.
+        bias: Whether there is a b.
+        activation: Any function, or None.
+
+    Example:
+        >>> import dgl, torch
+        >>> graph, feat = dgl.rand_graph(50, 200).add_self_loop(), torch.ones(50, 4)
+        >>> GCN2Conv(4, layer=1)(graph, feat, feat).shape
+        torch.Size([50, 4])
     """
 
     def __init__(
@@ -103,15 +117,13 @@ class GCN2Conv(InDegreeGuard):
         self.check_in_degrees(adjacency_of(graph, device=ops.graph_device(feat)))
         operator = symmetric_operator(graph, edge_weight, "in-both", feat)
         h = ops.dense_features(feat, operator.num_src, self._in_feats)
-        h0 = ops.dense_features(
-            feat_0[: operator.num_dst] if graph.is_block else feat_0,
-            operator.num_dst,
-            self._in_feats,
-        )
+        feat_0 = feat_0[: operator.num_dst] if graph.is_block else feat_0
+        h0 = ops.dense_features(feat_0, operator.num_dst, self._in_feats)
         layer = partial(
             gcn2, operator, h, h0, self.weight1, self.weight2, self.alpha, self.beta, "star"
         )
         return finish(self._activation, layer, bias=self.bias)
 
     def extra_repr(self) -> str:
-        return f"in={self._in_feats}, alpha={self.alpha}, beta={self.beta:.4g}, star={self.weight2 is not None}"
+        constants = f"alpha={self.alpha}, beta={self.beta:.4g}"
+        return f"in={self._in_feats}, {constants}, star={self.weight2 is not None}"

@@ -12,12 +12,25 @@ from dgl_deepgcn.stack import dgl
 
 
 class GraphConv(InDegreeGuard):
-    """A drop-in for `dgl.nn.GraphConv`.
+    """A drop-in for `dgl.nn.GraphConv`, from (num_src, *, in_feats) to (num_dst, *, out_feats).
 
         H' = activation(D_in^-½ A D_out^-½ H W + b)
 
-    `norm="right"` divides by the in-degree instead, `"left"` by the out-degree, `"none"` by nothing. As in DGL, the
-    degrees count edges and ignore `edge_weight`. Shapes: H (num_src, *, in_feats), H' (num_dst, *, out_feats).
+    As in DGL, the degrees count edges and ignore a call's `edge_weight`.
+
+    Args:
+        norm: "both" as above. "right" divides by the in-degree instead, "left" by the out-degree,
+            and "none" by nothing.
+        weight: Whether the layer has a W of its own. A call may pass one otherwise.
+        bias: Whether there is a b.
+        activation: Any function, or None. ReLU runs inside the kernel.
+        allow_zero_in_degree: Give a node without incoming edges no message, rather than raise.
+
+    Example:
+        >>> import dgl, torch
+        >>> graph, feat = dgl.rand_graph(50, 200).add_self_loop(), torch.ones(50, 4)
+        >>> GraphConv(4, 3, activation=torch.relu)(graph, feat).shape
+        torch.Size([50, 3])
     """
 
     def __init__(
@@ -59,16 +72,16 @@ class GraphConv(InDegreeGuard):
         self.check_in_degrees(counted)
         if weight is not None and self.weight is not None:
             raise dgl.DGLError(
-                "A weight was passed to a layer that has its own. Build the layer with weight=False."
+                "A weight was passed to a layer that has its own. "
+                "Build the layer with weight=False."
             )
         weight = self.weight if weight is None else weight
         if edge_weight is not None:
             weighted = adjacency_of(graph, edge_weight, device=device, bipartite=True, signed=True)
         operator = scale_by_degree(weighted, self._norm, counted)
         if isinstance(feat, Tensor) and feat.dim() != 2:
-            out = ops.propagate(operator, as_matrix(feat, operator.num_src)).reshape(
-                -1, *feat.shape[1:]
-            )
+            out = ops.propagate(operator, as_matrix(feat, operator.num_src))
+            out = out.reshape(-1, *feat.shape[1:])
             out = out if weight is None else out @ weight
             out = out if self.bias is None else out + self.bias
             return out if self._activation is None else self._activation(out)

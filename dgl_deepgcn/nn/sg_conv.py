@@ -1,6 +1,7 @@
 """The simplified graph convolution of Wu et al. (2019)."""
 
 import operator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +13,33 @@ from dgl_deepgcn.nn.common import Activation, InDegreeGuard, require_whole_graph
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
 from dgl_deepgcn.stack import dgl
 
+_Prepared = tuple[ops.Features, Adjacency | None]
+
+
+class _Cache(NamedTuple):
+    inputs: tuple[object, ...]
+    versions: list[int]
+    prepared: _Prepared
+
 
 class SGConv(InDegreeGuard):
-    """A drop-in for `dgl.nn.SGConv`.
+    """A drop-in for `dgl.nn.SGConv`, from (nodes, in_feats) to (nodes, out_feats).
 
         H' = norm(Pᵏ H) Wᵀ + b,    P = D^-½ A D^-½
 
-    `cached` keeps the work on H for as long as the same graph and tensors are passed; DGL's cache ignores what is
-    passed later. Shapes: H (nodes, in_feats), H' (nodes, out_feats).
+    Args:
+        k: The hops.
+        cached: Keep the work on H for as long as the same graph and tensors are passed. DGL's
+            cache ignores what is passed later.
+        bias: Whether there is a b.
+        norm: Any function, or None.
+        allow_zero_in_degree: Give a node without incoming edges no message, rather than raise.
+
+    Example:
+        >>> import dgl, torch
+        >>> graph, feat = dgl.rand_graph(50, 200).add_self_loop(), torch.ones(50, 4)
+        >>> SGConv(4, 3, k=2)(graph, feat).shape
+        torch.Size([50, 3])
     """
 
     def __init__(
@@ -36,7 +56,7 @@ class SGConv(InDegreeGuard):
         self.fc = nn.Linear(in_feats, out_feats, bias=bias)
         self._k, self._cached = check_count("k", k, least=0), cached
         self.norm = norm
-        self._cache: tuple[tuple, list[int], tuple[ops.Features, Adjacency | None]] | None = None
+        self._cache: _Cache | None = None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -51,34 +71,33 @@ class SGConv(InDegreeGuard):
         require_whole_graph(self, graph)
         matrix = adjacency_of(graph, device=ops.graph_device(feat))
         self.check_in_degrees(matrix)
-        tensors = [tensor for tensor in (feat, edge_weight) if isinstance(tensor, Tensor)]
-        changing = (
-            torch.is_inference_mode_enabled()
-            or is_transformed()
-            or any(t.requires_grad or t.is_inference() for t in tensors)
-        )
-        if not self._cached or changing:
-            x, pending = self._prepare(graph, feat, edge_weight, reused=False)
-        else:
-            inputs, versions = (matrix, feat, edge_weight), [tensor._version for tensor in tensors]
-            if not (
-                self._cache
-                and all(map(operator.is_, inputs, self._cache[0]))
-                and versions == self._cache[1]
-            ):
-                self._cache = inputs, versions, self._prepare(graph, feat, edge_weight, reused=True)
-            x, pending = self._cache[2]
+        x, pending = self._prepared(graph, matrix, feat, edge_weight)
         if pending is not None:
             with ops.one_run():
                 h = self._smooth(pending, ops.linear(x, self.fc.weight.T))
                 return ops.evaluated(ops.convolve(None, h, bias=self.fc.bias))
-        return ops.linear(
-            x if self.norm is None else self.norm(x), self.fc.weight.T, bias=self.fc.bias
-        )  # type: ignore[arg-type]
+        if self.norm is not None:
+            x = self.norm(x.to_dense())
+        return ops.linear(x, self.fc.weight.T, bias=self.fc.bias)
+
+    def _prepared(
+        self, graph: dgl.DGLGraph, matrix: Adjacency, feat: Tensor, edge_weight: Tensor | None
+    ) -> _Prepared:
+        """`_prepare`, from the cache where that is sure to hold."""
+        tensors = [tensor for tensor in (feat, edge_weight) if isinstance(tensor, Tensor)]
+        is_tracked = any(tensor.requires_grad or tensor.is_inference() for tensor in tensors)
+        if not self._cached or is_tracked or is_transformed() or torch.is_inference_mode_enabled():
+            return self._prepare(graph, feat, edge_weight, reused=False)
+        inputs, versions = (matrix, feat, edge_weight), [tensor._version for tensor in tensors]
+        old = self._cache
+        if old is None or versions != old.versions or any(map(operator.is_not, inputs, old.inputs)):
+            prepared = self._prepare(graph, feat, edge_weight, reused=True)
+            old = self._cache = _Cache(inputs, versions, prepared)
+        return old.prepared
 
     def _prepare(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None, reused: bool
-    ) -> tuple[ops.Features, Adjacency | None]:
+    ) -> _Prepared:
         """PᵏH; or, where Pᵏ(HWᵀ) is cheaper, H and the operator that is still to be applied."""
         walk = symmetric_operator(graph, edge_weight, "in-both", feat)
         x = ops.prepare_features(feat, walk.num_src, self.fc.in_features)

@@ -1,4 +1,4 @@
-"""The one op in DGL's `update_all` and plain torch. Kernels are tested against it, and fall back."""
+"""The one op in DGL's `update_all` and plain torch. It is the kernels' oracle and stand-in."""
 
 import torch
 from torch import Tensor, nn

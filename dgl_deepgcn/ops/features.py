@@ -1,4 +1,4 @@
-"""Input features: checked once, and kept sparse where they are mostly zeros, as bags of words are."""
+"""Input features: checked once, and kept sparse if they are mostly zeros, as a bag of words is."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, Edges
 from dgl_deepgcn.graph.cpu.launch import as_array
+from dgl_deepgcn.graph.edges import lasting
 from dgl_deepgcn.ops.backend import is_transformed, kernels_for
 from dgl_deepgcn.ops.cpu import sparse
 from dgl_deepgcn.ops.mask import Mask, survives
@@ -21,6 +23,8 @@ from dgl_deepgcn.runtime.transfer import upload
 
 MAX_DENSITY = 0.15  # above this the dense product is faster
 _MIN_WIDTH = 300  # narrower inputs are not worth the search
+
+_patterns = WeakIdKeyDictionary()  # of the CSR tensors seen so far
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,25 +38,13 @@ class SparseFeatures:
     @staticmethod
     def of(matrix: Tensor) -> SparseFeatures:
         """From a tensor of any layout."""
-        rows, width = matrix.shape
         if matrix.layout == torch.sparse_csr:
-            indptr, src = matrix.crow_indices(), matrix.col_indices()
-            inside = (indptr.diff() >= 0).all() & (indptr[0] == 0) & (indptr[-1] == len(src))
-            if len(src):
-                least, most = src.aminmax()
-                inside = inside & (least >= 0) & (most < width)
-            edges, values = Edges(indptr, src, width, is_batch=True), matrix.values().contiguous()
-        else:
-            entries = matrix.to_sparse_coo().coalesce()
-            dst, src = entries.indices()
-            inside = ((dst >= 0) & (dst < rows) & (src >= 0) & (src < width)).all()
-            indptr = torch.searchsorted(dst, torch.arange(rows + 1, device=dst.device))
-            edges, values = Edges(indptr, src, width, is_batch=True), entries.values()
-        if not inside:  # torch does not check, by default
-            raise InputError(
-                f"The sparse features have an index outside their shape ({rows}, {width})."
-            )
-        return SparseFeatures(edges, values)
+            return SparseFeatures(_pattern_of(matrix), matrix.values().contiguous())
+        entries = matrix.to_sparse_coo().coalesce()
+        (rows, width), (dst, src) = matrix.shape, entries.indices()
+        _check_indices(((dst >= 0) & (dst < rows) & (src >= 0) & (src < width)).all(), matrix)
+        indptr = torch.searchsorted(dst, torch.arange(rows + 1, device=dst.device))
+        return SparseFeatures(Edges(indptr, src, width, is_batch=True), entries.values())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,28 +87,21 @@ class SparseFeatures:
     def beside(self, other: SparseFeatures) -> SparseFeatures:
         """This matrix's columns, and then the other's."""
         (rows, width), edges = self.shape, other.edges
-        src, dst = (
-            torch.cat([self.edges.src, edges.src + width]),
-            torch.cat([self.edges.dst, edges.dst]),
-        )
+        src = torch.cat([self.edges.src, edges.src + width])
+        dst = torch.cat([self.edges.dst, edges.dst])
         joined, order = Edges.from_pairs(src, dst, width + edges.num_src, rows)
         return SparseFeatures(joined, torch.cat([self.values, other.values]).index_select(0, order))
 
     def dropped(self, mask: Mask) -> SparseFeatures:
         """With the mask that the dense matrix would get."""
-        rows, columns, kernels = (
-            self.edges.dst,
-            self.edges.src,
-            kernels_for(self.dtype, self.device),
-        )
+        rows, columns = self.edges.dst, self.edges.src
+        kernels = kernels_for(self.dtype, self.device)
         if kernels is None or not len(columns):
-            return SparseFeatures(
-                self.edges, self.values * survives(mask, rows, columns) * mask.scale
-            )
-        with kernels.launching(self.device):
-            return SparseFeatures(
-                self.edges, kernels.drop_entries(rows, columns, self.values, mask)
-            )
+            values = self.values * survives(mask, rows, columns) * mask.scale
+        else:
+            with kernels.launching(self.device):
+                values = kernels.drop_entries(rows, columns, self.values, mask)
+        return SparseFeatures(self.edges, values)
 
     def to_dense(self) -> Tensor:
         places = self.edges.dst.long(), self.edges.src.long()
@@ -129,10 +114,17 @@ Features = Tensor | SparseFeatures
 def prepare_features(
     feat: Features, num_nodes: int, width: int | None = None, first_node: int = 0
 ) -> Features:
-    """Check that `feat` is a finite (num_nodes, width) float matrix, and give it in the form that multiplies fastest.
+    """Checked features, in the form that multiplies fastest.
 
-    Nothing is remembered between calls, as a tensor can change unseen. To save the pass, pass the result on instead.
-    `first_node` is what a message calls the first row.
+    Every call reads all of them, as a tensor can change unseen. To save that, keep the result.
+
+    Args:
+        feat: A finite float matrix of the shape (num_nodes, width), dense or sparse.
+        first_node: What a message calls the first row.
+
+    Example:
+        >>> type(prepare_features(torch.eye(400), 400)).__name__
+        'SparseFeatures'
     """
     check_form(feat, num_nodes, width)
     if isinstance(feat, SparseFeatures):
@@ -181,6 +173,31 @@ def _check_finite(values: Tensor, first_node: int, edges: Edges | None = None) -
             f"Features must be finite, but node {first_node + int(row)}, column {int(column)} "
             f"is {values[tuple(place)].item()}."
         )
+
+
+@lasting
+def _pattern_of(matrix: Tensor) -> Edges:
+    """A CSR tensor's. Comparing it with the last call's costs less than transposing it again."""
+    indptr, src, width = matrix.crow_indices(), matrix.col_indices(), matrix.shape[1]
+    known = _patterns.get(matrix)
+    is_alike = known is not None and (known.device, known.num_src) == (matrix.device, width)
+    if is_alike and torch.equal(known.indptr, indptr) and torch.equal(known.src, src):
+        return known
+    inside = (indptr.diff() >= 0).all() & (indptr[0] == 0) & (indptr[-1] == len(src))
+    if len(src):
+        least, most = src.aminmax()
+        inside = inside & (least >= 0) & (most < width)
+    _check_indices(inside, matrix)
+    copies = indptr.to(torch.int64, copy=True), src.to(torch.int32, copy=True)
+    _patterns[matrix] = edges = Edges(*copies, width, is_batch=True)
+    return edges
+
+
+def _check_indices(inside: Tensor, matrix: Tensor) -> None:
+    """torch does not check them, by default."""
+    if not inside:
+        shape = tuple(matrix.shape)
+        raise InputError(f"The sparse features have an index outside their shape {shape}.")
 
 
 def _compress(feat: Tensor) -> SparseFeatures | None:

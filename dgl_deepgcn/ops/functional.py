@@ -65,9 +65,8 @@ def convolve(
         tensor([0., 0., 1.])
     """
     low = None if weight is None else autocast_dtype(weight)
-    if weight is not None and adjacency is not None and residual is None:
-        if _transform_first(adjacency, x, weight):
-            x, weight = convolve(None, x, weight, identity=identity, gain=gain), None
+    if weight is not None and residual is None and _transform_first(adjacency, x, weight):
+        x, weight = convolve(None, x, weight, identity=identity, gain=gain), None
     if isinstance(x, SparseFeatures):
         if adjacency is None and weight is not None and not identity:
             _check_operand("weight", weight, (x.shape[1], weight.shape[-1]), x.dtype)
@@ -119,7 +118,7 @@ def add(x: Tensor, other: Tensor, **parts: Any) -> Tensor:
 
 
 def dropout(x: F, p: float) -> F:
-    """Zero each entry with probability `p`, and scale the rest by 1 / (1 − p). Sparse stays sparse."""
+    """Zero each entry with the chance `p`, and divide the rest by 1 − p. Sparse stays sparse."""
     if p == 0:
         return x
     if isinstance(x, SparseFeatures):
@@ -132,8 +131,10 @@ def concatenate(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat([evaluated(part) for part in parts], dim=1)
 
 
-def _transform_first(adjacency: Adjacency, x: Features, weight: Tensor) -> bool:
+def _transform_first(adjacency: Adjacency | None, x: Features, weight: Tensor) -> bool:
     """Whether P(XW) costs less than (PX)W. An edge costs as much as four columns of the product."""
+    if adjacency is None:
+        return False
     if isinstance(x, SparseFeatures):
         return True
     shape = weight.shape
@@ -143,7 +144,7 @@ def _transform_first(adjacency: Adjacency, x: Features, weight: Tensor) -> bool:
 
 
 def _fused_shape(adjacency: Adjacency | None, operands: Operands) -> tuple[int, int] | None:
-    """The shape of Y, if the kernels take this case. What does not fit is refused before they run."""
+    """The shape of Y, if the kernels take this case. Operands that do not fit are refused."""
     x, weight, residual, add, bias, norm_weight, norm_bias = operands
     if len(x.shape) != 2:
         raise InputError(f"Features must have the shape (nodes, width), not {tuple(x.shape)}.")

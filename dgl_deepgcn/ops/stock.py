@@ -16,6 +16,7 @@ class Stock(nn.Module):
 
     is_stock: ClassVar[bool] = False
     method_names: ClassVar[frozenset[str]] = frozenset()  # that an override could change
+    _written_as: ClassVar[type]  # the package's class that this one is or extends
 
     def __init_subclass__(cls, stock: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -31,7 +32,7 @@ class Stock(nn.Module):
             )
 
     def train(self, mode: bool = True) -> Any:
-        """As `nn.Module.train`, whose checks take a deep model's epoch on a GPU a quarter longer."""
+        """As `nn.Module.train`, whose checks add a quarter to a small epoch on a GPU."""
         if not isinstance(mode, bool):
             return super().train(mode)
         self.__dict__["training"] = mode

@@ -21,7 +21,7 @@ class DropEdge(Stock, stock=True):
 
     Args:
         p: The share dropped. The paper's code takes the share kept, 1 − p, as `sampling_percent`.
-        symmetric: Drop an edge and its reverse together. The paper drops the two directions independently.
+        symmetric: Drop an edge and its reverse together. The paper drops each by itself.
         layerwise: In a model, draw for each hop, not once for each forward pass.
 
     Example:
@@ -41,7 +41,7 @@ class DropEdge(Stock, stock=True):
         return self.training and self.p > 0
 
     def forward(self, graph: dgl.DGLGraph) -> dgl.DGLGraph:
-        """All nodes and the kept edges, with their features and batch sizes. `edata[dgl.EID]` has the parent's ids."""
+        """All nodes and the kept edges, with their data. `edata[dgl.EID]` has the old ids."""
         check_graph(graph)
         _refuse_block(graph.is_block)
         device = structure_device(graph.device)
@@ -88,6 +88,6 @@ def _refuse_block(is_block: bool) -> None:
     if is_block:
         raise InputError(
             "DropEdge changes degrees, so it needs the whole graph, not a block. "
-            "In your own loop, build each epoch's loader on DropEdge(p)(graph) and give the model no drop_edge; "
-            "fit(..., regime='neighbors') does that for you."
+            "In your own loop, build each epoch's loader on DropEdge(p)(graph) and give the model "
+            "no drop_edge; fit(..., regime='neighbors') does that for you."
         )

@@ -12,13 +12,24 @@ from dgl_deepgcn.stack import dgl
 
 
 class PartitionSampler(dgl.dataloading.Sampler):
-    """The subgraph induced by a group of METIS parts. Give the loader the part numbers, `torch.arange(num_parts)`.
+    """The subgraph induced by a group of METIS parts. Give the loader the part numbers.
 
-    A batch costs the same at any depth, but edges that leave the group are lost, and a model normalises by the
-    subgraph's own degrees. `ndata[dgl.NID]` holds the parent's node ids. Nothing is cached on disk.
+    A batch costs the same at any depth, but the edges that leave the group are lost, and a model
+    normalises by the subgraph's own degrees. `ndata[dgl.NID]` holds the parent's node ids.
 
     Args:
-        edge_weight: The graph's weights, or their name in its `edata`. Models find them in the subgraph.
+        graph: It is partitioned now. Nothing is cached on disk.
+        num_parts: Into how many parts.
+        edge_weight: The graph's weights, or their name in its `edata`. Models find them in the
+            subgraph.
+
+    Example:
+        >>> import dgl, torch
+        >>> graph = dgl.rand_graph(200, 800)
+        >>> sampler = PartitionSampler(graph, 8)
+        >>> loader = dgl.dataloading.DataLoader(graph, torch.arange(8), sampler, batch_size=2)
+        >>> sum(subgraph.num_nodes() for subgraph in loader)
+        200
     """
 
     def __init__(
@@ -35,17 +46,18 @@ class PartitionSampler(dgl.dataloading.Sampler):
     def sample(self, g: dgl.DGLGraph, indices: Tensor) -> dgl.DGLGraph:
         if g.num_nodes() != len(self.parts):
             raise InputError(
-                f"This sampler partitioned a graph of {len(self.parts)} nodes, not this one of {g.num_nodes()}."
+                f"This sampler partitioned a graph of {len(self.parts)} nodes, "
+                f"not this one of {g.num_nodes()}."
             )
         chosen = sorted(set(indices.tolist()))
         if chosen[0] < 0 or chosen[-1] >= len(self._members):
             raise InputError(
-                f"The loader's ids must be part numbers from 0 to {len(self._members) - 1}, not node ids."
+                f"The loader's ids must be part numbers from 0 to {len(self._members) - 1}, "
+                "not node ids."
             )
         nodes = torch.from_numpy(np.concatenate([self._members[part] for part in chosen]))
         subgraph = dgl.node_subgraph(g, nodes.to(g.device, g.idtype))
         if (weight := weights_of(g, self.edge_weight)) is not None:
-            subgraph.edata[EDGE_WEIGHT] = weight[subgraph.edata[dgl.EID].to(weight.device)].to(
-                subgraph.device
-            )
+            edge_ids = subgraph.edata[dgl.EID].to(weight.device)
+            subgraph.edata[EDGE_WEIGHT] = weight[edge_ids].to(subgraph.device)
         return subgraph

@@ -1,4 +1,4 @@
-"""The processes that train one model together under torchrun. For a single process every method is trivial."""
+"""The processes that train one model together under torchrun. One alone is a world too."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -47,11 +47,9 @@ class World:
 
     @staticmethod
     def current() -> "World":
-        return (
-            World(dist.get_rank(), dist.get_world_size())
-            if dist.is_available() and dist.is_initialized()
-            else World()
-        )
+        if dist.is_available() and dist.is_initialized():
+            return World(dist.get_rank(), dist.get_world_size())
+        return World()
 
     @property
     def leads_machine(self) -> bool:

@@ -27,14 +27,9 @@ def group(src: np.ndarray, dst: np.ndarray, num_dst: int, skip_loops: bool) -> _
 
 @kernel
 def select(indptr: np.ndarray, src: np.ndarray, keep: np.ndarray) -> _Pattern:
-    size = (
-        np.count_nonzero(keep) + 1
-    )  # every edge is written, and a dropped one overwritten: no branch to mispredict
-    starts, kept, positions = (
-        np.zeros_like(indptr),
-        np.empty(size, np.int32),
-        np.empty(size, np.int32),
-    )
+    """Every edge is written, and a dropped one overwritten: there is no branch to mispredict."""
+    size, starts = np.count_nonzero(keep) + 1, np.zeros_like(indptr)
+    kept, positions = np.empty(size, np.int32), np.empty(size, np.int32)
     count = 0
     for node in range(len(indptr) - 1):
         for edge in range(indptr[node], indptr[node + 1]):
@@ -42,6 +37,26 @@ def select(indptr: np.ndarray, src: np.ndarray, keep: np.ndarray) -> _Pattern:
             count += keep[edge] != 0
         starts[node + 1] = count
     return starts, kept[:count], positions[:count]
+
+
+@kernel
+def bands(
+    indptr: np.ndarray, src: np.ndarray, values: np.ndarray, num_src: int, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A CSR matrix cut into `count` bands of columns, which are put one below the other."""
+    rows, scale = len(indptr) - 1, (count << 32) // num_src
+    starts = np.zeros(count * rows + 2, np.int64)
+    for node in range(rows):
+        for edge in range(indptr[node], indptr[node + 1]):
+            starts[(src[edge] * scale >> 32) * rows + node + 2] += 1
+    starts = starts.cumsum()
+    new_src, new_values = np.empty_like(src), np.empty_like(values)
+    for node in range(rows):
+        for edge in range(indptr[node], indptr[node + 1]):
+            row = (src[edge] * scale >> 32) * rows + node
+            new_src[starts[row + 1]], new_values[starts[row + 1]] = src[edge], values[edge]
+            starts[row + 1] += 1
+    return starts[:-1], new_src, new_values
 
 
 @kernel

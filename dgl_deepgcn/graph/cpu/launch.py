@@ -1,4 +1,4 @@
-"""The index operations on the host. `gpu.launch` has the same functions, with the same results."""
+"""The index operations on the host. `gpu.launch` has all but `bands`, with the same results."""
 
 import numpy as np
 import torch
@@ -33,6 +33,14 @@ def select(indptr: Tensor, src: Tensor, keep: Tensor, has_slack: bool = False) -
     """The edges where `keep` is true. Only a GPU leaves slack in place of the others."""
     assert not has_slack
     return _pattern(kernels.select(as_array(indptr), as_array(src), as_array(keep)))
+
+
+def bands(
+    indptr: Tensor, src: Tensor, values: Tensor, num_src: int, count: int
+) -> tuple[Tensor, ...]:
+    """The same three parts, of the `count` bands of columns put one below the other."""
+    parts = kernels.bands(as_array(indptr), as_array(src), as_array(values), num_src, count)
+    return tuple(map(torch.from_numpy, parts))
 
 
 def rows(

@@ -7,12 +7,9 @@ from dgl_deepgcn.runtime.numba_tools import kernel
 
 @kernel
 def distances(indptr: np.ndarray, src: np.ndarray, targets: np.ndarray, most: int) -> np.ndarray:
-    """The hops that a message takes from each node to the nearest of `targets`, or `most` + 1 if it takes more."""
-    distance, queue, count = (
-        np.full(len(indptr) - 1, most + 1, np.int32),
-        np.empty(len(indptr), np.int64),
-        0,
-    )
+    """The hops from each node to the nearest of `targets`, or `most` + 1 if they are more."""
+    distance = np.full(len(indptr) - 1, most + 1, np.int32)
+    queue, count = np.empty(len(indptr), np.int64), 0
     for node in targets:
         if distance[node]:
             distance[node], queue[count] = 0, node
@@ -30,13 +27,10 @@ def distances(indptr: np.ndarray, src: np.ndarray, targets: np.ndarray, most: in
 
 @kernel
 def communities(indptr: np.ndarray, src: np.ndarray, largest: int) -> np.ndarray:
-    """A rough community for each node: four times over, it joins the one with room that most of its sources are in."""
+    """Four times over, each node joins the community with room that holds most of its sources."""
     nodes = len(indptr) - 1
-    community, size, votes = (
-        np.arange(nodes).astype(np.int32),
-        np.ones(nodes, np.int32),
-        np.zeros(nodes, np.int32),
-    )
+    community = np.arange(nodes).astype(np.int32)
+    size, votes = np.ones(nodes, np.int32), np.zeros(nodes, np.int32)
     for _ in range(4):
         for node in range(nodes):
             own = best = community[node]

@@ -1,1 +1,1 @@
-"""The index operations on a GPU: Triton kernels, and `launch`, with the functions of `cpu.launch`."""
+"""The index operations on a GPU. Triton is an extra, so this package is imported lazily."""

@@ -15,7 +15,7 @@ from torch import Tensor
 
 _SMALL = 2**16  # bytes that the allocator itself reuses well
 _HUGE_PAGE = 2**21
-_ARRAY_TYPES = {
+_ARRAY_TYPES: dict[torch.dtype, np.dtype] = {
     torch.float32: np.dtype(np.float32),
     torch.float64: np.dtype(np.float64),
     torch.bfloat16: np.dtype(np.int16),

@@ -33,7 +33,7 @@ def aligned(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
 
 
 def put_rows(source: np.ndarray, column: int, target: np.ndarray, target_column: int) -> None:
-    """Copy `LANES` columns of all rows. A target of bfloat16 pairs takes two rows in each of its own."""
+    """Copy `LANES` columns of all rows. A target of bfloat16 pairs takes two rows in one."""
 
 
 @overload(put_rows)
@@ -53,7 +53,7 @@ def _put_rows(source, column, target, target_column):  # type: ignore[no-untyped
 
 
 def as_factor(tile: np.ndarray) -> np.ndarray:  # type: ignore[empty-body]
-    """The tile as `multiply` reads it on the left: bfloat16 in pairs of columns, the others as they are."""
+    """The tile as `multiply` reads it on the left: bfloat16 in pairs of columns."""
 
 
 @overload(as_factor)
@@ -84,7 +84,7 @@ def pack(
     part: int, parts: int, kinds: Any, weight_at: int, shape: Any, transpose: bool, identity: float,
     gain: float, out_at: int,
 ) -> None:  # fmt: skip
-    """Lay out identity·I + gain·W, or its transpose, as panels of `LANES` columns, row after row."""
+    """Lay out identity·I + gain·W, or its transpose, in panels of `LANES` columns."""
     weight = matrix_at(weight_at, shape[0], shape[1], kinds[1])
     depth, width = (shape[1], shape[0]) if transpose else (shape[0], shape[1])
     panels = panels_at(out_at, depth, width, kinds)
@@ -136,7 +136,7 @@ def _multiply_columns(
         for array in soon:
             if r0 < len(array) and last == depth:
                 for row in range(r0, r0 + 6):
-                    prefetch(array, row, column, zero)
+                    prefetch(array, row, column, zero, 2)
         s0 = s1 = s2 = s3 = s4 = s5 = zero
         for k in range(np.uint64(first), np.uint64(last)):
             right = load_panel(panels, top + k, lane, zero)

@@ -83,10 +83,8 @@ def backward(
     operator, panels = operator_at(csr, rows, master), panels_at(weight_at, width, depth, kinds)
     sent, direct = matrix_at(sent_at, sources, width, zero), matrix_at(direct_at, rows, width, zero)
     alive, support = bits_at(alive_at, rows, width), matrix_at(support_at, rows, depth, zero)
-    gated, through = (
-        matrix_at(gated_at, rows, width, zero),
-        matrix_at(through_at, rows, depth, zero),
-    )
+    gated = matrix_at(gated_at, rows, width, zero)
+    through = matrix_at(through_at, rows, depth, zero)
     total = matrix_at(total_at, rows, depth, zero)
     shares = matrix_at(weight_shares_at, parts * depth, width, master)
     weight_share = shares[part * depth : (part + 1) * depth]

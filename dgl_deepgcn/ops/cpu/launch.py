@@ -27,6 +27,9 @@ _MASTER = {dtype: torch.promote_types(dtype, torch.float32) for dtype in _KINDS}
 _NO_OPERATOR = (0, 0, 0, 0, 0, 0)
 DTYPES = frozenset(_KINDS)
 
+_CACHED_BYTES = 2**22  # features that are read from the cache in any order
+_EDGES_A_BAND, _MOST_BANDS = 20, 8  # with fewer edges a row, writing the sums costs what is won
+
 
 def launching(device: torch.device) -> AbstractContextManager[Any]:
     """The context in which this module's functions are called."""
@@ -74,6 +77,27 @@ def _panels(weight: Tensor, transpose: bool, form: Form, dtype: torch.dtype) -> 
     return panels
 
 
+def _by_bands(
+    adjacency: Adjacency, x: Tensor, scale: float, residual: Tensor | None, residual_scale: float
+) -> tuple[Adjacency, Tensor | None, float]:
+    """Sum a graph of high degree in bands of sources, each of which stays in the cache.
+
+    Gives the last band, and the sum so far as its residual, with that one's scale.
+    """
+    count = min(int(len(adjacency.edges) / adjacency.num_dst / _EDGES_A_BAND), _MOST_BANDS)
+    is_exact = x.dtype is _MASTER[x.dtype]  # a partial sum is never rounded to bfloat16
+    if count < 2 or adjacency.edges.is_batch or not is_exact:
+        return adjacency, residual, residual_scale
+    *bands, last = adjacency.bands(count, x.dtype)
+    sums = new_matrix((adjacency.num_dst, x.shape[1]), x)
+    for band in bands:
+        _forward(
+            band, Operands(x, residual=residual), Form(scale, residual_scale), None, None, sums
+        )
+        residual, residual_scale = sums, 1.0
+    return last, sums, 1.0
+
+
 def forward(
     adjacency: Adjacency | None,
     operands: Operands,
@@ -83,6 +107,24 @@ def forward(
     out: Tensor,
 ) -> None:
     """Write Y without a norm and, where they are given, S and the bits."""
+    if adjacency is not None and operands.x.nbytes > _CACHED_BYTES:
+        x = operands.x.contiguous()
+        adjacency, residual, residual_scale = _by_bands(
+            adjacency, x, form.scale, operands.residual, form.residual_scale
+        )
+        operands = operands._replace(x=x, residual=residual)
+        form = form._replace(residual_scale=residual_scale)
+    _forward(adjacency, operands, form, support, alive, out)
+
+
+def _forward(
+    adjacency: Adjacency | None,
+    operands: Operands,
+    form: Form,
+    support: Tensor | None,
+    alive: Tensor | None,
+    out: Tensor,
+) -> None:
     x, residual, add, bias = _contiguous(operands.x, operands.residual, operands.add, operands.bias)
     dtype, (sources, depth), (rows, width) = x.dtype, x.shape, out.shape
     panels = None if operands.weight is None else _panels(operands.weight, False, form, dtype)
@@ -103,11 +145,14 @@ def backward(
 ) -> tuple[Tensor | None, Tensor | None]:
     """Write the `targets`, and return the gradients of the weight and of the bias."""
     sent, direct, support = _contiguous(gradient.sent, gradient.direct, saved.support)
+    transposed = gradient.transposed
+    if transposed is not None and sent.nbytes > _CACHED_BYTES:
+        transposed, direct, _ = _by_bands(transposed, sent, gradient.scale, direct, 1.0)
     like, weight, total = direct if sent is None else sent, saved.weight, targets.total
     dtype, (sources, width) = like.dtype, like.shape
-    rows = sources if gradient.transposed is None else gradient.transposed.num_dst
+    rows = sources if transposed is None else transposed.num_dst
     depth = width if weight is None else weight.shape[0]
-    csr = _csr(gradient.transposed, dtype)
+    csr = _csr(transposed, dtype)
     parts = count_parts(rows, (rows + csr[4]) * max(depth, width))
     panels = weight_shares = bias_shares = weight_grad = None
     if weight is not None and (targets.through is not None or total is not None):

@@ -231,18 +231,21 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> _Typed:
     return types.void(array, row, column, vector), generate
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, row: Any, column: Any, like: Any) -> _Typed:
-    """Ask for the cache lines that `load_like` will read. A hint: it never faults."""
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, row: Any, column: Any, like: Any, level: Any) -> _Typed | None:
+    """Ask for what `load_like` will read in the cache of a constant `level`. It never faults."""
+    if not isinstance(level, types.IntegerLiteral):
+        return None
+    hint = [_I32(0), _I32(4 - level.literal_value), _I32(1)]  # a read, its locality, of data
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = _locate(context, builder, signature, args, like.lanes)[0]
         start = builder.bitcast(pointer, cgutils.voidptr_t)
         for offset in range(0, like.lanes * array.dtype.bitwidth // 8, 64):
             line = builder.gep(start, [_I64(offset)])
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), [line, _I32(0), _I32(2), _I32(1)])
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), [line, *hint])
 
-    return types.void(array, row, column, like), generate
+    return types.void(array, row, column, like, level), generate
 
 
 def _arithmetic(operations: list[Any], instruction: str) -> None:

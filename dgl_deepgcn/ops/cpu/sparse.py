@@ -43,7 +43,7 @@ def _collect(x: np.ndarray, marks: np.ndarray, columns: np.ndarray, values: np.n
 
 
 def compress(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The CSR form (row starts, columns, values) of a C-contiguous matrix, or None if it has over `most` entries."""
+    """A C-contiguous matrix as (row starts, columns, values), or None past `most` entries."""
     marks = np.empty((len(x), -(-x.shape[1] // LANES)), np.int64)
     indptr = np.zeros(len(x) + 1, np.int64)
     in_parts(_mark, _mark_threaded, count_parts(len(x), x.size), x, marks, indptr[1:])

@@ -77,8 +77,8 @@ def _gather_columns(
             two = diagonal[row, 0] * load_like(x, row, second, right)
         for edge in range(np.uint64(indptr[row, 0]), np.uint64(indptr[row + np.uint64(1), 0])):
             later = src[np.minimum(edge + _AHEAD, last_edge), 0]
-            prefetch(x, later, first, left)
-            prefetch(x, later, second, right)
+            prefetch(x, later, first, left, 1)
+            prefetch(x, later, second, right, 1)
             one += values[edge, 0] * load_like(x, src[edge, 0], first, left)
             two += values[edge, 0] * load_like(x, src[edge, 0], second, right)
         one, two = scale * one, scale * two

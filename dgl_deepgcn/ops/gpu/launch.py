@@ -113,13 +113,12 @@ def backward(
         gated = start.x.new_empty((rows, start.x.shape[1]))
     mask = Mask(scale=form.mask.scale)
     if weight is not None and (targets.through is not None or targets.total is not None):
-        _pass(
-            start, gated, weight, True, form, _End(targets.through, mask=mask, total=targets.total)
-        )
+        end = _End(targets.through, mask=mask, total=targets.total)
+        _pass(start, gated, weight, True, form, end)
     elif gated is not None or targets.total is not None:
         _pass(start, None, None, False, form, _End(gated, mask=mask, total=targets.total))
     gated = direct if is_at_hand else gated
-    weight_grad = None
+    weight_grad: Any = None
     if targets.weight:
         weight_grad = _Factors(_dense(saved.support), gated, form.gain)  # type: ignore[arg-type]
         if rows * max(weight.shape) > _SMALL_ENTRIES:
@@ -169,9 +168,8 @@ def _gather(start: _Sum, end: _End) -> None:
         gather.gather[grid](tasks, count, *arguments, width, **tile)
 
     if adjacency is None:
-        cover(
-            None, rows, tiles.row_wise(width), *_entries(None), None, *start[1:], *end.arguments()
-        )
+        tile = tiles.row_wise(width)
+        cover(None, rows, tile, *_entries(None), None, *start[1:], *end.arguments())
         return
     schedule, entries, pieces = adjacency.edges.schedule, _entries(adjacency), None
     if count := schedule.pieces.shape[0]:
@@ -184,10 +182,8 @@ def _gather(start: _Sum, end: _End) -> None:
 
 def _product(x: Tensor, weight: Tensor, transpose: bool, form: Form, end: _End) -> None:
     (rows, depth), width = x.shape, weight.shape[0 if transpose else 1]
-    tile, splits = (
-        tiles.product(depth, width, x.dtype),
-        x.dtype is torch.float32 and not allows_tf32(),
-    )
+    tile = tiles.product(depth, width, x.dtype)
+    splits = x.dtype is torch.float32 and not allows_tf32()
     leading = x.new_empty((width, depth))
     rest = x.new_empty((width, depth)) if splits else None
     dense.pack[_blocks(width, 32), _blocks(depth, 32)](

@@ -25,10 +25,10 @@ class Backward:
         """The gradient of each input."""
         if not self.gradients:
             return [None] * len(self.program.inputs)
-        with self.kernels.launching(next(iter(self.gradients.values())).direct.device):  # type: ignore[union-attr]
-            for layer, kept, norm in zip(
-                self.program.layers[::-1], saved[::-1], norms[::-1], strict=True
-            ):
+        given: Any = next(iter(self.gradients.values())).direct
+        layers = list(zip(self.program.layers, saved, norms, strict=True))
+        with self.kernels.launching(given.device):
+            for layer, kept, norm in reversed(layers):
                 gradient = self._take(layer.out)
                 if gradient is _NONE:
                     continue
@@ -42,12 +42,8 @@ class Backward:
             return [self._added_up(self._take(slot), True) for slot in self.program.inputs]
 
     def _layer(self, layer: Layer, saved: Saved, gradient: Gradient) -> None:
-        needs, slots, form, new_matrix = (
-            self.needs,
-            layer.slots,
-            layer.form,
-            self.kernels.new_matrix,
-        )
+        needs, slots, form = self.needs, layer.slots, layer.form
+        new_matrix = self.kernels.new_matrix
         like: Any = gradient.direct if gradient.sent is None else gradient.sent
         propagates, is_dense = layer.operator is not None, saved.weight is not None
         needs_x, support_shape = needs[slots.x], (layer.shape[0], layer.depth)
@@ -88,16 +84,14 @@ class Backward:
         """dZ."""
         kernels, z = self.kernels, saved.z
         grad: Any = self._added_up(gradient, False)
-        out = kernels.new_matrix(
-            layer.shape, grad, layer.slots.add in self._leaving or not layer.slots.weight
-        )
+        may_leave = layer.slots.add in self._leaving or not layer.slots.weight
+        out = kernels.new_matrix(layer.shape, grad, may_leave)
         if z is None:
             z, operands = out, Operands(saved.support, saved.weight, bias=saved.bias)  # type: ignore[arg-type]
             kernels.forward(None, operands, layer.form.without_gates(), None, None, z)
         grads = kernels.normalize_backward(grad, z, saved, norm, layer.form, out)
-        for slot, found in zip(
-            (layer.slots.norm_weight, layer.slots.norm_bias), grads, strict=True
-        ):
+        slots = layer.slots.norm_weight, layer.slots.norm_bias
+        for slot, found in zip(slots, grads, strict=True):
             if self.needs[slot]:
                 self._add(slot, found)
         return out

@@ -1,4 +1,4 @@
-"""How a dataset is fed to a model. A regime only yields batches and predicts, so there is one training loop."""
+"""How a dataset is fed to a model. A regime yields batches and predicts; the loop is shared."""
 
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 from dgl_deepgcn.training.regimes.full import FullGraph
