@@ -1,103 +1,110 @@
-"""Single drop-in layers beside DGL's, and a DropEdge draw beside the epoch that it belongs to."""
+"""Single drop-in layers beside DGL's: a forward and a backward pass. Patterns choose layers."""
 
-import statistics
+import sys
 from functools import partial
 
 import torch
-from contenders import started
-from measuring import in_turns
-from tqdm import tqdm
+from contenders import is_chosen, started
+from graphs import dataset
+from measuring import in_turns, peak_of
+from torch.nn import Linear
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
 from dgl_deepgcn.stack import dgl
 
-ANY_DEGREE = {"allow_zero_in_degree": True}  # spares DGL a check
+GRAPHS = "texas", "cora", "amazon_computers", "hubs"
+WIDTH = 83
+ANY = {"allow_zero_in_degree": True}  # spares DGL a check
 LAYERS = {
-    "GraphConv(64, 64)": lambda nn: nn.GraphConv(64, 64, activation=torch.relu, **ANY_DEGREE),
-    "GCN2Conv(64)": lambda nn: nn.GCN2Conv(64, 1, activation=torch.relu, **ANY_DEGREE),
-    "APPNPConv(10)": lambda nn: nn.APPNPConv(10, 0.1),
-    "SGConv(64, 64, 2)": lambda nn: nn.SGConv(64, 64, 2, **ANY_DEGREE),
-    "ChebConv(64, 64, 3)": lambda nn: nn.ChebConv(64, 64, 3),
+    "GraphConv": lambda nn: nn.GraphConv(WIDTH, 57, activation=torch.relu, **ANY),
+    "GraphConv, learned weights": lambda nn: nn.GraphConv(WIDTH, 57, **ANY),
+    "GCN2Conv": lambda nn: nn.GCN2Conv(WIDTH, 1, activation=torch.relu, **ANY),
+    "APPNPConv, 10 steps": lambda nn: nn.APPNPConv(10, 0.1),
+    "SGConv, 2 hops": lambda nn: nn.SGConv(WIDTH, 57, 2, **ANY),
+    "ChebConv, 3 terms": lambda nn: nn.ChebConv(WIDTH, 57, 3),
+    "SAGEConv, mean": lambda nn: nn.SAGEConv(WIDTH, 57, "mean", activation=torch.relu),
+    "SAGEConv, gcn": lambda nn: nn.SAGEConv(WIDTH, 57, "gcn", activation=torch.relu),
+    "SAGEConv, pool": lambda nn: nn.SAGEConv(WIDTH, 57, "pool", activation=torch.relu),
+    "GINConv, sum": lambda nn: nn.GINConv(Linear(WIDTH, 57), activation=torch.relu),
+    "GINConv, max": lambda nn: nn.GINConv(Linear(WIDTH, 57), "max"),
+    "GINEConv": lambda nn: nn.GINEConv(Linear(WIDTH, 57)),
+    "GATConv, 1 × 57": lambda nn: nn.GATConv(WIDTH, 57, 1, **ANY),
+    "GATConv, 3 × 19": lambda nn: nn.GATConv(WIDTH, 19, 3, **ANY),
+    "GATConv, 8 × 7, dropout": lambda nn: nn.GATConv(WIDTH, 7, 8, 0.6, 0.6, **ANY),
+    "GATv2Conv, 3 × 19": lambda nn: nn.GATv2Conv(WIDTH, 19, 3, **ANY),
 }
 
 
-def layer_row(name, data):
-    graph = dgl.add_self_loop(data.graph)
-    theirs, ours = LAYERS[name](dgl.nn), LAYERS[name](dg.nn)
-    ours.load_state_dict(theirs.state_dict())
-    inputs = [
-        torch.randn(graph.num_nodes(), 64, requires_grad=True)
-        for _ in range(1 + name.startswith("GCN2"))
-    ]
-    torch.testing.assert_close(ours(graph, *inputs), theirs(graph, *inputs), atol=1e-3, rtol=1e-3)
-    grad = torch.randn(graph.num_nodes(), 64)
-
-    def step(layer):
-        torch.autograd.grad(layer(graph, *inputs), [*inputs, *layer.parameters()], grad)
-
-    our_time, their_time = in_turns(partial(step, ours), partial(step, theirs))
-    return (
-        name,
-        data.name,
-        f"{1000 * our_time:.2f}",
-        f"{1000 * their_time:.2f}",
-        f"{their_time / our_time:.1f}×",
-    )
-
-
-def drop_edge_row(data, p):
-    plain, dropping = (
-        dg.models.GCNII(data.num_features, 64, data.num_classes, 16, drop_edge=q) for q in (None, p)
-    )
-    matrix = dg.graph.adjacency_of(data.graph)
-
-    def draw():
-        operator = dropping.train().operator(matrix)
-        return [part.entries(torch.float32) for part in (operator, operator.transposed())]
-
-    def epochs(model):
-        return 1000 * dg.fit(model, data, epochs=10, progress=False).seconds_per_epoch
-
-    without, with_it = map(
-        statistics.median, zip(*[(epochs(plain), epochs(dropping)) for _ in range(3)], strict=True)
-    )
-    (alone,) = in_turns(draw)
-    return (
-        data.name,
-        p,
-        f"{without:.1f}",
-        f"{with_it:.1f}",
-        f"{with_it / without - 1:+.1%}",
-        f"{1000 * alone:.2f}",
-    )
+def inputs_for(name, graph):
+    """The tensors of a call by their names, in order."""
+    nodes, edges = graph.num_nodes(), graph.num_edges()
+    more = {
+        "GraphConv, learned weights": {"edge_weight": (edges,)},
+        "GCN2Conv": {"feat_0": (nodes, WIDTH)},
+        "GINEConv": {"edge_feat": (edges, WIDTH)},
+    }
+    shapes = {"feat": (nodes, WIDTH), **more.get(name, {})}
+    return {key: torch.randn(shape, requires_grad=True) for key, shape in shapes.items()}
 
 
 class Timer:
     """Both libraries' layers take turns in one process, which gets the peers' huge pages."""
 
     def __init__(self, _):
-        self.datasets = [dg.load(name) for name in ("texas", "cora", "coauthor_physics")]
+        self.graphs = {name: dgl.add_self_loop(dataset(name).graph) for name in GRAPHS}
 
-    def layers(self):
-        return [
-            layer_row(name, data)
-            for data in self.datasets
-            for name in tqdm(LAYERS, desc=data.name, leave=False)
-        ]
+    def compare(self, name, graph_name):
+        """DGL's time over ours, and our memory as a share of DGL's: held, and at the peak."""
+        graph, theirs, ours = self.graphs[graph_name], LAYERS[name](dgl.nn), LAYERS[name](dg.nn)
+        ours.load_state_dict(theirs.state_dict())
+        more = inputs_for(name, graph)
+        leaves, feat = list(more.values()), more.pop("feat")
+        with torch.no_grad():
+            outs = [layer.eval()(graph, feat, **more) for layer in (ours, theirs)]
+        torch.testing.assert_close(*outs, atol=1e-4 * outs[1].abs().max(), rtol=1e-3)
+        grad = torch.randn_like(outs[0])
 
-    def draws(self):
-        return [
-            drop_edge_row(data, p)
-            for data in tqdm(self.datasets[1:], desc="DropEdge")
-            for p in (0.1, 0.5)
-        ]
+        def step(layer):
+            torch.autograd.grad(layer(graph, feat, **more), [*leaves, *layer.parameters()], grad)
 
+        def held(layer):
+            sizes = {}
 
-def tables(_):
-    with started(Timer, ["DGL"]) as ask:
-        yield markdown(("Layer", "Graph", "Ours ms", "DGL ms", "Ratio"), ask("DGL", "layers"))
-        yield markdown(
-            ("Graph", "p", "Epoch ms", "With DropEdge ms", "Change", "The draw alone ms"),
-            ask("DGL", "draws"),
+            def note(tensor):
+                sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+                return tensor
+
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                step(layer)
+            given = {tensor.data_ptr() for tensor in (*leaves, *layer.parameters())}
+            return sum(size for address, size in sizes.items() if address not in given)
+
+        steps = [partial(step, layer.train()) for layer in (ours, theirs)]
+        our_time, their_time = in_turns(*steps, repeats=2 if graph.num_edges() > 1e5 else 9)
+        times = f"{1000 * our_time:.2f} and {1000 * their_time:.2f} ms"
+        print(name, graph_name, times, sep=" | ", file=sys.stderr)
+        if not name.startswith("GAT"):
+            return their_time / our_time, None, None
+        return (
+            their_time / our_time,
+            held(ours) / held(theirs),
+            peak_of(steps[0]) / peak_of(steps[1]),
         )
+
+
+def tables(patterns):
+    with started(Timer, ["DGL"]) as ask:
+        found = {
+            name: [ask("DGL", "compare", name, graph) for graph in GRAPHS]
+            for name in LAYERS
+            if is_chosen(name, patterns)
+        }
+    rows = [[name, *(f"{ratio:.1f}×" for ratio, *_ in cells)] for name, cells in found.items()]
+    yield markdown(["Against DGL's", *GRAPHS], rows)
+    rows = [
+        [name, *(f"{held:.2f} / {peak:.2f}" for _, held, peak in cells)]
+        for name, cells in found.items()
+        if name.startswith("GAT")
+    ]
+    yield markdown(["Memory, held / peak", *GRAPHS], rows)

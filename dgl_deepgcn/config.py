@@ -16,7 +16,9 @@ Normalization = Literal[
     "symmetric",
     "symmetric-plus-identity",
     "mean",
+    "sum",
 ]
+ActivationName = Literal["relu", "elu", "gelu", "leaky-relu", "silu", "tanh"]
 Regime = Literal["auto", "full", "neighbors", "partitions", "history"]
 SelfLoops = Literal["one", "add"]
 Norm = Literal["none", "batch", "layer"]
@@ -29,6 +31,8 @@ ModelName = Literal[
     "jknet",
     "incepgcn",
     "graphsage",
+    "gat",
+    "gin",
     "chebnet",
     "sgc",
     "appnp",
@@ -150,6 +154,18 @@ class ModelOptions(Options):
     """Degree of ChebNet's polynomials."""
     lambda_max: float | None = None
     """The largest Laplacian eigenvalue that ChebNet assumes."""
+    heads: int | None = None
+    """Attention heads of a hidden layer, which share its width."""
+    output_heads: int | None = None
+    """Attention heads of GAT's last layer, which are averaged."""
+    attention_dropout: float | None = None
+    """Share of the attention dropped in training."""
+    dynamic: bool | None = None
+    """Whether attention is scored as in GATv2."""
+    learn_eps: bool | None = None
+    """Whether GIN trains the weight of a node's own features."""
+    activation: ActivationName | None = None
+    """The hidden layers' nonlinearity."""
     self_weight: bool | None = None
     """A second weight matrix on each node's own features."""
     norm: Norm | None = None

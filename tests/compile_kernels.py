@@ -16,6 +16,7 @@ from triton.runtime.jit import mangle_type
 
 from dgl_deepgcn.graph import adjacency_of, edges
 from dgl_deepgcn.graph.pattern import Room
+from dgl_deepgcn.ops.edgewise import Messages
 from dgl_deepgcn.ops.gpu import launch
 from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets, Total
 from dgl_deepgcn.ops.mask import draw_mask
@@ -80,6 +81,11 @@ def main():
         x, saved, form = layer(hub, dtype, width)
     launch.normalize(x, x[0], x[0], Norm(1e-5, None), form, saved.alive, x)
     launch.normalize_backward(x, x, saved, Norm(1e-5, None), form, x)
+    heads, scores = torch.ones(len(x), 8, 24), torch.ones(len(hub.edges), 8)
+    attention = Messages(hub.edges, heads, scores, target=heads)
+    launch.messages.total(attention)
+    launch.messages.dots(attention, heads[:1])
+    launch.messages.maximum(Messages(hub.edges, heads))
     hub.edges.cut(torch.arange(9), 10, Room(100, 100))
 
 

@@ -38,6 +38,10 @@ CASES = [
     {"model": "gcnii", "layers": 3, "variant": "star-authors", "residual": "ppi"},
     {"model": "gcnii", "layers": 3, "residual": "ppi", "norm": "layer"},
     {"model": "gcnii", "layers": 3, "variant": "star-arxiv", "residual": "arxiv", "norm": "batch"},
+    {"model": "gat", "layers": 2, "heads": 3},
+    {"model": "gat", "layers": 3, "dynamic": True, "output_heads": 2, "self_weight": True},
+    {"model": "gin", "layers": 3},
+    {"model": "gin", "layers": 2, "learn_eps": True, "norm": "batch"},
     {"model": "chebnet", "layers": 2, "order": 1},
     {"model": "chebnet", "layers": 2, "order": 3, "lambda_max": 1.7},
     {"model": "sgc", "layers": 3},
@@ -60,7 +64,7 @@ def build(options, width=5, **more):
     hidden = {} if options["model"] in ("sgc", "label-propagation") else {"hidden": 6}
     model = models.build_model(ModelOptions(**options, **hidden, **more), width, 5).double().eval()
     for tensor in model.state_dict().values():
-        if tensor.is_floating_point() and tensor.dim() == 1:
+        if tensor.is_floating_point() and tensor.dim() <= 1:
             tensor.add_(torch.rand_like(tensor) / 4)
     return model
 

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch.nn.functional import layer_norm, relu
+from torch.nn.functional import elu, layer_norm, leaky_relu, relu
 
 
 def matrix(graph, weight=None):
@@ -38,6 +38,7 @@ def operator(graph, weight=None, normalization="renormalized", self_loops="one")
         "symmetric": symmetric(a),
         "symmetric-plus-identity": eye + symmetric(a),
         "mean": degree(a, -1) @ a,
+        "sum": a,
     }[normalization]
 
 
@@ -149,8 +150,35 @@ def ppnp(model, p, x, alpha=0.1, **_):
     return label_propagation(model, p, mlp(model, p, x), alpha)
 
 
+def gat(model, p, x, **_):
+    for layer in [*model.convs, model.output]:
+        shape = len(x), layer.heads, -1
+        sent = (x @ layer.weight).view(shape)
+        if layer.target_weight is None:
+            left, right = (sent * layer.vectors[:, None]).sum(3)
+            scores = leaky_relu(left[None] + right[:, None], 0.2)
+        else:
+            sums = sent[None] + (x @ layer.target_weight).view(shape)[:, None]
+            scores = (leaky_relu(sums, 0.2) * layer.vectors[0]).sum(3)
+        shares = p[:, :, None] * scores.exp()
+        heads = torch.einsum("ijh,jhd->ihd", shares / (shares.sum(1, True) + 1e-300), sent)
+        out = (heads.mean(1) if layer is model.output else heads.flatten(1)) + layer.bias
+        out = normed(layer.norm, out if layer.self_weight is None else out + x @ layer.self_weight)
+        x = elu(out)
+    return out
+
+
+def gin(model, p, x, **_):
+    for layer in model.convs:
+        total = p @ x + x * (1 if layer.eps is None else 1 + layer.eps)
+        inner = relu(normed(layer.norm, total @ layer.weight + layer.bias))
+        out = inner @ layer.dense.weight + layer.dense.bias
+        x = relu(out)
+    return out
+
+
 graphsage = gcn
-_USUAL = {"graphsage": "mean", "chebnet": "symmetric"}
+_USUAL = {"graphsage": "mean", "gat": "random-walk", "gin": "sum", "chebnet": "symmetric"}
 
 
 def logits(model, options, graph, x, weight=None):

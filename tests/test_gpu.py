@@ -23,6 +23,7 @@ from dgl_deepgcn.sampling import DropEdge
 from tests.device import DEVICE, needs_gpu, triton
 from tests.graphs import GRAPHS, communities, make, random_graph, weights
 from tests.model_cases import BY_HOPS, build, each
+from tests.test_messages import CASES, aggregation, attention
 from tests.test_ops import CONSTANTS, PARTS, new_norm, operands
 
 
@@ -92,6 +93,28 @@ def test_awkward_graphs_in_each_precision(path, name, dtype):
     tolerance = 20 * torch.finfo(dtype).eps
     results = on_both(lambda x: ops.propagate(adjacency, x, dropout=0.2), {"x": x})
     assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+HUB = (9, 3, 300)  # its rows are cut into pieces
+MESSAGES = CASES | {
+    "wide sum": lambda: aggregation((40, 50, 90), 70, {"weight", "edge_feat"}),
+    "hub's max": lambda: aggregation(HUB, 33, {"max", "ties"}),
+    "hub's GAT": lambda: attention(HUB, 3, 5, {"bias", "dropout"}),
+    "hub's GATv2": lambda: attention(HUB, 2, 64, {"vector"}),
+    "one head": lambda: attention((40, 50, 90), 1, 70, {"weight"}),
+}
+
+
+@pytest.mark.parametrize("name", MESSAGES)
+def test_messages_match_the_definition(name):
+    assert_close(*on_both(*MESSAGES[name]()), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["max", "edge features", "GATv2"])
+def test_messages_in_half_precision(name):
+    compute, tensors = CASES[name]()
+    halves = {key: tensor.bfloat16() for key, tensor in tensors.items()}
+    assert_close(*on_both(compute, halves), atol=0.1, rtol=0.1)
 
 
 def test_long_rows_are_cut_into_pieces_of_like_length():
@@ -164,7 +187,7 @@ def test_the_kernels_compile_for_an_h100_and_do_not_spill(tmp_path):
     command, root = [sys.executable, "-m", "tests.compile_kernels"], Path(__file__).parent.parent
     lines = subprocess.check_output(command, env=environment, cwd=root, text=True).splitlines()
     names, registers, stack, _ = zip(*map(str.split, lines), strict=True)
-    assert {"gather", "product", "layer", "sample", "backward"} <= set(names)
+    assert {"gather", "product", "layer", "sample", "backward", "reduce", "dots"} <= set(names)
     assert min(map(int, registers)) > 0 and set(stack) == {"0"}
 
 

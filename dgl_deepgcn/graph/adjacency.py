@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from torch.autograd import forward_ad
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.cpu import launch as cpu
-from dgl_deepgcn.graph.edges import Cut, Edges, kernels_on, on_gpu
+from dgl_deepgcn.graph.edges import Cut, Edges, kernels_on, lasting, on_gpu
 from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.transfer import upload
 
@@ -300,6 +301,35 @@ class Adjacency:
             _first(self.diagonal, rows),
             is_block=rows < columns,
         )
+
+    def as_edges(self) -> Adjacency:
+        """The same operator with all its numbers in `weight`. The diagonal becomes edges."""
+
+        def build() -> Adjacency:
+            edges, needs_grad = self.edges, self.requires_grad
+            weight = self._product_on_edges() if needs_grad else self._entries(torch.float64).values
+            if self.diagonal is None:
+                return Adjacency(edges, weight)
+            looped, order = edges.looped
+            return Adjacency(looped, torch.cat([weight, self.diagonal]).index_select(0, order))
+
+        return self.form("as edges", build)
+
+    @cached_property
+    @lasting
+    def log_weight(self) -> Tensor | None:
+        """It is −∞, with a finite gradient, where the weight is 0."""
+        if self.weight is None:
+            return None
+        is_there = self.weight > 0
+        return self.weight.where(is_there, 1.0).log().where(is_there, -math.inf)
+
+    def _product_on_edges(self) -> Tensor:
+        """`entries` in torch's own ops, which gradients can follow."""
+        edges = self.edges
+        factors = self.weight, take(self.src_scale, edges.src), take(self.dst_scale, edges.dst)
+        ones = torch.ones_like(edges.src, dtype=torch.float64)
+        return math.prod((factor for factor in factors if factor is not None), start=ones)
 
     def transposed(self) -> Adjacency:
         """Pᵀ. It differs from P on directed graphs, on blocks and under DropEdge."""

@@ -117,6 +117,18 @@ class Edges:
         return Edges(indptr, dst, self.num_dst, self.is_batch, self.has_slack), positions
 
     @cached_property
+    @lasting
+    def looped(self) -> tuple[Edges, Tensor]:
+        """With a self-loop first in each row, and each edge's position among the old and the loops."""
+        rows = torch.arange(self.num_dst + 1, device=self.device)
+        indptr, old = self.indptr + rows, torch.arange(len(self), device=self.device)
+        places = torch.cat([old + (self.dst + 1).clamp_(max=self.num_dst), indptr[:-1]])
+        order = torch.empty_like(places)
+        order.scatter_(0, places, torch.arange(len(places), device=self.device))
+        src = torch.cat([self.src, rows[:-1].int()]).index_select(0, order)
+        return replace(self, indptr=indptr, src=src), order
+
+    @cached_property
     def twins(self) -> tuple[Tensor, Tensor]:
         """Edges matched one to one with a reverse, shaped (2, pairs), and those left over."""
         src, dst = self.src.long(), self.dst.long()

@@ -15,6 +15,7 @@ class _Rule(NamedTuple):
     loops: bool  # self-loops join A before degrees are taken
     symmetric: bool  # D^-½ A D^-½, else D^-1 A
     identity: bool = False  # I is added afterwards
+    divides: bool = True  # by degrees at all
 
 
 _RULES: dict[Normalization, _Rule] = {
@@ -24,6 +25,7 @@ _RULES: dict[Normalization, _Rule] = {
     "symmetric": _Rule(loops=False, symmetric=True),
     "symmetric-plus-identity": _Rule(loops=False, symmetric=True, identity=True),
     "mean": _Rule(loops=False, symmetric=False),
+    "sum": _Rule(loops=False, symmetric=False, divides=False),
 }
 
 
@@ -90,6 +92,8 @@ def normalize(
         degrees = adjacency.degrees(outgoing=False)
         incoming, loops = degrees.incoming, loop_weights(degrees, normalization, self_loops)
         rule, rows = _RULES[normalization], adjacency.num_dst
+        if not rule.divides:
+            return adjacency.scaled(None, None, loops[:rows])
         scale = inverse_power(incoming + loops, 0.5 if rule.symmetric else 1.0)
         diagonal = loops * scale * scale if rule.symmetric else loops * scale
         if rule.identity:
@@ -126,6 +130,16 @@ def scale_by_degree(
         return adjacency.scaled(src if src_power else None, dst if dst_power else None, diagonal)
 
     return adjacency.form(scaling, build)
+
+
+def mean_by_count(adjacency: Adjacency, own: int = 0, loops: bool = False) -> Adjacency:
+    """Each row divided by its number of edges plus `own`. With `loops`, I joins A first."""
+
+    def build() -> Adjacency:
+        scale = 1 / (adjacency.edges.sum_rows(None) + own).clamp(min=1)
+        return adjacency.scaled(None, scale, scale if loops else None)
+
+    return adjacency.form(("mean by count", own, loops), build)
 
 
 def rescaled_laplacian(operator: Adjacency, lambda_max: float | Tensor) -> Adjacency:

@@ -4,8 +4,10 @@ from dgl_deepgcn.execution import State
 from dgl_deepgcn.models.appnp import APPNP, PPNP
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.chebnet import ChebNet
+from dgl_deepgcn.models.gat import GAT
 from dgl_deepgcn.models.gcn import GCN, GraphSAGE
 from dgl_deepgcn.models.gcnii import GCNII
+from dgl_deepgcn.models.gin import GIN
 from dgl_deepgcn.models.incepgcn import IncepGCN
 from dgl_deepgcn.models.jknet import JKNet
 from dgl_deepgcn.models.label_propagation import LabelPropagation
@@ -16,8 +18,10 @@ from dgl_deepgcn.models.sgc import SGC
 
 __all__ = [
     "APPNP",
+    "GAT",
     "GCN",
     "GCNII",
+    "GIN",
     "MLP",
     "PPNP",
     "SGC",

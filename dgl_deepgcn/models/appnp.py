@@ -14,6 +14,7 @@ from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.label_propagation import check_solvable, solve
 from dgl_deepgcn.models.mlp import Perceptron
+from dgl_deepgcn.ops.activations import Activation, checked_activation
 
 
 class APPNP(GraphModel, stock=True):
@@ -26,6 +27,7 @@ class APPNP(GraphModel, stock=True):
         num_layers: The steps of propagation.
         alpha: α, the chance of a restart.
         bias, norm: Of the perceptron; `norm` is "none", "batch" or "layer".
+        activation: Of the hidden layers: a name such as "gelu", or any function or module.
         options: Those of `GraphModel`.
 
     Example:
@@ -46,16 +48,18 @@ class APPNP(GraphModel, stock=True):
         *,
         bias: bool = True,
         norm: Norm = "none",
+        activation: Activation = "relu",
         **options: Any,
     ) -> None:
         super().__init__(
             in_feats, out_feats, check_count("The number of layers", num_layers), **options
         )
         self.alpha = check_share("alpha", alpha)
+        self.activation = checked_activation(activation)
         self.dense = Perceptron(chain(in_feats, hidden_feats, out_feats, 2), bias, norm)
 
     def encode(self, x: ops.Features) -> State:
-        z0 = self.dense(self.drop_input(x), self.p)
+        z0 = self.dense(self.drop_input(x), self.activation, self.p)
         return State(z0, (z0,))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:

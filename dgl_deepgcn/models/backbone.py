@@ -13,6 +13,7 @@ from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Conv
+from dgl_deepgcn.ops.activations import Activation, checked_activation
 
 
 class Backbone(GraphModel):
@@ -25,6 +26,7 @@ class Backbone(GraphModel):
         norm: "batch" or "layer" puts that norm before each ReLU.
         output_norm: Put it on the logits too.
         init: "glorot", or "fan-out" for weights uniform in ±1/√out.
+        activation: Of the hidden layers: a name such as "gelu", or any function or module.
         options: Those of `GraphModel`.
     """
 
@@ -40,11 +42,13 @@ class Backbone(GraphModel):
         norm: Norm = "none",
         output_norm: bool = False,
         init: Init = "fan-out",
+        activation: Activation = "relu",
         **options: Any,
     ) -> None:
         super().__init__(
             shapes[0][0], shapes[-1][1], num_hops, **{"input_dropout": False, **options}
         )
+        self.activation = checked_activation(activation)
         conv = partial(Conv, bias=bias, self_weight=self_weight, init=init)
         self.convs = nn.ModuleList([conv(*shape, norm=norm) for shape in shapes[:-1]])
         self.output = conv(*shapes[-1], norm=norm if output_norm else "none")
@@ -52,12 +56,12 @@ class Backbone(GraphModel):
     def hidden(
         self, index: int, adjacency: Adjacency | None, h: ops.Features, **parts: Any
     ) -> Tensor:
-        """Convolution `index`, with ReLU and dropout."""
-        return self.convs[index](adjacency, h, dropout=self.p, **parts)
+        """Convolution `index`, with the activation and dropout."""
+        return self.convs[index](adjacency, h, activation=self.activation, dropout=self.p, **parts)
 
     def logits(self, adjacency: Adjacency, h: ops.Features) -> State:
         """The last convolution."""
-        return State(self.output(adjacency, h, relu=False))
+        return State(self.output(adjacency, h))
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:
         return [

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
@@ -32,7 +32,7 @@ from dgl_deepgcn.execution.chunked import fits_on
 from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
 from dgl_deepgcn.graph.convert import check_graph
 from dgl_deepgcn.graph.normalization import check_normalization
-from dgl_deepgcn.models.parts import Conv, Dense
+from dgl_deepgcn.models.parts import Part
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
 from dgl_deepgcn.ops.stock import Stock, is_watched
@@ -143,7 +143,10 @@ class GraphModel(Stock, ABC):
         self,
         graph: Graph | Sequence[Graph],
         feat: ops.Features,
-        edge_weight: Tensor | Sequence[Tensor] | None = None,
+        edge_weight: Any = None,
+        *,
+        eweight: Tensor | None = None,
+        embed: bool = False,
     ) -> Tensor:
         """The logits, (nodes, out_feats).
 
@@ -153,7 +156,13 @@ class GraphModel(Stock, ABC):
             feat: (nodes, in_feats), dense or sparse; with blocks, of the first one's sources.
             edge_weight: (edges,), or a list with each block's. Our samplers' blocks and subgraphs
                 carry their own.
+            eweight: The name under which DGL's `GNNExplainer` passes `edge_weight`.
+            embed: Give the hidden vectors that the last layer reads, in place of the logits.
         """
+        if eweight is not None:
+            edge_weight = eweight if edge_weight is None else eweight * edge_weight
+        if embed:
+            return self._hidden(lambda: GraphModel.forward(self, graph, feat, edge_weight))
         device = ops.graph_device(feat)
         if not isinstance(graph, Sequence):
             matrix = self.whole_graph(graph, edge_weight, device)
@@ -260,17 +269,27 @@ class GraphModel(Stock, ABC):
 
     def embed(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Tensor:
         """Each node's hidden vector in evaluation mode: what the last layer reads."""
+        return self._hidden(lambda: self.inference(graph, feat, len(feat), edge_weight)).cpu()
+
+    def _hidden(self, compute_logits: Callable[[], Tensor]) -> Tensor:
+        """What the last layer read at the nodes that have logits, or else the logits."""
         read: list[Any] = [None]
 
         def remember(_: nn.Module, arguments: tuple) -> None:
-            read[0] = arguments[-1]
+            read[0] = next(part for part in arguments if isinstance(part, ops.Features))
 
         with ExitStack() as hooks:
             for module in self.modules():
-                if isinstance(module, Dense | Conv):
+                if isinstance(module, Part):
                     hooks.enter_context(module.register_forward_pre_hook(remember))
-            logits = self.inference(graph, feat, len(feat), edge_weight)
-        return read[0].cpu() if isinstance(read[0], Tensor) else logits
+            logits = compute_logits()
+        return read[0][: len(logits)] if isinstance(read[0], Tensor) else logits
+
+    def reset_parameters(self) -> None:
+        """Draw all weights anew, and forget BatchNorm's statistics."""
+        for module in self.modules():
+            if module is not self and hasattr(module, "reset_parameters"):
+                module.reset_parameters()  # type: ignore[operator]
 
     def bind(
         self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None, rows: Any = None

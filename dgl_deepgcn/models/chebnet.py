@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import torch
 from torch import nn
 
 from dgl_deepgcn import ops
@@ -13,18 +12,21 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.normalization import rescaled_laplacian
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
-from dgl_deepgcn.models.parts import at_destinations, new_weight
+from dgl_deepgcn.models.parts import Part
 from dgl_deepgcn.nn.cheb_conv import clenshaw_step
-from dgl_deepgcn.ops.stock import Stock
+from dgl_deepgcn.ops.activations import Activation, checked_activation
 
 
-class _Filter(Stock, stock=True):
+class _Filter(Part, stock=True):
     def __init__(self, in_feats: int, out_feats: int, order: int, bias: bool) -> None:
         super().__init__()
         self.weights = nn.ParameterList(
-            [new_weight(in_feats, out_feats, "glorot") for _ in range(order + 1)]
+            [self.matrix(in_feats, out_feats, "glorot") for _ in range(order + 1)]
         )
-        self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
+        self.bias = self.uniform(out_feats, bound=0.0) if bias else None
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        return [*self.weights, *super().own_parameters()]
 
     def forward(self, h: ops.Features) -> State:
         *terms, latest = (ops.linear(h, weight) for weight in self.weights)
@@ -42,6 +44,7 @@ class ChebNet(GraphModel, stock=True):
         order: Their degree.
         lambda_max: λ_max, a bound on the Laplacian's eigenvalues.
         bias: Whether there is a b.
+        activation: Of the hidden layers: a name such as "gelu", or any function or module.
         options: Those of `GraphModel`.
 
     Example:
@@ -62,6 +65,7 @@ class ChebNet(GraphModel, stock=True):
         order: int = 2,
         lambda_max: float = 2.0,
         bias: bool = True,
+        activation: Activation = "relu",
         **options: Any,
     ) -> None:
         hops = check_count("The number of layers", num_layers) * check_count("order", order)
@@ -69,6 +73,7 @@ class ChebNet(GraphModel, stock=True):
         if not lambda_max > 0:
             raise InputError(f"lambda_max must be above 0, not {lambda_max!r}.")
         self.order, self.lambda_max = order, lambda_max
+        self.activation = checked_activation(activation)
         shapes = chain(in_feats, hidden_feats, out_feats, num_layers)
         self.filters = nn.ModuleList([_Filter(*shape, order, bias) for shape in shapes])
 
@@ -86,11 +91,11 @@ class ChebNet(GraphModel, stock=True):
             state.kept[left],
             is_last=not left,
             bias=self.filters[layer].bias,
-            relu=is_hidden,
+            activation=self.activation if is_hidden else None,
             dropout=self.p if is_hidden else 0.0,
         )
         if left:
-            return State(h, (*state.kept[:left], at_destinations(adjacency, state.h)))
+            return State(h, (*state.kept[:left], ops.at_destinations(adjacency, state.h)))
         return self.filters[layer + 1](h) if is_hidden else State(h)
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:

@@ -58,7 +58,7 @@ class GCN(Backbone, stock=True):
         return State(self.hidden(hop, adjacency, state.h))
 
     def decode(self, state: State) -> Tensor:
-        return self.output(None, state.h, relu=False) if self.dense_output else state.h
+        return self.output(None, state.h) if self.dense_output else state.h
 
 
 class GraphSAGE(GCN, stock=True):

@@ -1,6 +1,7 @@
 """GCNII and GCNII* (Chen et al., 2020)."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, get_args
 
 from torch import Tensor, nn
@@ -11,30 +12,30 @@ from dgl_deepgcn.errors import InputError, check_choice, check_count, check_shar
 from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.base import GraphModel
-from dgl_deepgcn.models.parts import Dense, at_destinations, new_weight
+from dgl_deepgcn.models.parts import Dense, Part
 from dgl_deepgcn.nn.gcn2_conv import gcn2, identity_strength
+from dgl_deepgcn.ops.activations import Activation, checked_activation
 from dgl_deepgcn.ops.norms import new_norm
-from dgl_deepgcn.ops.stock import Stock
 
 
-class _Layer(Stock, stock=True):
+class _Layer(Part, stock=True):
     def __init__(
         self, width: int, alpha: float, beta: float, variant: Variant, norm: Norm, init: Init
     ) -> None:
         super().__init__()
         self.alpha, self.beta, self.variant = alpha, beta, variant
-        self.weight1 = new_weight(width, width, init)
-        self.weight2 = None if variant == "plain" else new_weight(width, width, init)
+        self.weight1 = self.matrix(width, width, init)
+        self.weight2 = None if variant == "plain" else self.matrix(width, width, init)
         self.norm = new_norm(norm, width)
 
     def forward(
-        self, adjacency: Adjacency, h: Tensor, h0: Tensor, add: Tensor | None, dropout: float
+        self, adjacency: Adjacency, h: Tensor, h0: Tensor, add: Tensor | None, **gates: Any
     ) -> Tensor:
         operands = adjacency, h, h0, self.weight1, self.weight2, self.alpha, self.beta, self.variant
         norm = self.norm
         if norm is None or add is None:
-            return gcn2(*operands, add=add, norm=norm, relu=True, dropout=dropout)
-        return ops.add(gcn2(*operands, norm=norm), add, relu=True, dropout=dropout)
+            return gcn2(*operands, add=add, norm=norm, **gates)
+        return ops.add(gcn2(*operands, norm=norm), add, **gates)
 
     def extra_repr(self) -> str:
         constants = f"alpha={self.alpha}, beta={self.beta:.4g}"
@@ -59,6 +60,7 @@ class GCNII(GraphModel, stock=True):
             before dropout, after the ReLU.
         norm: "batch" or "layer" puts that norm on each convolution's output.
         init: "glorot", or "fan-out" for weights uniform in ±1/√width.
+        activation: Of the hidden layers: a name such as "gelu", or any function or module.
         options: Those of `GraphModel`.
 
     Example:
@@ -86,6 +88,7 @@ class GCNII(GraphModel, stock=True):
         residual: Literal["none", "ppi", "arxiv"] = "none",
         norm: Norm = "none",
         init: Init = "fan-out",
+        activation: Activation = "relu",
         **options: Any,
     ) -> None:
         check_count("The number of layers", num_layers)
@@ -108,6 +111,7 @@ class GCNII(GraphModel, stock=True):
             for layer in range(num_layers)
         ]
         self.residual = residual
+        self.activation = checked_activation(activation)
         self.input = Dense(in_feats, hidden_feats)
         self.convs = nn.ModuleList(
             [_Layer(hidden_feats, alpha, beta, variant, norm, init) for beta in betas]
@@ -115,16 +119,17 @@ class GCNII(GraphModel, stock=True):
         self.output = Dense(hidden_feats, out_feats)
 
     def encode(self, x: ops.Features) -> State:
-        h0 = self.input(self.drop_input(x), relu=True)
+        h0 = self.input(self.drop_input(x), activation=self.activation)
         return State(ops.dropout(h0, self.p), (h0, h0) if self.residual == "arxiv" else (h0,))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        conv, h0 = self.convs[hop], state.kept[0]
+        conv = partial(self.convs[hop], adjacency, state.h, activation=self.activation)
+        h0 = state.kept[0]
         if self.residual == "arxiv":
-            h = ops.add(conv(adjacency, state.h, h0, None, 0.0), state.kept[1])
+            h = ops.add(conv(h0, None), state.kept[1])
             return State(ops.dropout(h, self.p), (h0, h))
-        skip = at_destinations(adjacency, state.h) if self.residual == "ppi" else None
-        return State(conv(adjacency, state.h, h0, skip, self.p), state.kept)
+        skip = ops.at_destinations(adjacency, state.h) if self.residual == "ppi" else None
+        return State(conv(h0, skip, dropout=self.p), state.kept)
 
     def decode(self, state: State) -> Tensor:
         return self.output(state.h)

@@ -7,7 +7,6 @@ from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone
-from dgl_deepgcn.models.parts import at_destinations
 
 
 class IncepGCN(Backbone, stock=True):
@@ -46,7 +45,7 @@ class IncepGCN(Backbone, stock=True):
         unfinished = self.branches - hop + 1
         first = len(self.convs) - unfinished * (unfinished + 1) // 2
         mixed = ops.evaluated(ops.propagate(adjacency, state.h)).split(self.hidden_feats, dim=1)
-        own = ops.evaluated(at_destinations(adjacency, state.h)).split(self.hidden_feats, dim=1)
+        own = ops.evaluated(ops.at_destinations(adjacency, state.h)).split(self.hidden_feats, dim=1)
         if hop == 1:  # every branch starts from H₁
             mixed, own = mixed * unfinished, own * unfinished
         finished, *rest = (

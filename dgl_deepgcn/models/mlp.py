@@ -13,11 +13,12 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Conv
+from dgl_deepgcn.ops.activations import Activation, checked_activation
 from dgl_deepgcn.ops.stock import Stock
 
 
 class Perceptron(Stock, stock=True):
-    """Dense layers of the given (in, out) `shapes`, with ReLU and dropout between them."""
+    """Dense layers of the given (in, out) `shapes`, with an activation and dropout between."""
 
     def __init__(self, shapes: list[tuple[int, int]], bias: bool, norm: Norm) -> None:
         super().__init__()
@@ -26,11 +27,11 @@ class Perceptron(Stock, stock=True):
         )
         self.layers.append(Conv(*shapes[-1], bias, False, "none", "glorot"))
 
-    def forward(self, x: ops.Features, dropout: float) -> Tensor:
+    def forward(self, x: ops.Features, activation: Activation, dropout: float) -> Tensor:
         *hidden, output = self.layers
         for layer in hidden:
-            x = layer(None, x, dropout=dropout)
-        return output(None, x, relu=False)
+            x = layer(None, x, activation=activation, dropout=dropout)
+        return output(None, x)
 
     def later_parameters(self) -> Iterable[nn.Parameter]:
         return self.layers[1:].parameters()
@@ -46,6 +47,7 @@ class MLP(GraphModel, stock=True):
         num_layers: The dense layers.
         bias: Whether they have one.
         norm: "batch" or "layer" puts that norm before each ReLU.
+        activation: Of the hidden layers: a name such as "gelu", or any function or module.
         options: Those of `GraphModel`.
 
     Example:
@@ -65,15 +67,17 @@ class MLP(GraphModel, stock=True):
         *,
         bias: bool = True,
         norm: Norm = "none",
+        activation: Activation = "relu",
         **options: Any,
     ) -> None:
         super().__init__(in_feats, out_feats, 0, **options)
         check_count("The number of layers", num_layers)
         shapes = chain(in_feats, hidden_feats, out_feats, num_layers)
+        self.activation = checked_activation(activation)
         self.dense = Perceptron(shapes, bias, norm)
 
     def encode(self, x: ops.Features) -> State:
-        return State(self.dense(self.drop_input(x), self.p))
+        return State(self.dense(self.drop_input(x), self.activation, self.p))
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         return state

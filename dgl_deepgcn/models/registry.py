@@ -5,8 +5,10 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models.appnp import APPNP, PPNP
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.chebnet import ChebNet
+from dgl_deepgcn.models.gat import GAT
 from dgl_deepgcn.models.gcn import GCN, GraphSAGE
 from dgl_deepgcn.models.gcnii import GCNII
+from dgl_deepgcn.models.gin import GIN
 from dgl_deepgcn.models.incepgcn import IncepGCN
 from dgl_deepgcn.models.jknet import JKNet
 from dgl_deepgcn.models.label_propagation import LabelPropagation
@@ -22,6 +24,8 @@ MODELS: dict[ModelName, type[GraphModel]] = {
     "jknet": JKNet,
     "incepgcn": IncepGCN,
     "graphsage": GraphSAGE,
+    "gat": GAT,
+    "gin": GIN,
     "chebnet": ChebNet,
     "sgc": SGC,
     "appnp": APPNP,

@@ -7,7 +7,6 @@ from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import Backbone, chain
-from dgl_deepgcn.models.parts import at_destinations
 
 
 class ResGCN(Backbone, stock=True):
@@ -61,7 +60,7 @@ class ResGCN(Backbone, stock=True):
         if hop == self.num_hops - 1:
             return self.logits(adjacency, state.h)
         if self.residual == "lazy":
-            own = at_destinations(adjacency, state.h) if hop else None
+            own = ops.at_destinations(adjacency, state.h) if hop else None
             return State(self.hidden(hop, adjacency, state.h, residual=own))
         h = self.hidden(hop, adjacency, state.h)
         if hop % self.block_size:

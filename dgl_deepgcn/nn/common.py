@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.normalization import Scaling, scale_by_degree
-from dgl_deepgcn.ops.stock import is_watched
 from dgl_deepgcn.stack import dgl
 
 Activation = Callable[[Tensor], Tensor] | None
@@ -36,12 +34,8 @@ def finish(
     activation: Activation, compute: Callable[..., Tensor], *args: Any, **parts: Any
 ) -> Tensor:
     """`activation(compute(...))`, with all of its ops in one run and ReLU fused into the last."""
-    relu = activation in (torch.relu, nn.functional.relu) or (
-        type(activation) is nn.ReLU and not is_watched(activation)
-    )
     with ops.one_run():
-        out = ops.evaluated(compute(*args, relu=relu, **parts))
-    return out if relu or activation is None else activation(out)
+        return ops.evaluated(compute(*args, activation=activation, **parts))
 
 
 def as_matrix(feat: Tensor, num_nodes: int) -> Tensor:
@@ -62,8 +56,12 @@ class InDegreeGuard(nn.Module):
         self._allow_zero_in_degree = set_value
 
     def check_in_degrees(self, adjacency: Adjacency) -> None:
-        if not self._allow_zero_in_degree and adjacency.has_zero_in_degree:
-            raise dgl.DGLError(
-                "The graph has 0-in-degree nodes, which would receive no message. "
-                "Call graph = dgl.add_self_loop(graph), or pass allow_zero_in_degree=True."
-            )
+        check_in_degrees(self, adjacency)
+
+
+def check_in_degrees(layer: nn.Module, adjacency: Adjacency) -> None:
+    if not layer._allow_zero_in_degree and adjacency.has_zero_in_degree:
+        raise dgl.DGLError(
+            "The graph has 0-in-degree nodes, which would receive no message. "
+            "Call graph = dgl.add_self_loop(graph), or pass allow_zero_in_degree=True."
+        )

@@ -1,19 +1,46 @@
 """The one op in DGL's `update_all` and plain torch. It is the kernels' oracle and stand-in."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
-from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph import Adjacency, Edges
 from dgl_deepgcn.ops.backend import is_transformed
 from dgl_deepgcn.ops.layer import Form, Operands
-from dgl_deepgcn.ops.mask import survives
+from dgl_deepgcn.ops.mask import Mask, survives
 from dgl_deepgcn.stack import dgl
 
+WeightedSum = Callable[[Edges, Tensor, Tensor | None], Tensor]
 
-def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:
+
+def runs_dgl(edges: Edges, x: Tensor) -> bool:
+    """PyPI's DGL has kernels only for the CPU, and no trace or transform can follow them."""
+    return x.is_cpu and not is_transformed() and edges.src.is_cpu and len(edges) * x.numel() > 0
+
+
+def weighted_sum(edges: Edges, x: Tensor, weight: Tensor | None) -> Tensor:
+    """AX, for the matrix A with `weight` on the `edges`."""
+    weight = None if weight is None else weight.to(x).unsqueeze(1)
+    if not runs_dgl(edges, x):
+        messages = x.index_select(0, edges.src.to(x.device))
+        messages = messages if weight is None else messages * weight
+        places = edges.dst.to(x.device, torch.int64).unsqueeze(1).expand_as(messages)
+        return x.new_zeros(edges.num_dst, x.shape[1]).scatter_add(0, places, messages)
+    graph = edges.graph.local_var()
+    graph.srcdata["h"] = x
+    message = dgl.function.copy_u("h", "m")
+    if weight is not None:
+        graph.edata["w"] = weight
+        message = dgl.function.u_mul_e("h", "w", "m")
+    graph.update_all(message, dgl.function.sum("m", "h"))
+    return graph.dstdata["h"]
+
+
+def aggregate(adjacency: Adjacency, x: Tensor, add_up: WeightedSum = weighted_sum) -> Tensor:
     """PX, from (num_src, width) to (num_dst, width), summed in float32 or more."""
     if x.element_size() < 4:
-        return aggregate(adjacency, x.float()).to(x.dtype)
+        return aggregate(adjacency, x.float(), add_up).to(x.dtype)
     if x.is_cpu or x.is_cuda:  # other devices have no float64
         adjacency = adjacency.to(x.device)
 
@@ -21,28 +48,16 @@ def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:
         return values.to(x).unsqueeze(1)
 
     sent = x if adjacency.src_scale is None else x * column(adjacency.src_scale)
-    weight = None if adjacency.weight is None else column(adjacency.weight)
-    edges = adjacency.edges
-    if x.is_cpu and len(edges) and not is_transformed():
-        graph = edges.graph.local_var()
-        graph.srcdata["h"] = sent
-        message = dgl.function.copy_u("h", "m")
-        if weight is not None:
-            graph.edata["w"] = weight
-            message = dgl.function.u_mul_e("h", "w", "m")
-        graph.update_all(message, dgl.function.sum("m", "h"))
-        out = graph.dstdata["h"]
-    else:  # PyPI's DGL has no kernels for other devices
-        messages = sent.index_select(0, edges.src.to(x.device))
-        messages = messages if weight is None else messages * weight
-        out = x.new_zeros(edges.num_dst, x.shape[1]).index_add(0, edges.dst.to(x.device), messages)
+    out = add_up(adjacency.edges, sent, adjacency.weight)
     if adjacency.dst_scale is not None:
         out = out * column(adjacency.dst_scale)
-    if adjacency.diagonal is not None:
-        loops = min(edges.num_src, edges.num_dst)
-        own = x[:loops] * column(adjacency.diagonal)
-        out = out + torch.nn.functional.pad(own, (0, 0, 0, edges.num_dst - loops))
-    return out
+    if adjacency.diagonal is None:
+        return out
+    missing = adjacency.num_dst - adjacency.num_src
+    own = x if missing == 0 else nn.functional.pad(x, (0, 0, 0, missing))  # cut off, or filled up
+    diagonal = adjacency.diagonal
+    diagonal = diagonal if missing <= 0 else nn.functional.pad(diagonal, (0, missing))
+    return torch.addcmul(out, own, column(diagonal))
 
 
 def mapping(weight: Tensor, form: Form) -> Tensor:
@@ -72,7 +87,11 @@ def convolve(
         x = norm(x).to(x.dtype)
     if form.relu:
         x = x.relu()
-    if form.mask.threshold:
-        rows, columns = (torch.arange(size, device=x.device) for size in x.shape)
-        x = x * survives(form.mask, rows.unsqueeze(1), columns) * form.mask.scale
-    return x
+    return dropped(x, form.mask)
+
+
+def dropped(x: Tensor, mask: Mask) -> Tensor:
+    if not mask.threshold:
+        return x
+    rows, columns = (torch.arange(size, device=x.device) for size in x.shape)
+    return x * survives(mask, rows.unsqueeze(1), columns) * mask.scale

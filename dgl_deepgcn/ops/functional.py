@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops import definition
+from dgl_deepgcn.ops.activations import Activation, activated, checked_activation, is_relu
 from dgl_deepgcn.ops.backend import autocast_dtype, kernels_for, uncompiled
 from dgl_deepgcn.ops.features import Features, SparseFeatures
 from dgl_deepgcn.ops.layer import Form, Operands
 from dgl_deepgcn.ops.mask import draw_mask
+from dgl_deepgcn.ops.messages import aggregate
 from dgl_deepgcn.ops.norms import is_fusable
 from dgl_deepgcn.ops.run import evaluated, one_run, submit
 
@@ -35,12 +37,13 @@ def convolve(
     bias: Tensor | None = None,
     norm: nn.Module | None = None,
     relu: bool = False,
+    activation: Activation = None,
     dropout: float = 0.0,
 ) -> Tensor:
     """One graph convolution, fused. Leave out any part but X.
 
         S = scale·PX + residual_scale·R
-        Y = dropout(relu(norm(S(identity·I + gain·W) + add + bias)))
+        Y = dropout(activation(norm(S(identity·I + gain·W) + add + bias)))
 
     Under `torch.autocast` an op with W works in half precision, and sums in float32.
 
@@ -52,6 +55,8 @@ def convolve(
         add: (num_dst, b).
         bias: (b,).
         norm: Any module. `nn.LayerNorm` and `nn.BatchNorm1d` run inside the kernels.
+        relu: Short for `activation="relu"`, which runs inside the kernels.
+        activation: A name such as "gelu", or any function.
         dropout: The share dropped. Pass 0 in evaluation.
 
     Returns:
@@ -64,6 +69,14 @@ def convolve(
         >>> convolve(sums, torch.ones(3, 1), bias=-torch.ones(1), relu=True).flatten()
         tensor([0., 0., 1.])
     """
+    if activation is not None and not is_relu(activation):
+        constants = {"scale": scale, "residual_scale": residual_scale, "identity": identity}
+        terms = {"gain": gain, "residual": residual, "add": add, "bias": bias, "norm": norm}
+        z = evaluated(convolve(adjacency, x, weight, **constants, **terms, relu=relu))  # type: ignore[arg-type]
+        with one_run(False):
+            y = activated(checked_activation(activation), z)
+        return convolve(None, y, dropout=dropout) if dropout else y
+    relu = relu or activation is not None
     low = None if weight is None else autocast_dtype(weight)
     if weight is not None and residual is None and _transform_first(adjacency, x, weight):
         x, weight = convolve(None, x, weight, identity=identity, gain=gain), None
@@ -94,6 +107,8 @@ def convolve(
         return definition.convolve(adjacency, Operands(*map(evaluated, operands)), form, norm)
     if adjacency is not None:
         adjacency = adjacency.to(x.device)
+        if adjacency.requires_grad:
+            adjacency, operands = None, _after_learned_weights(adjacency, operands, form)
     if norm is None or fuses_norm:
         return submit(kernels, adjacency, operands, form, norm, shape)
     z = evaluated(submit(kernels, adjacency, operands, form.without_gates(), None, shape))
@@ -131,6 +146,16 @@ def concatenate(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat([evaluated(part) for part in parts], dim=1)
 
 
+def _after_learned_weights(adjacency: Adjacency, operands: Operands, form: Form) -> Operands:
+    """With S in place of X, summed by the kernels that give each edge's weight a gradient."""
+    support = definition.aggregate(adjacency, evaluated(operands.x), aggregate)
+    if form.scale != 1:
+        support = form.scale * support
+    if operands.residual is not None:
+        support = support.add(evaluated(operands.residual), alpha=form.residual_scale)
+    return operands._replace(x=support, residual=None)
+
+
 def _transform_first(adjacency: Adjacency | None, x: Features, weight: Tensor) -> bool:
     """Whether P(XW) costs less than (PX)W. An edge costs as much as four columns of the product."""
     if adjacency is None:
@@ -160,8 +185,6 @@ def _fused_shape(adjacency: Adjacency | None, operands: Operands) -> tuple[int, 
     rows = sources if adjacency is None else adjacency.num_dst
     width = depth if weight is None else weight.shape[-1]
     fusable = sources * rows * depth * width > 0
-    if adjacency is not None and adjacency.requires_grad:
-        fusable = False
     dtype, device = x.dtype, x.device
     for name, operand, shape in (
         ("weight", weight, (depth, width)),

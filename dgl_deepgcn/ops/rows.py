@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.backend import autocast_dtype
 from dgl_deepgcn.ops.cpu.buffers import new_matrix
 from dgl_deepgcn.ops.features import Features, SparseFeatures
@@ -26,6 +27,11 @@ def as_table(feat: Features | np.ndarray) -> Features:
 def graph_device(feat: Any) -> torch.device:
     """Where the graph belongs for these features. What is no tensor is refused elsewhere."""
     return structure_device(feat.device) if isinstance(feat, Features) else HOST
+
+
+def at_destinations(adjacency: Adjacency | None, h: Any) -> Any:
+    """The rows of `h` that belong to the destinations: on a whole graph, all."""
+    return h if adjacency is None or h.shape[0] == adjacency.num_dst else h[: adjacency.num_dst]
 
 
 def take_rows(x: Features, rows: Any, like: Tensor | None = None) -> Features:

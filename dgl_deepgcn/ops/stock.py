@@ -68,9 +68,9 @@ def is_watched(module: nn.Module) -> bool:
 
 
 def runs_stock_code(module: nn.Module) -> bool:
-    """Whether no user's class, method or hook is part of `module`."""
+    """Whether no user's class, function or hook is part of `module`."""
     if isinstance(module, Stock):
-        if not module.is_stock or not module.method_names.isdisjoint(module.__dict__):
+        if not module.is_stock or any(map(callable, vars(module).values())):
             return False
     elif type(module) not in _CONTAINERS_AND_NORMS:
         return False

@@ -4,6 +4,7 @@ What stays inside a run of layers comes from a pool. What users get is an ordina
 """
 
 import ctypes
+import math
 import mmap
 import weakref
 from collections import defaultdict
@@ -31,7 +32,7 @@ class Pool:
         self.lent: dict[int, tuple[weakref.ref, np.ndarray]] = {}
         self.in_use = self.peak = 0
 
-    def empty(self, shape: tuple[int, int], dtype: np.dtype, size: int) -> np.ndarray:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
         step = 1 << (size.bit_length() - 5)  # sizes within a sixteenth of each other share blocks
         size = -(-size // step) * step
         self.in_use += size
@@ -67,10 +68,10 @@ _pool = Pool(slack=64 * 2**20)
 taped_pool: ContextVar[Pool | None] = ContextVar("pool", default=None)  # see `tape`
 
 
-def new_matrix(shape: tuple[int, int], like: Tensor, leaves: bool = False) -> Tensor:
+def new_matrix(shape: tuple[int, ...], like: Tensor, leaves: bool = False) -> Tensor:
     """An uninitialised matrix like `like`. One that `leaves` our code is an ordinary tensor."""
     dtype = like.dtype
-    size = shape[0] * shape[1] * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     pool = taped_pool.get()
     if dtype not in _ARRAY_TYPES or (pool is None and (leaves or size <= _SMALL)):
         return _with_huge_pages(like.new_empty(shape), size)

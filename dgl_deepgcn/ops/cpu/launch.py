@@ -1,15 +1,16 @@
-"""A layer's passes on tensors. The kernels get addresses, so each tensor is held until they end."""
+"""A layer's passes on tensors. `gpu.launch` has the same functions."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.cpu import dense, kernels, sparse
+from dgl_deepgcn.ops.cpu import messages as messages
 from dgl_deepgcn.ops.cpu import norm as norm_kernels
+from dgl_deepgcn.ops.cpu.addresses import KINDS, MASTER, addresses
 from dgl_deepgcn.ops.cpu.buffers import new_matrix
 from dgl_deepgcn.ops.cpu.simd import LANE_BITS, LANES
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
@@ -17,15 +18,8 @@ from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets
 from dgl_deepgcn.ops.mask import Mask
 from dgl_deepgcn.runtime.draws import device_key
 
-# A zero of the dtype of rows, of sums and of packed weights.
-_KINDS: dict[torch.dtype, tuple[Any, Any, Any]] = {
-    torch.float32: (np.float32(0), np.float32(0), np.float32(0)),
-    torch.float64: (np.float64(0), np.float64(0), np.float64(0)),
-    torch.bfloat16: (np.int16(0), np.float32(0), np.int32(0)),
-}
-_MASTER = {dtype: torch.promote_types(dtype, torch.float32) for dtype in _KINDS}
 _NO_OPERATOR = (0, 0, 0, 0, 0, 0)
-DTYPES = frozenset(_KINDS)
+DTYPES = frozenset(KINDS)
 
 _CACHED_BYTES = 2**22  # features that are read from the cache in any order
 _EDGES_A_BAND, _MOST_BANDS = 20, 8  # with fewer edges a row, writing the sums costs what is won
@@ -45,21 +39,17 @@ def _contiguous(*tensors: Tensor | None) -> list[Any]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _addresses(*tensors: Tensor | None) -> tuple[int, ...]:
-    return tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
-
-
 def _gates(relu: bool, mask: Mask) -> tuple[Any, ...]:
-    return relu, *mask, *_addresses(device_key())
+    return relu, *mask, *addresses(device_key())
 
 
 def _csr(adjacency: Adjacency | None, dtype: torch.dtype) -> tuple[int, ...]:
     """The adjacency itself holds these tensors."""
     if adjacency is None:
         return _NO_OPERATOR
-    edges, (values, diagonal) = adjacency.edges, adjacency.entries(_MASTER[dtype])
+    edges, (values, diagonal) = adjacency.edges, adjacency.entries(MASTER[dtype])
     loops = min(edges.num_src, edges.num_dst)
-    return *_addresses(edges.indptr, edges.src, values, diagonal), len(edges), loops
+    return *addresses(edges.indptr, edges.src, values, diagonal), len(edges), loops
 
 
 def _panels(weight: Tensor, transpose: bool, form: Form, dtype: torch.dtype) -> Tensor:
@@ -71,7 +61,7 @@ def _panels(weight: Tensor, transpose: bool, form: Form, dtype: torch.dtype) -> 
         dense.pack,
         dense.pack_threaded,
         count_parts(blocks, depth * width),
-        *(_KINDS[dtype], weight.data_ptr(), shape, transpose, form.identity, form.gain),
+        *(KINDS[dtype], weight.data_ptr(), shape, transpose, form.identity, form.gain),
         panels.data_ptr(),
     )
     return panels
@@ -85,7 +75,7 @@ def _by_bands(
     Gives the last band, and the sum so far as its residual, with that one's scale.
     """
     count = min(int(len(adjacency.edges) / adjacency.num_dst / _EDGES_A_BAND), _MOST_BANDS)
-    is_exact = x.dtype is _MASTER[x.dtype]  # a partial sum is never rounded to bfloat16
+    is_exact = x.dtype is MASTER[x.dtype]  # a partial sum is never rounded to bfloat16
     if count < 2 or adjacency.edges.is_batch or not is_exact:
         return adjacency, residual, residual_scale
     *bands, last = adjacency.bands(count, x.dtype)
@@ -133,10 +123,10 @@ def _forward(
         kernels.forward,
         kernels.forward_threaded,
         count_parts(rows, (rows + csr[4]) * max(depth, width)),
-        *(_KINDS[dtype], (sources, rows, depth, width), csr, (form.scale, form.residual_scale)),
-        _addresses(x, residual, panels, add, bias),
+        *(KINDS[dtype], (sources, rows, depth, width), csr, (form.scale, form.residual_scale)),
+        addresses(x, residual, panels, add, bias),
         _gates(form.relu, form.mask),
-        _addresses(support, alive, out),
+        addresses(support, alive, out),
     )
 
 
@@ -160,23 +150,23 @@ def backward(
     if weight is not None and targets.weight:
         weight_shares = new_matrix((parts * depth, width), weight)
     if targets.bias:
-        bias_shares = like.new_empty((parts, width), dtype=_MASTER[dtype])
+        bias_shares = like.new_empty((parts, width), dtype=MASTER[dtype])
     in_parts(
         kernels.backward,
         kernels.backward_threaded,
         parts,
-        *(_KINDS[dtype], (sources, rows, depth, width), csr),
+        *(KINDS[dtype], (sources, rows, depth, width), csr),
         (gradient.scale, form.mask.scale, total.factor if total else 0.0),
-        _addresses(sent, direct, saved.alive, support, panels),
+        addresses(sent, direct, saved.alive, support, panels),
         total is not None and total.is_empty,
-        _addresses(
+        addresses(
             targets.gated, targets.through, total and total.tensor, weight_shares, bias_shares
         ),
     )
     if weight_shares is not None:
         weight_grad = new_matrix((depth, width), weight_shares, leaves=True)
-        shares_at, out_at = _addresses(weight_shares, weight_grad)
-        master = _KINDS[dtype][1]
+        shares_at, out_at = addresses(weight_shares, weight_grad)
+        master = KINDS[dtype][1]
         in_parts(
             dense.add_shares, None, 1, master, shares_at, parts, (depth, width), form.gain, out_at
         )
@@ -204,9 +194,9 @@ def normalize(
         norm_kernels.forward,
         norm_kernels.forward_threaded,
         count_parts(len(z), z.numel()),
-        *(_KINDS[z.dtype], tuple(z.shape), _addresses(z, weight, bias, *moments), float(norm.eps)),
+        *(KINDS[z.dtype], tuple(z.shape), addresses(z, weight, bias, *moments), float(norm.eps)),
         _gates(form.relu, form.mask),
-        _addresses(alive, out),
+        addresses(alive, out),
     )
 
 
@@ -222,9 +212,9 @@ def normalize_backward(
         in_parts(
             norm_kernels.backward,
             norm_kernels.backward_threaded,
-            *(parts, _KINDS[z.dtype], tuple(z.shape)),
-            _addresses(grad, saved.alive, z, weight, *moments, sums),
-            *(float(norm.eps), form.mask.scale, _addresses(shares, z_grad)),
+            *(parts, KINDS[z.dtype], tuple(z.shape)),
+            addresses(grad, saved.alive, z, weight, *moments, sums),
+            *(float(norm.eps), form.mask.scale, addresses(shares, z_grad)),
         )
 
     needs_sums = norm.moments is not None and norm.moments.of_batch
@@ -239,8 +229,6 @@ def normalize_backward(
 def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> Tensor:
     """Dropout on the entries of a sparse matrix, with the mask that its dense form would get."""
     out = torch.empty_like(values)
-    addresses = _addresses(rows, columns, values, out)
-    in_parts(
-        sparse.drop, None, 1, _KINDS[values.dtype][0], len(values), addresses, _gates(False, mask)
-    )
+    places = addresses(rows, columns, values, out)
+    in_parts(sparse.drop, None, 1, KINDS[values.dtype][0], len(values), places, _gates(False, mask))
     return out

@@ -248,6 +248,13 @@ def prefetch(_: Any, array: Any, row: Any, column: Any, like: Any, level: Any) -
     return types.void(array, row, column, like, level), generate
 
 
+def _as_vectors(builder: Any, kinds: list[Any], args: Any, lanes: int) -> list[Any]:
+    return [
+        arg if isinstance(kind, Vector) else _spread(builder, arg, lanes)
+        for kind, arg in zip(kinds, args, strict=True)
+    ]
+
+
 def _arithmetic(operations: list[Any], instruction: str) -> None:
     """Let an operator take two vectors, or a vector and a number."""
 
@@ -257,10 +264,7 @@ def _arithmetic(operations: list[Any], instruction: str) -> None:
         kinds = [kind if isinstance(kind, Vector) else vector.dtype for kind in (left, right)]
 
         def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            operands = [
-                arg if isinstance(kind, Vector) else _spread(builder, arg, vector.lanes)
-                for kind, arg in zip(kinds, args, strict=True)
-            ]
+            operands = _as_vectors(builder, kinds, args, vector.lanes)
             return getattr(builder, instruction)(*operands, flags=["contract"])
 
         return vector(*kinds), generate
@@ -276,6 +280,33 @@ def _arithmetic(operations: list[Any], instruction: str) -> None:
 _arithmetic([operator.add, operator.iadd], "fadd")
 _arithmetic([operator.sub, operator.isub], "fsub")
 _arithmetic([operator.mul, operator.imul], "fmul")
+
+
+def _selection(relation: str) -> Any:
+    """Makes `f(left, right, then, otherwise)`, lane by lane. In each pair one may be a number."""
+
+    @intrinsic
+    def select(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> _Typed:
+        given = left, right, then, otherwise
+        compared, result = (
+            pair[0] if isinstance(pair[0], Vector) else pair[1] for pair in (given[:2], given[2:])
+        )
+        vectors = compared, compared, result, result
+        kinds = [
+            k if isinstance(k, Vector) else v.dtype for k, v in zip(given, vectors, strict=True)
+        ]
+
+        def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            first, second, *choices = _as_vectors(builder, kinds, args, result.lanes)
+            compare = builder.icmp_signed if compared.dtype == types.int32 else builder.fcmp_ordered
+            return builder.select(compare(relation, first, second), *choices)
+
+        return result(*kinds), generate
+
+    return select
+
+
+if_greater, if_equal = _selection(">"), _selection("==")
 
 
 @intrinsic

@@ -11,6 +11,7 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.edges import TILE_ROWS
 from dgl_deepgcn.ops.backend import allows_tf32
 from dgl_deepgcn.ops.gpu import dense, gather, small, stages, tiles
+from dgl_deepgcn.ops.gpu import messages as messages
 from dgl_deepgcn.ops.gpu import norm as norm_kernels
 from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets, Total
 from dgl_deepgcn.ops.mask import KEEP_ALL, Mask

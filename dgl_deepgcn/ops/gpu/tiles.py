@@ -24,6 +24,22 @@ def pieces(width: int) -> Tile:
 
 
 @cache
+def reduction(width: int, of_rows: bool) -> Tile:
+    """For messages, which may be as narrow as one head's score."""
+    if width >= 32:
+        return gather(width) if of_rows else pieces(width)
+    columns = next_power_of_2(width)
+    rows = max(16, 128 // columns)
+    return {"ROWS": rows, "COLUMNS": columns, "EDGES": 8, "num_warps": 4, "num_stages": 1}
+
+
+@cache
+def edge_wise(width: int) -> Tile:
+    columns = _fitted(width, 64, least=1)
+    return {"ROWS": min(512, 2048 // columns), "COLUMNS": columns, "num_warps": 4, "num_stages": 1}
+
+
+@cache
 def row_wise(width: int) -> Tile:
     columns = _fitted(width, 256)
     return {"ROWS": 2048 // columns, "COLUMNS": columns, "EDGES": 1, "num_warps": 4}
