@@ -1,5 +1,7 @@
 """The graph isomorphism layers of Xu et al. (2019) and, with edge features, Hu et al. (2020)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.convert import edges_of
 from dgl_deepgcn.graph.normalization import mean_by_count
 from dgl_deepgcn.nn import inputs
-from dgl_deepgcn.nn.common import as_matrix, finish
+from dgl_deepgcn.nn.common import Activation, as_matrix, finish
 from dgl_deepgcn.nn.inputs import Pair
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
 from dgl_deepgcn.stack import dgl
@@ -44,20 +46,15 @@ class GINConv(dgl.nn.GINConv):
             graph, edge_weight, ops.graph_device(inputs.sources_of(feat))
         ).adjacency
         source, target = inputs.both_ends(adjacency, feat, as_matrix)
-        function = self.apply_func
         if self._aggregator_type == "max":
             largest = ops.aggregate(adjacency.edges, source, adjacency.weight, reducer="max")
-            out = torch.addcmul(largest, target, 1 + self.eps)
-        else:
-            operator = mean_by_count(adjacency) if self._aggregator_type == "mean" else adjacency
-            own = _own_share(self.eps, target)
-            if type(function) is torch.nn.Linear and inputs.are_plain(function) and len(shape) == 1:
-                operands = operator, source, function.weight.T
-                return finish(self.activation, ops.convolve, *operands, bias=function.bias, **own)
-            out = ops.propagate(operator, source, **own)
-        out = out.reshape(adjacency.num_dst, *shape)
-        out = out if function is None else function(out)
-        return out if self.activation is None else self.activation(out)
+            return _applied(
+                self, self.activation, shape, None, _plus_own(self.eps, largest, target)
+            )
+        operator = mean_by_count(adjacency) if self._aggregator_type == "mean" else adjacency
+        share, own = _own_share(self.eps, target)
+        parts = {"residual": own, "residual_scale": share}
+        return _applied(self, self.activation, shape, operator, source, **parts)
 
 
 class GINEConv(dgl.nn.GINEConv):
@@ -93,8 +90,7 @@ class GINEConv(dgl.nn.GINEConv):
             )
         table = edge_feat.reshape(len(edge_feat), source.shape[1])
         total = ops.aggregate(adjacency.edges, source, edge_feat=table, edge_ids=layout.edge_ids)
-        out = torch.addcmul(total, target, 1 + self.eps).reshape(len(total), *first.shape[1:])
-        return out if self.apply_func is None else self.apply_func(out)
+        return _applied(self, None, first.shape[1:], None, _plus_own(self.eps, total, target))
 
 
 def _are_alike(feat: Pair) -> bool:
@@ -104,8 +100,32 @@ def _are_alike(feat: Pair) -> bool:
     return feat[0].shape[1:] == feat[1].shape[1:] and feat[0].dtype == feat[1].dtype
 
 
-def _own_share(eps: Tensor, target: Tensor) -> dict:
-    """(1 + ε)·target as parts of `ops.convolve`. Reading ε would make a GPU wait."""
+def _own_share(eps: Tensor, target: Tensor) -> tuple[float, Tensor]:
+    """A number and a tensor whose product is (1 + ε)·target. Reading ε would make a GPU wait."""
     if eps.requires_grad or not eps.is_cpu or is_transformed():
-        return {"residual": (1 + eps).to(target.dtype) * target}
-    return {"residual": target, "residual_scale": 1 + float(eps)}
+        return 1.0, (1 + eps).to(target.dtype) * target
+    return 1 + float(eps), target
+
+
+def _plus_own(eps: Tensor, total: Tensor, target: Tensor) -> Tensor:
+    share, own = _own_share(eps, target)
+    return total.add(own, alpha=share)
+
+
+def _applied(
+    layer: Any,
+    activation: Activation,
+    shape: torch.Size,
+    operator: Adjacency | None,
+    x: Tensor,
+    **parts: Any,
+) -> Tensor:
+    """activation(f(`ops.convolve` of the rest)), where f reads rows of the given `shape`."""
+    function = layer.apply_func
+    if type(function) is torch.nn.Linear and inputs.are_plain(function) and len(shape) == 1:
+        parts["bias"] = function.bias
+        return finish(activation, ops.convolve, operator, x, function.weight.T, **parts)
+    out = x if operator is None else ops.propagate(operator, x, **parts)
+    out = out.reshape(len(out), *shape)
+    out = out if function is None else function(out)
+    return out if activation is None else activation(out)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dgl_deepgcn.graph import Edges
+from dgl_deepgcn.ops.mask import Mask
 
 
 class Messages(NamedTuple):
@@ -22,6 +23,7 @@ class Messages(NamedTuple):
     edge_feat: Tensor | None = None
     edge_ids: Tensor | None = None
     # x[j] becomes leaky_relu(x[j] + target[i]) in a dot product, and its derivative in a sum.
+    # With edge features it is a gradient, and counts where target[i] + edge_feat[id] is positive.
     target: Tensor | None = None
     slope: float = 0.0
     # Only the entries that a maximum took from this edge count. It has the places of those.
@@ -40,3 +42,14 @@ class Scores(NamedTuple):
     target: Tensor
     vector: Tensor | None = None  # (heads, width); None stands for ones
     bias: Tensor | None = None  # (edges,)
+
+
+class Attention(NamedTuple):
+    """Σⱼ weight · dropout(softmaxⱼ(score)) · x[j]."""
+
+    edges: Edges
+    slope: float
+    mask: Mask
+    x: Tensor
+    weight: Tensor | None  # (edges,)
+    scores: Scores

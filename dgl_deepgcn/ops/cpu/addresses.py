@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_deepgcn.ops.mask import Mask
+from dgl_deepgcn.runtime.draws import device_key
+
 # A zero of the dtype of rows, of sums and of packed weights.
 KINDS: dict[torch.dtype, tuple[Any, Any, Any]] = {
     torch.float32: (np.float32(0), np.float32(0), np.float32(0)),
@@ -18,3 +21,8 @@ MASTER = {dtype: torch.promote_types(dtype, torch.float32) for dtype in KINDS}
 def addresses(*tensors: Tensor | None) -> tuple[int, ...]:
     """0 stands for None."""
     return tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+
+
+def gates(relu: bool, mask: Mask) -> tuple[Any, ...]:
+    """ReLU and dropout, as `stages.gates_at` reads them."""
+    return relu, *mask, *addresses(device_key())

@@ -177,6 +177,9 @@ def multiply(
         while out.shape[1] - column > LANES // 2:
             wide = zeros(out, LANES)
             column = _multiply_columns(wide, column, first, last, left, panels, out, adds, soon)
+        if out.shape[1] - column > 16 and LANES > 32:
+            half = zeros(out, 32)
+            column = _multiply_columns(half, column, first, last, left, panels, out, adds, soon)
         while column < out.shape[1]:
             narrow = zeros(out, 16)
             column = _multiply_columns(narrow, column, first, last, left, panels, out, adds, soon)

@@ -10,13 +10,12 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.cpu import dense, kernels, sparse
 from dgl_deepgcn.ops.cpu import messages as messages
 from dgl_deepgcn.ops.cpu import norm as norm_kernels
-from dgl_deepgcn.ops.cpu.addresses import KINDS, MASTER, addresses
+from dgl_deepgcn.ops.cpu.addresses import KINDS, MASTER, addresses, gates
 from dgl_deepgcn.ops.cpu.buffers import new_matrix
 from dgl_deepgcn.ops.cpu.simd import LANE_BITS, LANES
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
 from dgl_deepgcn.ops.layer import Form, Gradient, Norm, Operands, Saved, Targets
 from dgl_deepgcn.ops.mask import Mask
-from dgl_deepgcn.runtime.draws import device_key
 
 _NO_OPERATOR = (0, 0, 0, 0, 0, 0)
 DTYPES = frozenset(KINDS)
@@ -37,10 +36,6 @@ def new_bits(shape: tuple[int, int], like: Tensor) -> Tensor:
 
 def _contiguous(*tensors: Tensor | None) -> list[Any]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
-
-
-def _gates(relu: bool, mask: Mask) -> tuple[Any, ...]:
-    return relu, *mask, *addresses(device_key())
 
 
 def _csr(adjacency: Adjacency | None, dtype: torch.dtype) -> tuple[int, ...]:
@@ -125,7 +120,7 @@ def _forward(
         count_parts(rows, (rows + csr[4]) * max(depth, width)),
         *(KINDS[dtype], (sources, rows, depth, width), csr, (form.scale, form.residual_scale)),
         addresses(x, residual, panels, add, bias),
-        _gates(form.relu, form.mask),
+        gates(form.relu, form.mask),
         addresses(support, alive, out),
     )
 
@@ -195,7 +190,7 @@ def normalize(
         norm_kernels.forward_threaded,
         count_parts(len(z), z.numel()),
         *(KINDS[z.dtype], tuple(z.shape), addresses(z, weight, bias, *moments), float(norm.eps)),
-        _gates(form.relu, form.mask),
+        gates(form.relu, form.mask),
         addresses(alive, out),
     )
 
@@ -230,5 +225,5 @@ def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> T
     """Dropout on the entries of a sparse matrix, with the mask that its dense form would get."""
     out = torch.empty_like(values)
     places = addresses(rows, columns, values, out)
-    in_parts(sparse.drop, None, 1, KINDS[values.dtype][0], len(values), places, _gates(False, mask))
+    in_parts(sparse.drop, None, 1, KINDS[values.dtype][0], len(values), places, gates(False, mask))
     return out

@@ -7,26 +7,43 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.graph import Edges
+from dgl_deepgcn.ops.cpu import attention
 from dgl_deepgcn.ops.cpu import message_kernels as kernels
-from dgl_deepgcn.ops.cpu.addresses import KINDS, MASTER, addresses
+from dgl_deepgcn.ops.cpu.addresses import KINDS, MASTER, addresses, gates
 from dgl_deepgcn.ops.cpu.buffers import new_matrix
 from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
-from dgl_deepgcn.ops.edgewise import Messages
+from dgl_deepgcn.ops.edgewise import Attention, Messages
+
+HAS_ATTEND = True  # a GPU has the bandwidth for `Tables`, and no such kernels
 
 
-def total(messages: Messages, leaves: bool = False) -> Tensor:
-    """Each node's sum, (num_dst, heads, width)."""
-    out = _for_nodes(messages, leaves)
-    _walk(kernels.TOTAL, messages, out=out)
+def total(messages: Messages, leaves: bool = False, kept: Tensor | None = None) -> Tensor:
+    """Each node's sum, (num_dst, heads, width). The messages go to their edges' rows of `kept`."""
+    out = _for_nodes(messages.edges, messages.x, leaves)
+    _reduce(messages, False, out, None, kept)
     return out
 
 
 def maximum(messages: Messages, gives_winners: bool = True) -> tuple[Tensor, Tensor | None]:
     """Each node's largest entries, or 0, and the positions of their edges, or −1."""
-    out = _for_nodes(messages, leaves=True)
+    out = _for_nodes(messages.edges, messages.x, leaves=True)
     winners = out.new_empty(out.shape, dtype=torch.int32) if gives_winners else None
-    _walk(kernels.MAXIMUM, messages._replace(winners=winners), out=out)
+    _reduce(messages, True, out, winners, None)
     return out, winners
+
+
+def to_winners(messages: Messages, grad: Tensor) -> Tensor:
+    """The gradient of x, from that of its `maximum`."""
+    edges, grad = messages.edges, grad.to(MASTER[grad.dtype])
+    out, width = new_matrix(messages.x.shape, grad, leaves=True), grad.shape[1:].numel()
+    in_parts(
+        kernels.route,
+        kernels.route_threaded,
+        count_parts(width, grad.numel()),
+        *(KINDS[grad.dtype][1], (edges.num_dst, edges.num_src, width)),
+        *(addresses(edges.src, messages.winners, messages.weight, grad), out.data_ptr()),
+    )
+    return out
 
 
 def dots(messages: Messages, other: Tensor | None, leaves: bool = False) -> Tensor:
@@ -34,25 +51,18 @@ def dots(messages: Messages, other: Tensor | None, leaves: bool = False) -> Tens
 
     `other` has a row for each destination. For scores it has one for all, or is None for ones.
     """
-    x = messages.x
-    like = x.new_empty(0, dtype=MASTER[x.dtype])
-    table = new_matrix((len(messages.edges), x.shape[1]), like, leaves)
-    if messages.target is None:
-        _walk(kernels.DOTS, messages, other=other, table=table)
-    else:
-        _walk(kernels.DOTS, messages, vector=other, table=table)
+    edges, x, target = messages.edges, messages.x, messages.target
+    table = new_matrix((len(edges), x.shape[1]), x.new_empty(0, dtype=MASTER[x.dtype]), leaves)
+    factors = (other, None) if target is None else (None, other)
+    in_parts(
+        kernels.dots,
+        kernels.dots_threaded,
+        _parts(edges, x),
+        *(KINDS[x.dtype], (edges.num_dst, len(edges), *x.shape[1:]), messages.slope),
+        addresses(edges.indptr, edges.src, messages.edge_ids, messages.winners),
+        *(addresses(x, messages.edge_feat, target, *factors), table.data_ptr()),
+    )
     return table
-
-
-def edge_gradients(messages: Messages, grad: Tensor) -> Tensor:
-    """The gradient of the edge features, from that of the `total`."""
-    feat = messages.edge_feat
-    assert feat is not None
-    out = new_matrix(feat.shape, feat, leaves=True)
-    if len(feat) > len(messages.edges):
-        out.zero_()
-    _walk(kernels.EDGE_GRADIENTS, messages, other=grad, out=out)
-    return out
 
 
 def subtract(edges: Edges, table: Tensor, rows: Tensor) -> None:
@@ -65,31 +75,53 @@ def divide(edges: Edges, table: Tensor, rows: Tensor) -> None:
     _spread(edges, table, rows, divides=True)
 
 
-def _for_nodes(messages: Messages, leaves: bool) -> Tensor:
-    rows, (_, heads, width) = messages.edges.num_dst, messages.x.shape
-    return new_matrix((rows, heads, width), messages.x, leaves)
+def attend(parts: Attention) -> tuple[Tensor, Tensor]:
+    """GAT's sums, and the logarithm of each softmax's denominator, (num_dst, heads)."""
+    edges, x, scores = parts.edges, parts.x, parts.scores
+    out, shifts, totals = _for_nodes(edges, x, True), _for_heads(edges, x), _for_heads(edges, x)
+    inputs, outputs = (x, None, scores.source, scores.target), (out, shifts, None, totals)
+    _attend(attention.FORWARD, parts, edges, None, inputs, outputs)
+    return out, shifts.add_(totals.log_())
 
 
-def _walk(
-    work: int,
-    messages: Messages,
-    other: Tensor | None = None,
-    vector: Tensor | None = None,
-    out: Tensor | None = None,
-    table: Tensor | None = None,
+def attend_backward(parts: Attention, shifts: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
+    """The gradients of x, and of the scores' source and target terms."""
+    edges, x, (source, target, *_) = parts.edges, parts.x, parts.scores
+    back, places = edges.reversed
+    deltas, target_grad = _for_heads(edges, x), _for_heads(edges, x)
+    x_grad, source_grad = _for_nodes(back, x, True), _for_heads(back, x)
+    inputs, outputs = (x, grad, source, target), (None, shifts, deltas, target_grad)
+    _attend(attention.TO_TARGETS, parts, edges, None, inputs, outputs)
+    inputs, outputs = (grad, x, target, source), (x_grad, shifts, deltas, source_grad)  # type: ignore[assignment]
+    _attend(attention.TO_SOURCES, parts, back, places, inputs, outputs)
+    return x_grad, source_grad.unsqueeze(2), target_grad.unsqueeze(2)
+
+
+def _for_nodes(edges: Edges, x: Tensor, leaves: bool) -> Tensor:
+    return new_matrix((edges.num_dst, *x.shape[1:]), x, leaves)
+
+
+def _for_heads(edges: Edges, x: Tensor) -> Tensor:
+    return x.new_empty((edges.num_dst, x.shape[1]), dtype=MASTER[x.dtype])
+
+
+def _parts(edges: Edges, x: Tensor) -> int:
+    return count_parts(edges.num_dst, len(edges) * max(x.shape[1] * x.shape[2], 8))
+
+
+def _reduce(
+    messages: Messages, is_maximum: bool, out: Tensor, winners: Tensor | None, kept: Tensor | None
 ) -> None:
-    edges, x, places = messages.edges, messages.x, messages.places
-    _, heads, width = x.shape
-    layout = (1, heads, 1) if width == 1 and heads > 1 else (heads, width, 0)
+    edges, x, weight, places = messages.edges, messages.x, messages.weight, messages.places
+    heads, width = 1 if weight is None else x.shape[1], x.shape[1] * x.shape[2]
     sources = places if messages.by_edge else edges.src
     in_parts(
-        kernels.walk,
-        kernels.walk_threaded,
-        count_parts(edges.num_dst, len(edges) * heads * max(width, 8)),
-        *(work, KINDS[x.dtype], (edges.num_dst, len(edges), *layout), messages.slope),
-        addresses(edges.indptr, sources, places, messages.edge_ids, messages.winners),
-        addresses(x, messages.weight, messages.edge_feat, messages.target, other, vector),
-        addresses(out, table),
+        kernels.reduce,
+        kernels.reduce_threaded,
+        _parts(edges, x),
+        *(KINDS[x.dtype], (edges.num_dst, len(edges), heads, width, int(is_maximum))),
+        *(messages.slope, addresses(edges.indptr, sources, places, messages.edge_ids)),
+        *(addresses(x, weight, messages.edge_feat, messages.target), addresses(out, winners, kept)),
     )
 
 
@@ -99,4 +131,18 @@ def _spread(edges: Edges, table: Tensor, rows: Tensor, divides: bool) -> None:
         kernels.spread_threaded,
         count_parts(edges.num_dst, 4 * table.numel()),
         *(KINDS[table.dtype][1], tuple(rows.shape), addresses(edges.indptr, table, rows), divides),
+    )
+
+
+def _attend(
+    stage: int, parts: Attention, edges: Edges, places: Tensor | None, inputs: tuple, outputs: tuple
+) -> None:
+    x = parts.x
+    in_parts(
+        attention.attend,
+        attention.attend_threaded,
+        _parts(edges, x),
+        *(KINDS[x.dtype], (stage, edges.num_dst, len(edges), *x.shape[1:]), parts.slope),
+        *(gates(False, parts.mask), addresses(edges.indptr, edges.src, places)),
+        *(addresses(*inputs, parts.scores.bias, parts.weight), addresses(*outputs)),
     )

@@ -5,6 +5,7 @@ is chosen for it. numba has no bfloat16, so an int16 array holds those, and an i
 them. They load as float32.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -23,9 +24,13 @@ from dgl_deepgcn.runtime.draws import COLUMN_STEP, HASH_ROUNDS
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # The usual lanes. Six vectors of sums, one of weights and a scalar must fit the register file.
 LANES = 64 if "+avx512f" in _FEATURES else 16
+REGISTER = 16 if LANES == 64 else 8  # lanes of float32
 LANE_BITS = torch.int64 if LANES == 64 else torch.int16  # one bit a lane
 # Without it, products of pairs are taken in float32.
 NATIVE_BF16 = LANES == 64 and "+avx512bf16" in _FEATURES
+_PERMUTE = None  # x86 has an instruction for `shuffled`, which LLVM does not find by itself
+if "+avx2" in _FEATURES:
+    _PERMUTE = "llvm.x86.avx512.permvar.sf.512" if LANES == 64 else "llvm.x86.avx2.permps"
 
 _I16, _I32, _I64, _FLOAT = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 _Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and its code generator
@@ -49,7 +54,7 @@ def _of(element: Any, like: Any) -> Any:
     return ir.VectorType(element, like.type.count)
 
 
-def _constant(like: Any, number: int) -> Any:
+def _constant(like: Any, number: float) -> Any:
     return ir.Constant(like.type, [number] * like.type.count)
 
 
@@ -88,8 +93,8 @@ def _loaded(array: Any, lanes: int) -> Vector:
 
 
 def _registers(builder: Any, vector: Any) -> list[Any]:
-    firsts = range(0, vector.type.count, 16)
-    return [builder.shuffle_vector(vector, vector, _lane_numbers(16, first)) for first in firsts]
+    lanes = (_lane_numbers(REGISTER, first) for first in range(0, vector.type.count, REGISTER))
+    return [builder.shuffle_vector(vector, vector, numbers) for numbers in lanes]
 
 
 def _joined(builder: Any, parts: list[Any]) -> Any:
@@ -280,6 +285,7 @@ def _arithmetic(operations: list[Any], instruction: str) -> None:
 _arithmetic([operator.add, operator.iadd], "fadd")
 _arithmetic([operator.sub, operator.isub], "fsub")
 _arithmetic([operator.mul, operator.imul], "fmul")
+_arithmetic([operator.truediv], "fdiv")
 
 
 def _selection(relation: str) -> Any:
@@ -307,6 +313,71 @@ def _selection(relation: str) -> Any:
 
 
 if_greater, if_equal = _selection(">"), _selection("==")
+
+
+@intrinsic
+def heads_of(_: Any, like: Any, first: Any, each: Any) -> _Typed:
+    """(first + lane) // each for each lane of `like`, but less than `REGISTER`."""
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        floats = _of(_FLOAT, args[0])
+        first, each = (_spread(builder, builder.sitofp(x, _FLOAT), like.lanes) for x in args[1:])
+        middles = ir.Constant(floats, [lane + 0.5 for lane in range(like.lanes)])
+        heads = builder.fptosi(builder.fdiv(builder.fadd(first, middles), each), _of(_I32, first))
+        return builder.and_(heads, _constant(heads, REGISTER - 1))
+
+    return Vector(types.int32, like.lanes)(like, types.int64, types.int64), generate
+
+
+@intrinsic
+def shuffled(_: Any, register: Any, places: Any) -> _Typed:
+    """register[places]."""
+
+    def one(builder: Any, source: Any, part: Any) -> Any:
+        if _PERMUTE is not None and register.dtype == types.float32:
+            return _call(builder, _PERMUTE, source.type, [source, part])
+        result = source
+        for lane in map(_I32, range(REGISTER)):
+            value = builder.extract_element(source, builder.extract_element(part, lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        parts = _registers(builder, args[1])
+        return _joined(builder, [one(builder, args[0], part) for part in parts])
+
+    return Vector(register.dtype, places.lanes)(register, places), generate
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> _Typed:
+    """Of numbers up to 88. LLVM's own would call a library for each lane, as float64's does."""
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        x, kind = args[0], args[0].type
+        if vector.dtype == types.float64:
+            return _call(builder, f"llvm.exp.{_suffix(kind)}", kind, [x])
+
+        def times_plus(left: Any, right: Any, term: Any) -> Any:
+            return builder.fadd(
+                builder.fmul(left, right, flags=["contract"]), term, flags=["contract"]
+            )
+
+        twos = builder.fmul(x, _constant(x, 1 / math.log(2)))
+        twos = _call(builder, f"llvm.rint.{_suffix(kind)}", kind, [twos])
+        rest = x
+        for digits in (355 / 512, math.log(2) - 355 / 512):  # ln 2, whose first part is exact
+            rest = times_plus(twos, _constant(x, -digits), rest)
+        series = _constant(x, 1 / math.factorial(7))
+        for power in reversed(range(7)):
+            series = times_plus(series, rest, _constant(x, 1 / math.factorial(power)))
+        is_tiny = builder.fcmp_ordered("<", x, _constant(x, -87.0))
+        twos = builder.select(builder.fcmp_ordered(">=", x, _constant(x, -87.0)), twos, kind(None))
+        exponent = builder.fptosi(builder.fadd(twos, _constant(x, 127.0)), _of(_I32, x))
+        power_of_two = builder.bitcast(builder.shl(exponent, _constant(exponent, 23)), kind)
+        return builder.select(is_tiny, kind(None), builder.fmul(series, power_of_two))
+
+    return vector(vector), generate
 
 
 @intrinsic
@@ -395,18 +466,33 @@ def count_bits(_: Any, bits: Any) -> _Typed:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
+def _survives(builder: Any, args: Any, lanes: int) -> Any:
+    """`mask.survives` for some entries from a column on, given (row's key, threshold, column)."""
+    keys, thresholds, firsts = (_spread(builder, builder.trunc(x, _I32), lanes) for x in args)
+    columns = builder.add(firsts, _lane_numbers(lanes))
+    x = builder.add(keys, builder.mul(columns, _constant(keys, COLUMN_STEP)))
+    for shift, factor in HASH_ROUNDS:
+        x = builder.xor(x, builder.lshr(x, _constant(x, shift)))
+        x = builder.mul(x, _constant(x, factor))
+    return builder.icmp_signed(">=", builder.and_(x, _constant(x, 2**BITS - 1)), thresholds)
+
+
 @intrinsic
 def survivors(_: Any, key: Any, threshold: Any, column: Any) -> _Typed:
-    """`mask.survives` as bits, for `LANES` entries from `column` on in the row with this `key`."""
+    """A bit for each of `LANES` entries from `column` on that dropout keeps."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        keys, thresholds, firsts = (_spread(builder, builder.trunc(x, _I32), LANES) for x in args)
-        columns = builder.add(firsts, _lane_numbers(LANES))
-        x = builder.add(keys, builder.mul(columns, _constant(keys, COLUMN_STEP)))
-        for shift, factor in HASH_ROUNDS:
-            x = builder.xor(x, builder.lshr(x, _constant(x, shift)))
-            x = builder.mul(x, _constant(x, factor))
-        low_bits = builder.and_(x, _constant(x, 2**BITS - 1))
-        return _to_bits(builder, builder.icmp_signed(">=", low_bits, thresholds))
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _to_bits(builder, _survives(builder, args, LANES))
 
     return types.int64(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def surviving(_: Any, vector: Any, key: Any, threshold: Any, column: Any) -> _Typed:
+    """The entries from `column` on, with zeros for those that dropout takes."""
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kept = _survives(builder, args[1:], vector.lanes)
+        return builder.select(kept, args[0], args[0].type(None))
+
+    return vector(vector, types.int64, types.int64, types.int64), generate

@@ -21,12 +21,6 @@ def _head_rows(rows, head, HEADS: tl.constexpr):
 
 
 @triton.jit
-def _rectified(value, edge_feat, rows, first, WIDTH: tl.constexpr, COLUMNS: tl.constexpr):
-    value += load(edge_feat, rows, first, WIDTH, COLUMNS)
-    return tl.where(value < 0, 0.0, value)
-
-
-@triton.jit
 def _weights(
     weight, places, first, HEADS: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr
 ):
@@ -43,7 +37,7 @@ def _weights(
 @triton.jit(do_not_specialize=["num_tasks"])
 def reduce(
     tasks, num_tasks, sources, places, x, weight, edge_feat, edge_ids, target, slope, winners,
-    dst, pieces, piece_winners, out, out_winners,
+    dst, kept, pieces, piece_winners, out, out_winners,
     MAXIMUM: tl.constexpr, IS_LAST: tl.constexpr, HEADS: tl.constexpr, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
@@ -62,14 +56,21 @@ def reduce(
             senders = _entry(sources, edges)
             value = load(x, senders, first, WIDTH, COLUMNS)
             if edge_feat is not None:
-                value = _rectified(value, edge_feat, _entry(edge_ids, edges), first, WIDTH, COLUMNS)
-            if target is not None:
-                value = tl.where(value + own > 0, 1.0, slope)  # no edge has no weight
+                feat_rows = _entry(edge_ids, edges)
+                feat = load(edge_feat, feat_rows, first, WIDTH, COLUMNS)
+                if target is None:
+                    value = tl.where(value + feat < 0, 0.0, value + feat)
+                else:
+                    value = tl.where(own + feat > 0, value, 0.0)
+            elif target is not None:
+                value = tl.where(value + own > 0, 1.0, slope)  # where there is no edge, no weight
             if winners is not None:
                 won = load_stored(winners, senders, first, WIDTH, COLUMNS)
                 value = tl.where(won == _entry(places, edges), value, 0.0)
             if weight is not None:
                 value *= _weights(weight, _entry(places, edges), first, HEADS, WIDTH, COLUMNS)
+            if kept is not None:
+                store(kept, value, feat_rows, first, WIDTH, COLUMNS)
             if MAXIMUM:
                 wins = (value > result) & (edges >= 0)
                 result, winner = (
@@ -119,7 +120,8 @@ def dots(
         value = load(x, senders, first, WIDTH, COLUMNS)
         if edge_feat is not None:
             feat_rows = _head_rows(_entry(edge_ids, edges), head, HEADS)
-            value = _rectified(value, edge_feat, feat_rows, first, WIDTH, COLUMNS)
+            value += load(edge_feat, feat_rows, first, WIDTH, COLUMNS)
+            value = tl.where(value < 0, 0.0, value)
         if target is not None:
             value += load(target, own, first, WIDTH, COLUMNS)
             value = tl.where(value > 0, value, slope * value)
@@ -131,21 +133,6 @@ def dots(
             value *= load(vector, head, first, WIDTH, COLUMNS)
         sums += value
     tl.store(table + pairs, tl.sum(sums, 1)[:, None], pairs >= 0)
-
-
-@triton.jit(do_not_specialize=["num_edges", "num_dst"])
-def edge_gradients(
-    dst, num_edges, num_dst, sources, x, weight, edge_feat, edge_ids, grad, out,
-    HEADS: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
-    pairs, edges, head, rows = _pairs(dst, num_edges, num_dst, HEADS, ROWS)
-    first, feat_rows = tl.program_id(1) * COLUMNS, _head_rows(_entry(edge_ids, edges), head, HEADS)
-    sent = load(x, _head_rows(_entry(sources, edges), head, HEADS), first, WIDTH, COLUMNS)
-    value = load(grad, _head_rows(rows, head, HEADS), first, WIDTH, COLUMNS)
-    value = tl.where(_rectified(sent, edge_feat, feat_rows, first, WIDTH, COLUMNS) > 0, value, 0.0)
-    if weight is not None:
-        value *= tl.load(weight + pairs, edges >= 0, 0)
-    store(out, value, feat_rows, first, WIDTH, COLUMNS)
 
 
 @triton.jit(do_not_specialize=["num_edges", "num_dst"])

@@ -9,11 +9,17 @@ from dgl_deepgcn.ops.edgewise import Messages
 from dgl_deepgcn.ops.gpu import message_kernels as kernels
 from dgl_deepgcn.ops.gpu import tiles
 
+HAS_ATTEND = False
+
 _SPREAD = 1024  # entries for each program
 
 
-def total(messages: Messages, leaves: bool = False) -> Tensor:
-    return _reduce(messages, is_maximum=False, gives_winners=False)[0]
+def total(messages: Messages, leaves: bool = False, kept: Tensor | None = None) -> Tensor:
+    return _reduce(messages, is_maximum=False, gives_winners=False, kept=kept)[0]
+
+
+def to_winners(messages: Messages, grad: Tensor) -> Tensor:
+    return total(messages.reversed(grad)._replace(winners=messages.winners))
 
 
 def maximum(messages: Messages, gives_winners: bool = True) -> tuple[Tensor, Tensor | None]:
@@ -21,13 +27,13 @@ def maximum(messages: Messages, gives_winners: bool = True) -> tuple[Tensor, Ten
 
 
 def _reduce(
-    messages: Messages, is_maximum: bool, gives_winners: bool
+    messages: Messages, is_maximum: bool, gives_winners: bool, kept: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     edges, x, weight, places, by_edge, edge_feat, edge_ids, target, slope, winners = messages
     (_, heads, each), schedule = x.shape, edges.schedule
     width, dst = heads * each, None if target is None else edges.dst
     sources = places if by_edge else edges.src
-    parts = sources, places, x, weight, edge_feat, edge_ids, target, slope, winners, dst
+    parts = sources, places, x, weight, edge_feat, edge_ids, target, slope, winners, dst, kept
 
     def cover(
         tasks: Tensor, pieces: tuple, dtype: torch.dtype, is_last: bool
@@ -59,21 +65,6 @@ def dots(messages: Messages, other: Tensor | None, leaves: bool = False) -> Tens
         **tile,
     )
     return table
-
-
-def edge_gradients(messages: Messages, grad: Tensor) -> Tensor:
-    edges, x, feat = messages.edges, messages.x, messages.edge_feat
-    assert feat is not None
-    is_covered = len(feat) == len(edges) and not edges.has_slack
-    out = torch.empty_like(feat) if is_covered else torch.zeros_like(feat)
-    _, heads, width = x.shape
-    tile = tiles.edge_wise(width)
-    kernels.edge_gradients[cdiv(len(edges) * heads, tile["ROWS"]), cdiv(width, tile["COLUMNS"])](
-        *(edges.dst, len(edges), edges.num_dst, edges.src, x, messages.weight, feat),
-        *(messages.edge_ids, grad, out, heads, width),
-        **tile,
-    )
-    return out
 
 
 def subtract(edges: Edges, table: Tensor, rows: Tensor) -> None:

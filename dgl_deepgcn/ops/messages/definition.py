@@ -8,8 +8,7 @@ from torch.nn.functional import leaky_relu
 
 from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.ops.definition import dropped, runs_dgl
-from dgl_deepgcn.ops.edgewise import Scores
-from dgl_deepgcn.ops.mask import Mask
+from dgl_deepgcn.ops.edgewise import Attention
 from dgl_deepgcn.stack import dgl
 
 
@@ -56,10 +55,9 @@ def aggregate(
     return _reduced(edges, messages, "sum").to(x.dtype)
 
 
-def attend(
-    edges: Edges, slope: float, mask: Mask, x: Tensor, weight: Tensor | None, scores: Scores
-) -> tuple[Tensor, Tensor]:
+def attend(parts: Attention) -> tuple[Tensor, Tensor]:
     """The result, and the edges' weights in it."""
+    edges, slope, mask, x, weight, scores = parts
     terms = leaky_relu(_rows(scores.source, edges.src) + _rows(scores.target, edges.dst), slope)
     logits = (terms if scores.vector is None else terms * scores.vector).sum(2)
     if scores.bias is not None:

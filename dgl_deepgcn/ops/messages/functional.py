@@ -9,7 +9,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.ops.backend import kernels_for, uncompiled
-from dgl_deepgcn.ops.edgewise import Scores
+from dgl_deepgcn.ops.edgewise import Attention, Scores
 from dgl_deepgcn.ops.mask import draw_mask
 from dgl_deepgcn.ops.messages import definition
 from dgl_deepgcn.ops.messages.functions import Aggregate, Attend
@@ -114,9 +114,10 @@ def attend(
     _check("edge weights", weight, edges.src.shape)
     terms = scores.source.to(x).contiguous(), scores.target.to(x).contiguous()
     scores = Scores(*terms, _in_full(scores.vector, x), _in_full(scores.bias, x))
-    constants, tensors = (float(slope), draw_mask(dropout)), (x.contiguous(), _in_full(weight, x))
+    constants = float(slope), draw_mask(dropout)
+    tensors = x.contiguous(), _in_full(weight, x)
     if (kernels := _kernels(edges, x)) is None or not depth:
-        out, attention = definition.attend(edges, *constants, *tensors, scores)
+        out, attention = definition.attend(Attention(edges, *constants, *tensors, scores))
         return out, attention if gives_attention else None
     return Attend.apply(kernels, edges.to(x.device), *constants, gives_attention, *tensors, *scores)
 

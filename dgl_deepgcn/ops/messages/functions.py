@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.graph import Edges
-from dgl_deepgcn.ops.edgewise import Messages, Scores
-from dgl_deepgcn.ops.layer import Form, Operands
+from dgl_deepgcn.ops.edgewise import Attention, Messages, Scores
 from dgl_deepgcn.ops.mask import Mask
 from dgl_deepgcn.ops.messages import definition
+from dgl_deepgcn.ops.messages.tables import Tables
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -40,9 +40,10 @@ class Aggregate(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        (kernels, edges, reducer, edge_ids), unused = ctx.constants, (None,) * 4
+        kernels, edges, reducer, edge_ids = ctx.constants
         x, weight, edge_feat, winners = ctx.saved_tensors
         *_, needs_x, needs_weight, needs_edge_feat = ctx.needs_input_grad
+        unused = None, None, None, None
         if torch.is_grad_enabled():
             return unused + _by_definition(
                 lambda *leaves: [definition.aggregate(edges, reducer, edge_ids, *leaves)],
@@ -50,26 +51,38 @@ class Aggregate(torch.autograd.Function):
                 [grad],
             )
         launch, grad = kernels.messages, grad.contiguous()
-        messages = Messages(edges, x, weight, edge_feat=edge_feat, edge_ids=edge_ids)
+        messages = Messages(
+            edges, x, weight, edge_feat=edge_feat, edge_ids=edge_ids, winners=winners
+        )
         x_grad = weight_grad = edge_grad = None
         with kernels.launching(x.device):
             if needs_weight:
-                weight_grad = launch.dots(messages._replace(winners=winners), grad, leaves=True)
-            if edge_feat is not None and (needs_x or needs_edge_feat):
-                edge_grad = launch.edge_gradients(messages, grad)
-            if needs_x and edge_grad is None:
-                back = messages.reversed(grad)._replace(winners=winners)
-                x_grad = launch.total(back, leaves=True)
-            elif needs_x:
-                back_edges, places = edges.reversed
-                places = places if edge_ids is None else edge_ids.index_select(0, places)
-                back = Messages(back_edges, edge_grad, places=places, by_edge=True)
-                x_grad = launch.total(back, leaves=True)
+                weight_grad = launch.dots(messages, grad, leaves=True)
+            if needs_edge_feat:
+                edge_grad = kernels.new_matrix(edge_feat.shape, edge_feat, leaves=True)
+                if len(edge_feat) > len(edges) or edges.has_slack:
+                    edge_grad.zero_()
+            if needs_x and winners is not None:
+                x_grad = launch.to_winners(messages, grad)
+            elif needs_x or needs_edge_feat:
+                x_grad = launch.total(_back_through_relu(messages, grad), True, edge_grad)
         return (*unused, x_grad, weight_grad, edge_grad)
 
 
+def _back_through_relu(messages: Messages, grad: Tensor) -> Messages:
+    """`grad` sent the other way, where the ReLU of any edge features let a message through."""
+    back = messages.reversed(grad)
+    if messages.edge_feat is None:
+        return back
+    ids = back.places if messages.edge_ids is None else messages.edge_ids[back.places]
+    return back._replace(edge_feat=messages.edge_feat, edge_ids=ids, target=messages.x)  # type: ignore[arg-type]
+
+
 class Attend(torch.autograd.Function):
-    """It keeps nothing for each edge. Backward computes the attention again."""
+    """It keeps nothing for each edge. Backward computes the attention again.
+
+    On a CPU, GAT's scores need no `Tables` either, unless something is wanted for each edge.
+    """
 
     @staticmethod
     def forward(
@@ -81,116 +94,58 @@ class Attend(torch.autograd.Function):
         gives_attention: bool,
         x: Tensor,
         weight: Tensor | None,
-        *parts: Any,
+        source: Tensor,
+        target: Tensor,
+        vector: Tensor | None,
+        bias: Tensor | None,
     ) -> tuple[Tensor, Tensor | None]:
-        steps = _Attention(kernels, edges, slope, mask, weight, Scores(*parts))
+        parts = Attention(edges, slope, mask, x, weight, Scores(source, target, vector, bias))
+        attention = None
         with kernels.launching(x.device):
-            attention = steps.logits(leaves=gives_attention)
-            log_totals = steps.softmax(attention)
-            steps.thin(attention, out=attention)
-            out = kernels.messages.total(Messages(edges, x, attention), leaves=True)
-        ctx.constants = kernels, edges, slope, mask
-        ctx.save_for_backward(x, weight, *parts, log_totals)
+            if _is_fused(kernels, parts) and not gives_attention:
+                out, shifts = kernels.messages.attend(parts)
+            else:
+                out, shifts, attention = Tables(kernels, parts).forward(gives_attention)
+        ctx.kernels, ctx.constants = kernels, (edges, slope, mask)
+        ctx.save_for_backward(x, weight, source, target, vector, bias, shifts)
         ctx.set_materialize_grads(False)
         return out, attention if gives_attention else None
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, attention_grad: Tensor | None) -> Gradients:
-        (kernels, edges, slope, mask), unused = ctx.constants, (None,) * 5
-        x, weight, *parts, log_totals = ctx.saved_tensors
-        needs_weight, needs_bias = ctx.needs_input_grad[len(unused) + 1], ctx.needs_input_grad[-1]
+        def with_tensors(x: Tensor, weight: Tensor | None, *scores: Any) -> Attention:
+            return Attention(*ctx.constants, x, weight, Scores(*scores))  # type: ignore[call-arg]
+
+        *tensors, shifts = ctx.saved_tensors
+        *_, needs_weight, _, _, _, needs_bias = ctx.needs_input_grad
+        unused = None, None, None, None, None
         if torch.is_grad_enabled():
             return unused + _by_definition(
-                lambda x, w, *parts: definition.attend(edges, slope, mask, x, w, Scores(*parts)),
-                (x, weight, *parts),
+                lambda *leaves: definition.attend(with_tensors(*leaves)),
+                tensors,
                 [grad, attention_grad],
             )
-        grad = x.new_zeros(edges.num_dst, *x.shape[1:]) if grad is None else grad.contiguous()
-        launch = kernels.messages
-        steps = _Attention(kernels, edges, slope, mask, weight, Scores(*parts))
-        with kernels.launching(x.device):
-            attention = steps.logits()
-            launch.subtract(edges, attention, log_totals)
-            attention.exp_()
-            x_grad = launch.total(Messages(edges, x, steps.thin(attention)).reversed(grad), True)
-
-            # One table of (edges, heads) is the gradient of each stage in turn.
-            edge_grad = launch.dots(Messages(edges, x), grad)
-            if attention_grad is not None:
-                edge_grad += attention_grad
-            weight_grad = None
-            if needs_weight:
-                weight_grad = (steps.drop(edge_grad) * attention).sum(1)
-            steps.thin(edge_grad, out=edge_grad)
-            launch.subtract(edges, edge_grad, steps.sums(edge_grad, attention))
-            edge_grad *= attention
-            del attention
-            bias_grad = edge_grad.sum(1) if needs_bias else None
-            return (*unused, x_grad, weight_grad, *steps.through_scores(edge_grad), bias_grad)
+        kernels, parts = ctx.kernels, with_tensors(*tensors)
+        if grad is None:
+            grad = parts.x.new_zeros(parts.edges.num_dst, *parts.x.shape[1:])
+        with kernels.launching(grad.device):
+            if (
+                needs_weight
+                or needs_bias
+                or attention_grad is not None
+                or not _is_fused(kernels, parts)
+            ):
+                grads = grad.contiguous(), attention_grad
+                return unused + Tables(kernels, parts).backward(
+                    shifts, *grads, needs_weight, needs_bias
+                )
+            x_grad, *term_grads = kernels.messages.attend_backward(parts, shifts, grad.contiguous())
+        return (*unused, x_grad, None, *term_grads, None, None)
 
 
-class _Attention:
-    """The stages of an attention, on tables of (edges, heads)."""
-
-    def __init__(
-        self,
-        kernels: ModuleType,
-        edges: Edges,
-        slope: float,
-        mask: Mask,
-        weight: Tensor | None,
-        scores: Scores,
-    ) -> None:
-        self.kernels, self.launch, self.edges = kernels, kernels.messages, edges
-        self.mask, self.weight, self.scores = mask, weight, scores
-        self.terms = Messages(edges, scores.source, target=scores.target, slope=slope)
-
-    def logits(self, leaves: bool = False) -> Tensor:
-        vector, bias = self.scores.vector, self.scores.bias
-        logits = self.launch.dots(self.terms, None if vector is None else vector[None], leaves)
-        return logits if bias is None else logits.add_(bias.unsqueeze(1))
-
-    def softmax(self, logits: Tensor) -> Tensor:
-        """In place, over each node's edges. Returns what was taken off before the exponential."""
-        messages = Messages(self.edges, logits.unsqueeze(2), by_edge=True)
-        largest = self.launch.maximum(messages, gives_winners=False)[0].squeeze(2)
-        self.launch.subtract(self.edges, logits, largest)
-        totals = self.sums(logits.exp_()).clamp_(min=1)  # less only where there is no edge
-        self.launch.divide(self.edges, logits, totals)
-        return largest.add_(totals.log_())
-
-    def sums(self, table: Tensor, weight: Tensor | None = None) -> Tensor:
-        messages = Messages(self.edges, table.unsqueeze(2), weight, by_edge=True)
-        return self.launch.total(messages).squeeze(2)
-
-    def drop(self, table: Tensor, out: Tensor | None = None) -> Tensor:
-        if not self.mask.threshold:
-            return table
-        out = self.kernels.new_matrix(table.shape, table) if out is None else out
-        self.kernels.forward(None, Operands(table), Form(mask=self.mask), None, None, out)
-        return out
-
-    def thin(self, table: Tensor, out: Tensor | None = None) -> Tensor:
-        """After dropout and the edges' weights. `out` is None, or `table` itself."""
-        table = self.drop(table, out)
-        if self.weight is None:
-            return table
-        return torch.mul(table, self.weight.unsqueeze(1), out=out)
-
-    def through_scores(self, logit_grad: Tensor) -> Gradients:
-        """The gradients of the source, the target and the vector."""
-        source, target, vector, _ = self.scores
-        onward = self.terms._replace(weight=logit_grad)
-        back = onward.reversed(target)._replace(target=source, slope=onward.slope)
-        by_source, by_target = self.launch.total(back, True), self.launch.total(onward, True)
-        if vector is None:
-            return by_source, by_target, None
-        # leaky_relu(z) is its derivative times z, and z is source + target.
-        vector_grad = sum(
-            (sums * part).sum(0, dtype=vector.dtype)
-            for sums, part in ((by_source, source), (by_target, target))
-        )
-        return by_source.mul_(vector), by_target.mul_(vector), vector_grad  # type: ignore[return-value]
+def _is_fused(kernels: ModuleType, parts: Attention) -> bool:
+    is_additive = parts.scores.vector is None and parts.scores.source.shape[2] == 1
+    return is_additive and kernels.messages.HAS_ATTEND
 
 
 def _by_definition(
@@ -202,9 +157,7 @@ def _by_definition(
     # Views, so that what reaches one input by way of another is not counted twice.
     views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
     wanted = [view for view in views if view is not None and view.requires_grad]
-    given = [
-        (out, grad) for out, grad in zip(define(*views), grads, strict=True) if grad is not None
-    ]
+    given = [pair for pair in zip(define(*views), grads, strict=True) if pair[1] is not None]
     outs, out_grads = zip(*given, strict=True)
     found = torch.autograd.grad(outs, wanted, out_grads, create_graph=True, allow_unused=True)
     by_id = dict(zip(map(id, wanted), found, strict=True))
