@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from dgl_deepgcn.auto import Predictor, fit_tables
     from dgl_deepgcn.data import Dataset, load
     from dgl_deepgcn.errors import InputError
+    from dgl_deepgcn.models.export import portable
     from dgl_deepgcn.ops import use_backend
     from dgl_deepgcn.training import fit, seed_everything
 
@@ -24,6 +25,7 @@ __all__ = [
     "models",
     "nn",
     "ops",
+    "portable",
     "recipes",
     "sampling",
     "seed_everything",
@@ -37,6 +39,7 @@ _HOMES = {
     "fit": "training",
     "fit_tables": "auto",
     "load": "data",
+    "portable": "models.export",
     "seed_everything": "training",
     "use_backend": "ops",
 }

@@ -86,7 +86,7 @@ class Adjacency:
 
     def __post_init__(self) -> None:
         sizes = {
-            "weight": len(self.edges),
+            "weight": self.edges.src.shape[0],
             "src_scale": self.num_src,
             "dst_scale": self.num_dst,
             "diagonal": min(self.num_src, self.num_dst),
@@ -192,21 +192,15 @@ class Adjacency:
         def padded(values: Tensor | None) -> Tensor:
             if values is None:
                 return torch.zeros(size, dtype=torch.float64, device=self.device)
-            missing = size - len(values)
+            missing = size - values.shape[0]
             return torch.nn.functional.pad(values, (0, missing)) if missing else values
 
         def build() -> Degrees:
             incoming = padded(self.edges.sum_rows(self.weight))
-            sent = padded(self._sum_columns()) if outgoing else incoming[:0]
+            sent = padded(self.edges.sum_columns(self.weight)) if outgoing else incoming[:0]
             return Degrees(incoming, sent, padded(self.diagonal), padded(self.loop_count))
 
         return self._cached(self._cache.degrees, outgoing, build)
-
-    def _sum_columns(self) -> Tensor:
-        if self.weight is None:
-            return torch.bincount(self.edges.src, minlength=self.num_src).double()
-        edges, positions = self.edges.reversed
-        return edges.sum_rows(take(self.weight, positions))
 
     @cached_property
     def degree_table(self) -> Tensor:
@@ -306,8 +300,9 @@ class Adjacency:
         """The same operator with all its numbers in `weight`. The diagonal becomes edges."""
 
         def build() -> Adjacency:
-            edges, needs_grad = self.edges, self.requires_grad
-            weight = self._product_on_edges() if needs_grad else self._entries(torch.float64).values
+            edges = self.edges
+            in_torch = self.requires_grad or not edges.is_grouped
+            weight = self._product_on_edges() if in_torch else self._entries(torch.float64).values
             if self.diagonal is None:
                 return Adjacency(edges, weight)
             looped, order = edges.looped

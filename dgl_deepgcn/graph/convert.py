@@ -14,6 +14,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.adjacency import Adjacency, Degrees, take
 from dgl_deepgcn.graph.cpu.launch import as_array
 from dgl_deepgcn.graph.edges import Edges, lasting
+from dgl_deepgcn.graph.pairs import Pairs
 from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.stack import dgl
@@ -126,6 +127,8 @@ def adjacency_of(
         >>> adjacency_of(dgl.graph(([0, 1, 2], [1, 1, 1]))).degrees().incoming.tolist()
         [0.0, 2.0, 0.0]
     """
+    if isinstance(graph, Pairs):
+        return graph.adjacency(edge_weight)
     check_graph(graph, bipartite=bipartite)
     layout = layout_of(graph, device)
     adjacency = layout.adjacency
@@ -145,6 +148,8 @@ def edges_of(
 
     A self-loop is an edge like any other, and a block is a bipartite graph with its own degrees.
     """
+    if isinstance(graph, Pairs):
+        return Layout(graph.plain(edge_weight), torch.arange(graph.num_edges()))
     check_graph(graph, bipartite=True)
     layout = layout_of(graph, device, plain=True)
     if edge_weight is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -64,6 +64,8 @@ class Edges:
     _corners: dict[tuple[int, int], tuple[Edges, Tensor | None]] = field(
         default_factory=dict, init=False, repr=False
     )
+
+    is_grouped: ClassVar[bool] = True  # see `PairEdges`
 
     def __post_init__(self) -> None:
         for name, dtype in (("indptr", torch.int64), ("src", torch.int32)):
@@ -166,6 +168,13 @@ class Edges:
             return torch.segment_reduce(weight.double(), "sum", offsets=self.indptr, unsafe=True)
         sums = weight.new_zeros(self.num_dst, dtype=torch.float64)
         return sums.index_add(0, self.dst, weight.double())
+
+    def sum_columns(self, weight: Tensor | None) -> Tensor:
+        """The same over each node's outgoing edges."""
+        if weight is None:
+            return torch.bincount(self.src, minlength=self.num_src).double()
+        edges, positions = self.reversed
+        return edges.sum_rows(weight.index_select(0, positions))
 
     def checked_ids(self, ids: Any) -> Tensor:
         """Node ids from a caller, as a vector that the kernels may index with."""

@@ -126,7 +126,7 @@ def scale_by_degree(
         dst = scale(incoming, dst_power)[: adjacency.num_dst]
         diagonal = adjacency.diagonal
         if diagonal is not None:
-            diagonal = diagonal * src[: len(diagonal)] * dst[: len(diagonal)]
+            diagonal = diagonal * src[: diagonal.shape[0]] * dst[: diagonal.shape[0]]
         return adjacency.scaled(src if src_power else None, dst if dst_power else None, diagonal)
 
     return adjacency.form(scaling, build)

@@ -32,6 +32,7 @@ from dgl_deepgcn.execution.chunked import fits_on
 from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
 from dgl_deepgcn.graph.convert import check_graph
 from dgl_deepgcn.graph.normalization import check_normalization
+from dgl_deepgcn.graph.pairs import Pairs
 from dgl_deepgcn.models.parts import Part
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
@@ -417,7 +418,8 @@ def _checked(graph: dgl.DGLGraph) -> dgl.DGLGraph:
 
 def _matrix(graph: Graph, edge_weight: Tensor | None, device: torch.device) -> Adjacency:
     if not isinstance(graph, Adjacency):
-        if edge_weight is None and EDGE_WEIGHT in _checked(graph).edata:
+        may_carry = edge_weight is None and not isinstance(graph, Pairs)
+        if may_carry and EDGE_WEIGHT in _checked(graph).edata:
             edge_weight = graph.edata[EDGE_WEIGHT]
         return adjacency_of(graph, edge_weight, device=device)
     if edge_weight is not None or graph.loop_count is None:

@@ -41,7 +41,7 @@ def finish(
 def as_matrix(feat: Tensor, num_nodes: int) -> Tensor:
     """Checked (nodes, *) features as a dense matrix."""
     if isinstance(feat, Tensor) and feat.dim() != 2:
-        feat = feat.reshape(len(feat), feat.shape[1:].numel())
+        feat = feat.reshape(feat.shape[0], feat.shape[1:].numel())
     return ops.dense_features(feat, num_nodes)
 
 
@@ -60,7 +60,8 @@ class InDegreeGuard(nn.Module):
 
 
 def check_in_degrees(layer: nn.Module, adjacency: Adjacency) -> None:
-    if not layer._allow_zero_in_degree and adjacency.has_zero_in_degree:
+    is_checked = adjacency.edges.is_grouped and not layer._allow_zero_in_degree
+    if is_checked and adjacency.has_zero_in_degree:
         raise dgl.DGLError(
             "The graph has 0-in-degree nodes, which would receive no message. "
             "Call graph = dgl.add_self_loop(graph), or pass allow_zero_in_degree=True."

@@ -83,12 +83,12 @@ class GINEConv(dgl.nn.GINEConv):
         layout = edges_of(graph, None, ops.graph_device(first))
         adjacency: Adjacency = layout.adjacency
         source, target = inputs.both_ends(adjacency, node_feat, as_matrix)
-        if len(edge_feat) != graph.num_edges():
+        if edge_feat.shape[0] != graph.num_edges():
             raise dgl.DGLError(
                 f"The edge features have {len(edge_feat)} rows, "
                 f"but the graph has {graph.num_edges()} edges."
             )
-        table = edge_feat.reshape(len(edge_feat), source.shape[1])
+        table = edge_feat.reshape(edge_feat.shape[0], source.shape[1])
         total = ops.aggregate(adjacency.edges, source, edge_feat=table, edge_ids=layout.edge_ids)
         return _applied(self, None, first.shape[1:], None, _plus_own(self.eps, total, target))
 
@@ -126,6 +126,6 @@ def _applied(
         parts["bias"] = function.bias
         return finish(activation, ops.convolve, operator, x, function.weight.T, **parts)
     out = x if operator is None else ops.propagate(operator, x, **parts)
-    out = out.reshape(len(out), *shape)
+    out = out.reshape(out.shape[0], *shape)
     out = out if function is None else function(out)
     return out if activation is None else activation(out)

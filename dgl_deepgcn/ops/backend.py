@@ -1,6 +1,8 @@
 """Which kernels run an op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
 from types import ModuleType
@@ -12,15 +14,29 @@ from torch.autograd import forward_ad
 
 from dgl_deepgcn.config import Backend
 from dgl_deepgcn.ops.cpu import launch as cpu
-from dgl_deepgcn.runtime.backend import HOST, chosen_backend, runs_triton
+from dgl_deepgcn.runtime.backend import HOST, chosen_backend, runs_triton, use_backend
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_only_torch = ContextVar("only torch", default=False)
+
+
+@contextmanager
+def only_torch() -> Iterator[None]:
+    """In this block all ops are torch's own, and none reads a value, as an export needs."""
+    token = _only_torch.set(True)
+    try:
+        with use_backend("update_all"):
+            yield
+    finally:
+        _only_torch.reset(token)
+
 
 def is_transformed() -> bool:
-    """Whether a trace, forward-mode AD or `torch.func` is on. They follow only torch's own ops."""
+    """Whether an export, a trace, forward-mode AD or `torch.func` is on: they follow only torch."""
     return (
-        torch._C._is_tracing()
+        _only_torch.get()
+        or torch._C._is_tracing()
         or forward_ad._current_level >= 0
         or torch._C._are_functorch_transforms_active()
     )
@@ -76,7 +92,7 @@ def uncompiled(function: F) -> F:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() and not _only_torch.get():
             return torch.compiler.disable(function)(*args, **kwargs)
         return function(*args, **kwargs)
 

@@ -10,7 +10,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops import definition
 from dgl_deepgcn.ops.activations import Activation, activated, checked_activation, is_relu
-from dgl_deepgcn.ops.backend import autocast_dtype, kernels_for, uncompiled
+from dgl_deepgcn.ops.backend import autocast_dtype, is_transformed, kernels_for, uncompiled
 from dgl_deepgcn.ops.features import Features, SparseFeatures
 from dgl_deepgcn.ops.layer import Form, Operands
 from dgl_deepgcn.ops.mask import draw_mask
@@ -164,6 +164,8 @@ def _transform_first(adjacency: Adjacency | None, x: Features, weight: Tensor) -
         return True
     shape = weight.shape
     depth, width = shape[0], shape[-1]
+    if is_transformed():  # where sizes may not be known
+        return depth > width
     more_rows = adjacency.num_src - adjacency.num_dst
     return more_rows * depth * width < 4 * len(adjacency.edges) * (depth - width)
 
@@ -184,7 +186,7 @@ def _fused_shape(adjacency: Adjacency | None, operands: Operands) -> tuple[int, 
         )
     rows = sources if adjacency is None else adjacency.num_dst
     width = depth if weight is None else weight.shape[-1]
-    fusable = sources * rows * depth * width > 0
+    fusable = not is_transformed() and sources * rows * depth * width > 0
     dtype, device = x.dtype, x.device
     for name, operand, shape in (
         ("weight", weight, (depth, width)),

@@ -15,7 +15,7 @@ class _BatchNorm(nn.BatchNorm1d, Stock, stock=True):
     """A batch of one row has no variance, so it takes the running statistics."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if len(input) > 1:
+        if not self.training or len(input) > 1:
             return super().forward(input)
         return nn.functional.batch_norm(
             input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
