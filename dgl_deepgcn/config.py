@@ -18,6 +18,7 @@ Normalization = Literal[
     "mean",
     "sum",
 ]
+ConvName = Literal["gcn", "sage", "gat", "gatv2", "gin"]
 ActivationName = Literal["relu", "elu", "gelu", "leaky-relu", "silu", "tanh"]
 Regime = Literal["auto", "full", "neighbors", "partitions", "history"]
 SelfLoops = Literal["one", "add"]
@@ -33,6 +34,7 @@ ModelName = Literal[
     "graphsage",
     "gat",
     "gin",
+    "deepgcn",
     "chebnet",
     "sgc",
     "appnp",
@@ -154,6 +156,12 @@ class ModelOptions(Options):
     """Degree of ChebNet's polynomials."""
     lambda_max: float | None = None
     """The largest Laplacian eigenvalue that ChebNet assumes."""
+    conv: ConvName | None = None
+    """DeepGCN's convolution."""
+    feed_forward: bool | None = None
+    """Whether a dense layer ends each of DeepGCN's blocks."""
+    reversible: bool | None = None
+    """Rebuild DeepGCN's activations in backward: the same memory at any depth."""
     heads: int | None = None
     """Attention heads of a hidden layer, which share its width."""
     output_heads: int | None = None

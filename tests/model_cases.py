@@ -42,6 +42,10 @@ CASES = [
     {"model": "gat", "layers": 3, "dynamic": True, "output_heads": 2, "self_weight": True},
     {"model": "gin", "layers": 3},
     {"model": "gin", "layers": 2, "learn_eps": True, "norm": "batch"},
+    {"model": "deepgcn", "layers": 3},
+    {"model": "deepgcn", "layers": 2, "conv": "gat", "feed_forward": False, "norm": "batch"},
+    {"model": "deepgcn", "layers": 2, "conv": "sage", "reversible": True},
+    {"model": "deepgcn", "layers": 1, "conv": "gin", "reversible": True, "feed_forward": False},
     {"model": "chebnet", "layers": 2, "order": 1},
     {"model": "chebnet", "layers": 2, "order": 3, "lambda_max": 1.7},
     {"model": "sgc", "layers": 3},
@@ -64,7 +68,7 @@ def build(options, width=5, **more):
     hidden = {} if options["model"] in ("sgc", "label-propagation") else {"hidden": 6}
     model = models.build_model(ModelOptions(**options, **hidden, **more), width, 5).double().eval()
     for tensor in model.state_dict().values():
-        if tensor.is_floating_point() and tensor.dim() <= 1:
+        if tensor.is_floating_point() and (tensor.dim() <= 1 or not tensor.any()):
             tensor.add_(torch.rand_like(tensor) / 4)
     return model
 

@@ -150,40 +150,70 @@ def ppnp(model, p, x, alpha=0.1, **_):
     return label_propagation(model, p, mlp(model, p, x), alpha)
 
 
+def attention(layer, p, x):
+    shape = len(x), layer.heads, -1
+    sent = (x @ layer.weight).view(shape)
+    if layer.target_weight is None:
+        left, right = (sent * layer.vectors[:, None]).sum(3)
+        scores = leaky_relu(left[None] + right[:, None], 0.2)
+    else:
+        sums = sent[None] + (x @ layer.target_weight).view(shape)[:, None]
+        scores = (leaky_relu(sums, 0.2) * layer.vectors[0]).sum(3)
+    shares = p[:, :, None] * scores.exp()
+    heads = torch.einsum("ijh,jhd->ihd", shares / (shares.sum(1, True) + 1e-300), sent)
+    out = (heads.mean(1) if layer.averaged else heads.flatten(1)) + layer.bias
+    return normed(layer.norm, out if layer.self_weight is None else out + x @ layer.self_weight)
+
+
 def gat(model, p, x, **_):
-    for layer in [*model.convs, model.output]:
-        shape = len(x), layer.heads, -1
-        sent = (x @ layer.weight).view(shape)
-        if layer.target_weight is None:
-            left, right = (sent * layer.vectors[:, None]).sum(3)
-            scores = leaky_relu(left[None] + right[:, None], 0.2)
-        else:
-            sums = sent[None] + (x @ layer.target_weight).view(shape)[:, None]
-            scores = (leaky_relu(sums, 0.2) * layer.vectors[0]).sum(3)
-        shares = p[:, :, None] * scores.exp()
-        heads = torch.einsum("ijh,jhd->ihd", shares / (shares.sum(1, True) + 1e-300), sent)
-        out = (heads.mean(1) if layer is model.output else heads.flatten(1)) + layer.bias
-        out = normed(layer.norm, out if layer.self_weight is None else out + x @ layer.self_weight)
-        x = elu(out)
-    return out
+    for layer in model.convs:
+        x = elu(attention(layer, p, x))
+    return attention(model.output, p, x)
+
+
+def isomorphism(layer, p, x):
+    total = p @ x + x * (1 if layer.eps is None else 1 + layer.eps)
+    inner = relu(normed(layer.norm, total @ layer.weight + layer.bias))
+    return inner @ layer.dense.weight + layer.dense.bias
 
 
 def gin(model, p, x, **_):
-    for layer in model.convs:
-        total = p @ x + x * (1 if layer.eps is None else 1 + layer.eps)
-        inner = relu(normed(layer.norm, total @ layer.weight + layer.bias))
-        out = inner @ layer.dense.weight + layer.dense.bias
-        x = relu(out)
-    return out
+    for layer in model.convs[:-1]:
+        x = relu(isomorphism(layer, p, x))
+    return isomorphism(model.convs[-1], p, x)
+
+
+def deepgcn(model, p, x, reversible=False, feed_forward=True, **options):
+    convolve = {"gat": attention, "gin": isomorphism}.get(options.get("conv"), conv)
+
+    def f(branch, h):
+        if feed_forward:
+            return relu(convolve(branch.conv, p, normed(branch.norm, h))) @ branch.weight
+        return convolve(branch.conv, p, relu(normed(branch.norm, h)))
+
+    groups = list((x @ model.input.weight + model.input.bias).chunk(2 if reversible else 1, 1))
+    for number, branch in enumerate(model.branches):
+        group = number % len(groups)
+        groups[group] = groups[group] + f(branch, groups[group - 1])
+    h = normed(model.norm, torch.cat(groups, 1))
+    return (h if feed_forward else relu(h)) @ model.output.weight + model.output.bias
 
 
 graphsage = gcn
-_USUAL = {"graphsage": "mean", "gat": "random-walk", "gin": "sum", "chebnet": "symmetric"}
+_USUAL = {
+    "sage": "mean",
+    "graphsage": "mean",
+    "gat": "random-walk",
+    "gin": "sum",
+    "chebnet": "symmetric",
+}
 
 
 def logits(model, options, graph, x, weight=None):
     name = options["model"]
-    normalization = options.get("normalization", _USUAL.get(name, "renormalized"))
+    normalization = options.get(
+        "normalization", _USUAL.get(options.get("conv", name), "renormalized")
+    )
     p = operator(graph, weight, normalization, options.get("self_loops", "one"))
     return globals()[name.replace("-", "_")](
         model, p, x, **{k: v for k, v in options.items() if k != "model"}

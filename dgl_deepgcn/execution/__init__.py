@@ -6,6 +6,7 @@ from dgl_deepgcn.execution.chunked import Chunked
 from dgl_deepgcn.execution.hops import Border, Hops, Operators, visiting
 from dgl_deepgcn.execution.recording import Recorded
 from dgl_deepgcn.execution.replayed import Replayed
+from dgl_deepgcn.execution.reversible import Reversible
 from dgl_deepgcn.execution.state import State
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Operators",
     "Recorded",
     "Replayed",
+    "Reversible",
     "State",
     "visiting",
 ]

@@ -68,7 +68,7 @@ class Binding:
     def _reach(self) -> tuple[Reach, Tensor]:
         """Also the new ids of `rows`."""
         assert self.rows is not None
-        if self.model.needs_whole_graph or mixes_rows(self.model):
+        if self.model.needs_whole_graph or self.model.reversible or mixes_rows(self.model):
             reach = Reach.of(self.matrix, torch.arange(self.matrix.num_dst), self.model.num_hops)
             return reach, reach.targets[self.rows]
         reach = Reach.of(self.matrix, self.rows, self.model.num_hops)

@@ -82,6 +82,7 @@ class Adjacency:
     loop_count: Tensor | None = None  # self-loops in each entry of `diagonal`, before normalising
     is_block: bool = False
     parent_degrees: Degrees | None = None  # of a block's sources, in the graph that it came from
+    edge_feat: Tensor | None = None  # (E, width), which follows the edges through every selection
     _cache: _Cache = field(default_factory=_Cache, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -114,7 +115,7 @@ class Adjacency:
     @cached_property
     def requires_grad(self) -> bool:
         """Whether a derivative passes through its numbers, backwards or forwards."""
-        parts = self.weight, self.src_scale, self.dst_scale, self.diagonal
+        parts = self.weight, self.src_scale, self.dst_scale, self.diagonal, self.edge_feat
         return any(
             part.requires_grad or forward_ad.unpack_dual(part).tangent is not None
             for part in parts
@@ -165,6 +166,7 @@ class Adjacency:
                 *(weight, src_scale, dst_scale, diagonal, loop_count),
                 self.is_block,
                 self.parent_degrees and Degrees(*map(moved, self.parent_degrees)),
+                moved(self.edge_feat),
             )
 
         copy = self.form(device, build)
@@ -216,7 +218,8 @@ class Adjacency:
         """diag(dst) · A · diag(src) + diag(diagonal), for an operator not normalised yet."""
         if self.dst_scale is not None:  # a sampled block's correction
             dst = self.dst_scale if dst is None else dst * self.dst_scale
-        return Adjacency(self.edges, self.weight, src, dst, diagonal, is_block=self.is_block)
+        facts: dict[str, Any] = {"is_block": self.is_block, "edge_feat": self.edge_feat}
+        return Adjacency(self.edges, self.weight, src, dst, diagonal, **facts)
 
     def select(self, keep: Any) -> Adjacency:
         """The operator with only the edges where the mask `keep` is true. Normalise afterwards.
@@ -230,14 +233,17 @@ class Adjacency:
                 self, weight=keep.double() if self.weight is None else self.weight * keep
             )
         edges, kept = self.edges.select(keep)
-        return replace(self, edges=replace(edges, is_batch=True), weight=take(self.weight, kept))
+        return self._with_only(replace(edges, is_batch=True), kept)
 
     def pruned(self) -> Adjacency:
         """The same operator, without its edges of weight 0."""
         if self.weight is None:
             return self
-        edges, kept = self.edges.select(self.weight != 0)
-        return replace(self, edges=edges, weight=take(self.weight, kept))
+        return self._with_only(*self.edges.select(self.weight != 0))
+
+    def _with_only(self, edges: Edges, positions: Tensor) -> Adjacency:
+        weight, edge_feat = take(self.weight, positions), take(self.edge_feat, positions)
+        return replace(self, edges=edges, weight=weight, edge_feat=edge_feat)
 
     def restrict(self, dst_ids: Any, fanout: int = -1) -> tuple[Adjacency, Tensor]:
         """The rows `dst_ids` of a normalised operator as a block, and the ids of its sources.
@@ -274,6 +280,7 @@ class Adjacency:
             take(self.diagonal, dst_ids),
             take(self.loop_count, dst_ids),
             is_block,
+            edge_feat=take(self.edge_feat, cut.positions),
         )
 
     def corner(self, rows: int, columns: int) -> Adjacency:
@@ -287,22 +294,25 @@ class Adjacency:
 
     def _corner(self, rows: int, columns: int) -> Adjacency:
         edges, kept = self.edges.corner(rows, columns)
+        weight, edge_feat = (
+            _first(values, len(edges)) if kept is None else take(values, kept)
+            for values in (self.weight, self.edge_feat)
+        )
         return Adjacency(
             edges,
-            _first(self.weight, len(edges)) if kept is None else take(self.weight, kept),
+            weight,
             _first(self.src_scale, columns),
             _first(self.dst_scale, rows),
             _first(self.diagonal, rows),
             is_block=rows < columns,
+            edge_feat=edge_feat,
         )
 
     def as_edges(self) -> Adjacency:
         """The same operator with all its numbers in `weight`. The diagonal becomes edges."""
 
         def build() -> Adjacency:
-            edges = self.edges
-            in_torch = self.requires_grad or not edges.is_grouped
-            weight = self._product_on_edges() if in_torch else self._entries(torch.float64).values
+            edges, weight = self.edges, self.values(torch.float64)
             if self.diagonal is None:
                 return Adjacency(edges, weight)
             looped, order = edges.looped
@@ -319,12 +329,14 @@ class Adjacency:
         is_there = self.weight > 0
         return self.weight.where(is_there, 1.0).log().where(is_there, -math.inf)
 
-    def _product_on_edges(self) -> Tensor:
-        """`entries` in torch's own ops, which gradients can follow."""
+    def values(self, dtype: torch.dtype) -> Tensor:
+        """The value of each edge. Unlike `entries`, it passes gradients on."""
         edges = self.edges
+        if edges.is_grouped and not self.requires_grad:
+            return self.entries(dtype).values
         factors = self.weight, take(self.src_scale, edges.src), take(self.dst_scale, edges.dst)
         ones = torch.ones_like(edges.src, dtype=torch.float64)
-        return math.prod((factor for factor in factors if factor is not None), start=ones)
+        return math.prod((factor for factor in factors if factor is not None), start=ones).to(dtype)
 
     def transposed(self) -> Adjacency:
         """Pᵀ. It differs from P on directed graphs, on blocks and under DropEdge."""

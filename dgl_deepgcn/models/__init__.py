@@ -4,6 +4,7 @@ from dgl_deepgcn.execution import State
 from dgl_deepgcn.models.appnp import APPNP, PPNP
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.chebnet import ChebNet
+from dgl_deepgcn.models.deepgcn import DeepGCN
 from dgl_deepgcn.models.gat import GAT
 from dgl_deepgcn.models.gcn import GCN, GraphSAGE
 from dgl_deepgcn.models.gcnii import GCNII
@@ -26,6 +27,7 @@ __all__ = [
     "PPNP",
     "SGC",
     "ChebNet",
+    "DeepGCN",
     "GraphModel",
     "GraphSAGE",
     "IncepGCN",

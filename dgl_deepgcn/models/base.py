@@ -25,12 +25,14 @@ from dgl_deepgcn.execution import (
     Hops,
     Operators,
     Replayed,
+    Reversible,
     State,
 )
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.execution.chunked import fits_on
 from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
 from dgl_deepgcn.graph.convert import check_graph
+from dgl_deepgcn.graph.edge_features import with_edge_features
 from dgl_deepgcn.graph.normalization import check_normalization
 from dgl_deepgcn.graph.pairs import Pairs
 from dgl_deepgcn.models.parts import Part
@@ -80,6 +82,10 @@ class GraphModel(Stock, ABC):
     reads_labels: ClassVar[bool] = False
     # Its one step reads nodes at any distance.
     needs_whole_graph: ClassVar[bool] = False
+    # The width of `adjacency.edge_feat`, if its steps read that.
+    edge_feats: int = 0
+    # Backward can rebuild its states; see `execution.Reversible`.
+    reversible: bool = False
 
     def __init__(
         self,
@@ -146,6 +152,7 @@ class GraphModel(Stock, ABC):
         feat: ops.Features,
         edge_weight: Any = None,
         *,
+        edge_feat: Any = None,
         eweight: Tensor | None = None,
         embed: bool = False,
     ) -> Tensor:
@@ -157,18 +164,20 @@ class GraphModel(Stock, ABC):
             feat: (nodes, in_feats), dense or sparse; with blocks, of the first one's sources.
             edge_weight: (edges,), or a list with each block's. Our samplers' blocks and subgraphs
                 carry their own.
+            edge_feat: (edges, edge_feats), or a list, for a model that reads edges' features.
             eweight: The name under which DGL's `GNNExplainer` passes `edge_weight`.
             embed: Give the hidden vectors that the last layer reads, in place of the logits.
         """
         if eweight is not None:
             edge_weight = eweight if edge_weight is None else eweight * edge_weight
         if embed:
-            return self._hidden(lambda: GraphModel.forward(self, graph, feat, edge_weight))
+            call = partial(GraphModel.forward, self, graph, feat, edge_weight, edge_feat=edge_feat)
+            return self._hidden(call)
         device = ops.graph_device(feat)
         if not isinstance(graph, Sequence):
-            matrix = self.whole_graph(graph, edge_weight, device)
+            matrix = self.whole_graph(graph, edge_weight, device, edge_feat)
             return self.run_whole(matrix, self.prepare(feat, matrix.num_src))
-        blocks = [self.operator(matrix) for matrix in self._blocks(graph, edge_weight, device)]
+        blocks = list(map(self.operator, self._blocks(graph, edge_weight, edge_feat, device)))
         x = self.prepare(feat, blocks[0].num_src if blocks else len(feat))
         return self.run(blocks.__getitem__, x)
 
@@ -198,6 +207,8 @@ class GraphModel(Stock, ABC):
 
         `matrix` is the one that the operators come from, if later passes may come from it too.
         """
+        if self.reversible and torch.is_grad_enabled():
+            return Reversible(self, operators, border).run(x)
         if self.checkpoint and torch.is_grad_enabled():
             return Checkpointed(self, operators, border).run(x)
         drops_edges = self.drop_edge is not None and self.drop_edge.active
@@ -216,6 +227,7 @@ class GraphModel(Stock, ABC):
         feat: ops.Features | np.ndarray,
         batch_size: int | None = None,
         edge_weight: Tensor | None = None,
+        edge_feat: Tensor | None = None,
     ) -> Tensor:
         """The logits of `model(graph, feat)` in evaluation mode, hop by hop, on the host.
 
@@ -224,7 +236,7 @@ class GraphModel(Stock, ABC):
             feat: (nodes, in_feats). It stays where it is, and may be a memory-mapped array.
             batch_size: Nodes at a time. By default features on the model's device are taken all at
                 once, which is fastest and needs little more memory.
-            edge_weight: (edges,).
+            edge_weight, edge_feat: As for `forward`.
 
         Example:
             >>> import dgl, torch
@@ -243,11 +255,11 @@ class GraphModel(Stock, ABC):
                 )
             x = ops.moved(x, self._like(x))
             with _evaluating(self):
-                return _called(self, graph, x, edge_weight).cpu()
+                return _called(self, graph, x, edge_weight, edge_feat).cpu()
         device = structure_device(self._like(x).device)
         edges = len(graph.edges) if isinstance(graph, Adjacency) else _checked(graph).num_edges()
         device = device if fits_on(device, _EDGE_BYTES * edges) else HOST
-        return self.infer(self.whole_graph(graph, edge_weight, device), x, size).cpu()
+        return self.infer(self.whole_graph(graph, edge_weight, device, edge_feat), x, size).cpu()
 
     @torch.no_grad()
     def infer(self, matrix: Adjacency, x: ops.Features, size: int | None) -> Tensor:
@@ -268,9 +280,17 @@ class GraphModel(Stock, ABC):
         """A tensor with the device and the dtype that this model computes in."""
         return next(self.parameters(), x.values if isinstance(x, ops.SparseFeatures) else x)
 
-    def embed(self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None) -> Tensor:
+    def embed(
+        self,
+        graph: Graph,
+        feat: ops.Features,
+        edge_weight: Tensor | None = None,
+        edge_feat: Tensor | None = None,
+    ) -> Tensor:
         """Each node's hidden vector in evaluation mode: what the last layer reads."""
-        return self._hidden(lambda: self.inference(graph, feat, len(feat), edge_weight)).cpu()
+        return self._hidden(
+            partial(self.inference, graph, feat, len(feat), edge_weight, edge_feat)
+        ).cpu()
 
     def _hidden(self, compute_logits: Callable[[], Tensor]) -> Tensor:
         """What the last layer read at the nodes that have logits, or else the logits."""
@@ -293,12 +313,17 @@ class GraphModel(Stock, ABC):
                 module.reset_parameters()  # type: ignore[operator]
 
     def bind(
-        self, graph: Graph, feat: ops.Features, edge_weight: Tensor | None = None, rows: Any = None
+        self,
+        graph: Graph,
+        feat: ops.Features,
+        edge_weight: Tensor | None = None,
+        rows: Any = None,
+        edge_feat: Tensor | None = None,
     ) -> Bound:
         """`forward` on inputs that will not change, with all that can be done ahead done once.
 
         Args:
-            graph, feat, edge_weight: As for `forward`, on a whole graph.
+            graph, feat, edge_weight, edge_feat: As for `forward`, on a whole graph.
             rows: Node ids. Only their logits are given, and work that they do not need is skipped.
 
         Example:
@@ -309,11 +334,15 @@ class GraphModel(Stock, ABC):
             >>> forward().shape
             torch.Size([2, 3])
         """
-        matrix = self.whole_graph(graph, edge_weight, ops.graph_device(feat))
+        matrix = self.whole_graph(graph, edge_weight, ops.graph_device(feat), edge_feat)
         ids = None if rows is None else matrix.edges.checked_ids(rows)
         if not self.is_its_hops:
-            return rows_of(partial(_called, self, graph, feat, edge_weight), ids)
+            return rows_of(partial(_called, self, graph, feat, edge_weight, edge_feat), ids)
         return Binding(self, matrix, ids).to(self.prepare(feat, matrix.num_src))
+
+    def reversible_branches(self) -> nn.ModuleList | None:
+        """Each hop's `branch` as a module, if `execution.Reversible` may call it, not `step`."""
+        return None
 
     def precomputed(self, matrix: Adjacency, x: ops.Features, rows: Tensor | None) -> Bound | None:
         """A quicker way than hop after hop to the logits of `rows` on fixed inputs, if any."""
@@ -321,6 +350,12 @@ class GraphModel(Stock, ABC):
 
     def operator(self, matrix: Adjacency) -> Adjacency:
         """Drop edges, then normalise."""
+        width = 0 if matrix.edge_feat is None else matrix.edge_feat.shape[1]
+        if width != self.edge_feats:
+            raise InputError(
+                f"The edges have {width} features, but {type(self).__name__} reads "
+                f"{self.edge_feats}. DeepGCN(..., edge_feats=k) takes edge_feat of width k."
+            )
         normalized = partial(
             normalize, normalization=self.normalization, self_loops=self.self_loops
         )
@@ -346,9 +381,11 @@ class GraphModel(Stock, ABC):
 
         return one_for_all
 
-    def whole_graph(self, graph: Graph, edge_weight: Any, device: torch.device = HOST) -> Adjacency:
+    def whole_graph(
+        self, graph: Graph, edge_weight: Any, device: torch.device = HOST, edge_feat: Any = None
+    ) -> Adjacency:
         """The matrix of a graph that is not a block."""
-        matrix = _matrix(graph, edge_weight, device)
+        matrix = _matrix(graph, edge_weight, edge_feat, device)
         if matrix.is_block:
             raise InputError(
                 f"Pass a list of {self.num_hops} blocks, one for each hop, not a single block."
@@ -389,7 +426,7 @@ class GraphModel(Stock, ABC):
         return f"hops={self.num_hops}, dropout={self.dropout}, normalization={self.normalization}"
 
     def _blocks(
-        self, blocks: Sequence[Graph], edge_weight: Any, device: torch.device
+        self, blocks: Sequence[Graph], edge_weight: Any, edge_feat: Any, device: torch.device
     ) -> list[Adjacency]:
         if len(blocks) != self.num_hops:
             raise InputError(
@@ -398,12 +435,13 @@ class GraphModel(Stock, ABC):
                 "graph anyway, train on the subgraphs of a PartitionSampler, or on the whole graph "
                 "with checkpoint=True."
             )
-        weights = [None] * len(blocks) if edge_weight is None else edge_weight
-        if not isinstance(weights, Sequence) or len(weights) != len(blocks):
-            raise InputError(
-                "With blocks, edge_weight must be a list that holds each block's weights."
-            )
-        matrices = [_matrix(*pair, device) for pair in zip(blocks, weights, strict=True)]
+        weights, feats = (
+            [None] * len(blocks) if x is None else x for x in (edge_weight, edge_feat)
+        )
+        for name, given in (("edge_weight", weights), ("edge_feat", feats)):
+            if not isinstance(given, Sequence) or len(given) != len(blocks):
+                raise InputError(f"With blocks, {name} must be a list that holds each block's.")
+        matrices = [_matrix(*parts, device) for parts in zip(blocks, weights, feats, strict=True)]
         if any(first.num_dst != second.num_src for first, second in pairwise(matrices)):
             raise InputError(
                 "The blocks do not chain: each one's destinations must be the next one's sources."
@@ -416,24 +454,27 @@ def _checked(graph: dgl.DGLGraph) -> dgl.DGLGraph:
     return graph
 
 
-def _matrix(graph: Graph, edge_weight: Tensor | None, device: torch.device) -> Adjacency:
+def _matrix(
+    graph: Graph, edge_weight: Tensor | None, edge_feat: Tensor | None, device: torch.device
+) -> Adjacency:
     if not isinstance(graph, Adjacency):
         may_carry = edge_weight is None and not isinstance(graph, Pairs)
         if may_carry and EDGE_WEIGHT in _checked(graph).edata:
             edge_weight = graph.edata[EDGE_WEIGHT]
-        return adjacency_of(graph, edge_weight, device=device)
-    if edge_weight is not None or graph.loop_count is None:
+        return with_edge_features(adjacency_of(graph, edge_weight, device=device), graph, edge_feat)
+    if edge_weight is not None or edge_feat is not None or graph.loop_count is None:
         raise InputError(
             "A model takes an Adjacency only as adjacency_of(graph, edge_weight) returns it."
         )
     return graph.to(device)
 
 
-def _called(model: nn.Module, graph: Graph, feat: Any, edge_weight: Tensor | None) -> Tensor:
-    """A user's `forward` need not take weights."""
-    if edge_weight is None:
-        return model(graph, feat)
-    return model(graph, feat, edge_weight=edge_weight)
+def _called(
+    model: nn.Module, graph: Graph, feat: Any, edge_weight: Tensor | None, edge_feat: Tensor | None
+) -> Tensor:
+    """A user's `forward` need not take what is not given."""
+    extras = {"edge_weight": edge_weight, "edge_feat": edge_feat}
+    return model(graph, feat, **{name: x for name, x in extras.items() if x is not None})
 
 
 @contextmanager

@@ -15,18 +15,24 @@ class Portable(nn.Module):
         self.model = model
 
     def forward(
-        self, src: Tensor, dst: Tensor, feat: Tensor, edge_weight: Tensor | None = None
+        self,
+        src: Tensor,
+        dst: Tensor,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        edge_feat: Tensor | None = None,
     ) -> Tensor:
-        weights = {} if edge_weight is None else {"edge_weight": edge_weight}
+        extras = {"edge_weight": edge_weight, "edge_feat": edge_feat}
+        given = {name: tensor for name, tensor in extras.items() if tensor is not None}
         with only_torch():
-            return self.model(Pairs(src, dst, feat.shape[0]), feat, **weights)
+            return self.model(Pairs(src, dst, feat.shape[0]), feat, **given)
 
 
 def portable(model: nn.Module) -> Portable:
     """A copy in evaluation mode that `torch.export` and ONNX can follow, for graphs of any size.
 
-    Call it as `plain(src, dst, feat)` or `plain(src, dst, feat, edge_weight)`, with the edges'
-    ends as two vectors of node ids and dense features (nodes, in_feats). It checks no value.
+    Call it as `plain(src, dst, feat, edge_weight=None, edge_feat=None)`, with the edges' ends as
+    two vectors of node ids and dense features (nodes, in_feats). It checks no value.
 
     Args:
         model: One of ours, or any module with `forward(graph, feat)` that passes the graph only

@@ -61,7 +61,10 @@ class Attention(Part, stock=True):
         self.bias = self.uniform(out_feats, bound=0.0) if bias else None
         self.norm = new_norm(norm, out_feats)
 
-    def forward(self, adjacency: Adjacency, h: ops.Features, **parts: Any) -> Tensor:
+    def forward(
+        self, adjacency: Adjacency, h: ops.Features, edge_feat: Tensor | None = None, **parts: Any
+    ) -> Tensor:
+        """`edge_feat` is (edges, 1), and joins the scores."""
         operator, shape = adjacency.as_edges(), (-1, *self.vectors.shape[1:])
         x = ops.evaluated(ops.linear(h, self.weight))
         if self.target_weight is None:
@@ -71,7 +74,11 @@ class Attention(Part, stock=True):
             target = ops.linear(ops.at_destinations(adjacency, h), self.target_weight)
             scores = ops.Scores(x.view(shape), ops.evaluated(target).view(shape), self.vectors[0])
         dropout = self.dropout if self.training else 0.0
-        scores = scores._replace(bias=operator.log_weight)
+        bias = operator.log_weight
+        if edge_feat is not None:
+            with_loops = nn.functional.pad(ops.evaluated(edge_feat)[:, 0], (0, adjacency.num_dst))
+            bias = bias + with_loops.index_select(0, adjacency.edges.looped[1]).to(x.device)  # type: ignore[operator]
+        scores = scores._replace(bias=bias)
         out, _ = ops.attend(operator.edges, x.view(shape), scores, dropout=dropout)
         out = out.mean(1) if self.averaged and self.heads > 1 else out.flatten(1)
         if self.self_weight is not None:

@@ -31,17 +31,24 @@ class Isomorphism(Part, stock=True):
         self.dense = Dense(hidden_feats, out_feats)
 
     def forward(
-        self, adjacency: Adjacency, h: ops.Features, inner: Activation, **parts: Any
+        self,
+        adjacency: Adjacency,
+        h: ops.Features,
+        inner: Activation,
+        edge_feat: Tensor | None = None,
+        **parts: Any,
     ) -> Tensor:
         """`inner` is the activation between the two dense layers."""
         weight: Tensor | None = self.weight
-        if isinstance(h, ops.SparseFeatures) or self.weight.shape[0] > self.weight.shape[1]:
+        narrows = isinstance(h, ops.SparseFeatures) or self.weight.shape[0] > self.weight.shape[1]
+        if narrows and edge_feat is None:
             h, weight = ops.linear(h, self.weight), None  # so that narrow rows cross the edges
         own = ops.at_destinations(adjacency, h)
         if self.eps is not None:
             own = (1 + self.eps) * ops.evaluated(own)
         terms: dict[str, Any] = {"residual": own, "bias": self.bias, "norm": self.norm}
-        return self.dense(ops.convolve(adjacency, h, weight, **terms, activation=inner), **parts)
+        h = ops.convolve(adjacency, h, weight, **terms, edge_feat=edge_feat, activation=inner)
+        return self.dense(h, **parts)
 
 
 class GIN(GraphModel, stock=True):

@@ -90,7 +90,8 @@ class Conv(Part, stock=True):
         if self.self_weight is not None:
             own = ops.at_destinations(adjacency, h) if own is None else own
             parts["add"] = ops.linear(own, self.self_weight, add=parts.get("add"))
-            whole = adjacency is not None and not adjacency.is_block and "residual" not in parts
+            whole = adjacency is not None and not adjacency.is_block
+            whole = whole and parts.keys().isdisjoint(("residual", "edge_feat"))
             if whole and self.training and self.weight.shape[1] <= self.weight.shape[0]:
                 # Backward holds H anyway, and P(HW) adds nothing to that.
                 h, weight = ops.linear(h, self.weight), None

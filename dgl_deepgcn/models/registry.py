@@ -5,6 +5,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models.appnp import APPNP, PPNP
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.chebnet import ChebNet
+from dgl_deepgcn.models.deepgcn import DeepGCN
 from dgl_deepgcn.models.gat import GAT
 from dgl_deepgcn.models.gcn import GCN, GraphSAGE
 from dgl_deepgcn.models.gcnii import GCNII
@@ -26,6 +27,7 @@ MODELS: dict[ModelName, type[GraphModel]] = {
     "graphsage": GraphSAGE,
     "gat": GAT,
     "gin": GIN,
+    "deepgcn": DeepGCN,
     "chebnet": ChebNet,
     "sgc": SGC,
     "appnp": APPNP,

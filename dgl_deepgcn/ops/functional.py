@@ -35,6 +35,7 @@ def convolve(
     gain: float = 1.0,
     add: Tensor | None = None,
     bias: Tensor | None = None,
+    edge_feat: Tensor | None = None,
     norm: nn.Module | None = None,
     relu: bool = False,
     activation: Activation = None,
@@ -54,6 +55,7 @@ def convolve(
         residual: R, (num_dst, a).
         add: (num_dst, b).
         bias: (b,).
+        edge_feat: (edges, a), in the order of P's edges. Each then carries relu(x + edge_feat).
         norm: Any module. `nn.LayerNorm` and `nn.BatchNorm1d` run inside the kernels.
         relu: Short for `activation="relu"`, which runs inside the kernels.
         activation: A name such as "gelu", or any function.
@@ -69,6 +71,12 @@ def convolve(
         >>> convolve(sums, torch.ones(3, 1), bias=-torch.ones(1), relu=True).flatten()
         tensor([0., 0., 1.])
     """
+    if edge_feat is not None:
+        if adjacency is None:
+            raise InputError("Edge features need an adjacency.")
+        total = _with_edge_features(adjacency, evaluated(x).to_dense(), evaluated(edge_feat))
+        x = _support(total, residual, Form(scale, residual_scale))
+        adjacency = residual = None
     if activation is not None and not is_relu(activation):
         constants = {"scale": scale, "residual_scale": residual_scale, "identity": identity}
         terms = {"gain": gain, "residual": residual, "add": add, "bias": bias, "norm": norm}
@@ -108,7 +116,10 @@ def convolve(
     if adjacency is not None:
         adjacency = adjacency.to(x.device)
         if adjacency.requires_grad:
-            adjacency, operands = None, _after_learned_weights(adjacency, operands, form)
+            # These kernels give each edge's weight a gradient.
+            total = definition.aggregate(adjacency, evaluated(x), aggregate)
+            x = _support(total, operands.residual, form)
+            adjacency, operands = None, operands._replace(x=x, residual=None)
     if norm is None or fuses_norm:
         return submit(kernels, adjacency, operands, form, norm, shape)
     z = evaluated(submit(kernels, adjacency, operands, form.without_gates(), None, shape))
@@ -146,14 +157,20 @@ def concatenate(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat([evaluated(part) for part in parts], dim=1)
 
 
-def _after_learned_weights(adjacency: Adjacency, operands: Operands, form: Form) -> Operands:
-    """With S in place of X, summed by the kernels that give each edge's weight a gradient."""
-    support = definition.aggregate(adjacency, evaluated(operands.x), aggregate)
-    if form.scale != 1:
-        support = form.scale * support
-    if operands.residual is not None:
-        support = support.add(evaluated(operands.residual), alpha=form.residual_scale)
-    return operands._replace(x=support, residual=None)
+def _with_edge_features(adjacency: Adjacency, x: Tensor, edge_feat: Tensor) -> Tensor:
+    """PX, where each edge's features join its message. The diagonal's messages have none."""
+    adjacency = adjacency.to(x.device)
+    weight = adjacency.values(torch.promote_types(x.dtype, torch.float32))
+    total = aggregate(adjacency.edges, x, weight, edge_feat=edge_feat)
+    if adjacency.diagonal is None:
+        return total
+    return torch.addcmul(total, x[: adjacency.num_dst], adjacency.diagonal.to(x).unsqueeze(1))
+
+
+def _support(total: Tensor, residual: Tensor | None, form: Form) -> Tensor:
+    """S, from PX."""
+    total = total if form.scale == 1 else form.scale * total
+    return total if residual is None else total.add(evaluated(residual), alpha=form.residual_scale)
 
 
 def _transform_first(adjacency: Adjacency | None, x: Features, weight: Tensor) -> bool:

@@ -186,7 +186,7 @@ class _Planner:
     def full(self, checkpoint: bool) -> Plan:
         # Training and validation each hold the input and the graph in an order of their own.
         copies = 2 * self.row + self.degree * 3 * _INFERENCE_EDGE
-        step = self._step(self.nodes, checkpoint, copies)
+        step = self._step(self.nodes, Plan("full", checkpoint), copies)
         evaluation = self.dataset.num_nodes * self.footprint.inference(in_chunks=False)
         peak = max(step, evaluation)
         return Plan("full", checkpoint, device_bytes=peak, host_bytes=self.smoothing)
@@ -198,7 +198,7 @@ class _Planner:
             reached.insert(0, min(self.nodes, reached[0] * (1 + fanout)))
         held = sum(
             nodes * (saved + fanout * _TRAINING_EDGE)
-            for nodes, saved in zip(reached, self.footprint.saved, strict=True)
+            for nodes, saved in zip(reached, self.footprint.held(fanout), strict=True)
         )
         passing = reached[0] * (self.row + self.footprint.transient)
         step = self.fixed + held + passing + self._draws()
@@ -226,7 +226,7 @@ class _Planner:
         return [_Partition(count, 1.03 * self.nodes / count, is_given=False) for count in counts]
 
     def _with_groups(self, plan: Plan, nodes: float) -> Plan:
-        step, history = self._step(nodes, plan.checkpoint, self.row), 0.0
+        step, history = self._step(nodes, plan, self.row), 0.0
         if plan.regime == "history":
             border = min(self.nodes - nodes, nodes * self.degree / 4)  # a quarter of edges leave
             step += border * (self.row + self.footprint.saved[0] + self.footprint.transient)
@@ -234,8 +234,13 @@ class _Planner:
             history = self.nodes * sum(self.footprint.crossing[:-1])
         return self._with_inference(replace(plan, device_bytes=step, history_bytes=history))
 
-    def _step(self, nodes: float, checkpoint: bool, row: float) -> float:
-        work = self.footprint.training(checkpoint)
+    def _step(self, nodes: float, plan: Plan, row: float) -> float:
+        model = self.model
+        if model.reversible and plan.regime != "history" and model.reversible_branches():
+            work = self.footprint.training("nothing", self.degree)
+        else:
+            keeps_all = not (plan.checkpoint or model.reversible)
+            work = self.footprint.training("all" if keeps_all else "checkpoints", self.degree)
         if self.config.consistency:
             work = 2 * work + _CONSISTENCY_LOGITS * self.footprint.logits
         edge: float = _TRAINING_EDGE if self.model.drop_edge is None else 2 * _TRAINING_EDGE

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.ops.cpu import dense, kernels, sparse
+from dgl_deepgcn.ops.cpu import dense, exact, kernels, sparse
 from dgl_deepgcn.ops.cpu import messages as messages
 from dgl_deepgcn.ops.cpu import norm as norm_kernels
 from dgl_deepgcn.ops.cpu.addresses import KINDS, MASTER, addresses, gates
@@ -227,3 +227,17 @@ def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> T
     places = addresses(rows, columns, values, out)
     in_parts(sparse.drop, None, 1, KINDS[values.dtype][0], len(values), places, gates(False, mask))
     return out
+
+
+def add_rounded(total: Tensor, term: Tensor, sign: int, rounding: float, out: Tensor) -> None:
+    """total += sign · ((term + rounding) − rounding) in float64, and then out = total."""
+    count, places = total.numel(), addresses(total, term, out)
+    in_parts(
+        exact.add,
+        exact.add_threaded,
+        count_parts(count, count),
+        count,
+        float(sign),
+        rounding,
+        places,
+    )

@@ -276,3 +276,8 @@ def drop_entries(rows: Tensor, columns: Tensor, values: Tensor, mask: Mask) -> T
         rows, columns, values, count, mask.seed, device_key(), mask.threshold, mask.scale, out
     )
     return out
+
+
+def add_rounded(total: Tensor, term: Tensor, sign: int, rounding: float, out: Tensor) -> None:
+    count = total.numel()
+    stages.add_rounded[(_blocks(count, 1024),)](total, term, count, float(sign), rounding, out)

@@ -102,3 +102,14 @@ def drop_entries(rows, columns, values, count, seed: tl.int64, key, threshold, k
     lots = hashed(keys, tl.load(columns + entries, inside, 0)) & _LOW_BITS
     value = keep_scale * tl.load(values + entries, inside, 0)
     tl.store(out + entries, tl.where(lots.to(tl.int32) >= threshold, value, 0.0), inside)
+
+
+@triton.jit(do_not_specialize=["count"])
+def add_rounded(total, term, count, sign, rounding, out):
+    """The step of `ops.exact`, 1,024 entries to a program."""
+    entries = tl.program_id(0).to(tl.int64) * 1024 + tl.arange(0, 1024)
+    inside = entries < count
+    rounded = (tl.load(term + entries, inside, 0).to(tl.float64) + rounding) - rounding
+    value = tl.load(total + entries, inside, 0) + sign * rounded
+    tl.store(total + entries, value, inside)
+    tl.store(out + entries, value.to(tl.float32), inside)

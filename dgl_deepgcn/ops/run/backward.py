@@ -84,12 +84,13 @@ class Backward:
         """dZ."""
         kernels, z = self.kernels, saved.z
         grad: Any = self._added_up(gradient, False)
-        may_leave = layer.slots.add in self._leaving or not layer.slots.weight
+        passes_to = layer.slots.add, 0 if layer.slots.weight else layer.slots.x
+        may_leave = not self._leaving.isdisjoint(passes_to)
         out = kernels.new_matrix(layer.shape, grad, may_leave)
         if z is None:
             z, operands = out, Operands(saved.support, saved.weight, bias=saved.bias)  # type: ignore[arg-type]
             kernels.forward(None, operands, layer.form.without_gates(), None, None, z)
-        grads = kernels.normalize_backward(grad, z, saved, norm, layer.form, out)
+        grads = kernels.normalize_backward(grad, z.contiguous(), saved, norm, layer.form, out)
         slots = layer.slots.norm_weight, layer.slots.norm_bias
         for slot, found in zip(slots, grads, strict=True):
             if self.needs[slot]:

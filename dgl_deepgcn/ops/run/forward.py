@@ -55,14 +55,17 @@ class Forward:
         else:
             # Where Z follows from what is saved anyway, backward computes it again.
             keeps_z = trains and not (needs[slots.weight] and operands.add is None)
-            linear = kernels.new_matrix(layer.shape, x) if keeps_z else out
-            kernels.forward(adjacency, operands, form.without_gates(), support, None, linear)
+            if layer.is_bare:
+                linear = x.contiguous()
+            else:
+                linear = kernels.new_matrix(layer.shape, x) if keeps_z else out
+                kernels.forward(adjacency, operands, form.without_gates(), support, None, linear)
             norm = norm_of(layer.norm, linear)
             kernels.normalize(
                 linear, operands.norm_weight, operands.norm_bias, norm, form, alive, out
             )
             if keeps_z:
-                z = self.outputs[layer.z] = linear
+                z = self.outputs[layer.z] = x if layer.is_bare else linear
 
         if needs[slots.weight]:
             support = self.outputs[layer.support] = x if adjacency is None else support

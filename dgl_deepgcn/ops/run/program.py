@@ -37,8 +37,15 @@ class Layer(NamedTuple):
         return self.slots.x if self.operator is None else self.out + 1
 
     @property
+    def is_bare(self) -> bool:
+        """Whether Z is X itself."""
+        return self.operator is None and not (
+            self.slots.weight or self.slots.add or self.slots.bias
+        )
+
+    @property
     def z(self) -> int:
-        return self.out + 2
+        return self.slots.x if self.is_bare else self.out + 2
 
 
 @dataclass(slots=True)

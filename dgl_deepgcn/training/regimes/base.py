@@ -111,7 +111,8 @@ class Regime(ABC):
             return False
         if model.drop_edge is not None and model.training and not on_gpu(self.device):
             return False  # the host's draws have patterns of their own
-        return runs_stock_code(model) and not (model.checkpoint or model.needs_whole_graph)
+        reads_values = model.checkpoint or model.reversible or model.needs_whole_graph
+        return runs_stock_code(model) and not reads_values
 
     def can_pad(self) -> bool:
         """Whether a GPU can fill batches up to fixed sizes, and so record their steps.
