@@ -30,7 +30,9 @@ def loader(graph, ids, sampler, **options):
 def test_blocks_with_all_neighbours_give_the_whole_graphs_rows(backend, awkward, options):
     (graph, weight), model = awkward, build(options)
     x, seeds = features(graph), torch.arange(graph.num_nodes()).flip(0)[::3].to(graph.idtype)
-    inputs, outputs, blocks = NeighborSampler([-1] * model.num_hops, weight).sample(graph, seeds)
+    inputs, outputs, blocks = NeighborSampler([-1] * model.num_hops, edge_weight=weight).sample(
+        graph, seeds
+    )
     expected = with_gradients(model, x, model(graph, x, weight)[outputs])
     assert_close(with_gradients(model, x, model(blocks, x[inputs])), expected)
 
@@ -79,7 +81,10 @@ def test_a_fanout_is_unbiased():
         torch.eye(12, dtype=torch.float64),
     )
     model.output.weight.data = eye
-    sampler, operator = NeighborSampler([3], weight), normalize(adjacency_of(graph, weight))
+    sampler, operator = (
+        NeighborSampler([3], edge_weight=weight),
+        normalize(adjacency_of(graph, weight)),
+    )
 
     def by_sampler():
         inputs, _, blocks = sampler.sample(graph, torch.arange(12))

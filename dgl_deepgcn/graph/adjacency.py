@@ -180,7 +180,8 @@ class Adjacency:
                 "This normalisation needs the whole graph's degrees, and a block holds only its "
                 "own. Sample with dgl_deepgcn.sampling.NeighborSampler, or add for each batch: "
                 "blocks = dgl_deepgcn.sampling.attach_degrees(graph, blocks). Give either one the "
-                "graph's edge weights, if any, of which none may be negative."
+                "graph's edge weights, if any, of which none may be negative. For weights that "
+                "were trained on DGL's normalisation, build GraphConv with block_degrees=True."
             )
         return self.own_degrees(outgoing)
 

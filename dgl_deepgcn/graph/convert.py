@@ -20,9 +20,16 @@ from dgl_deepgcn.stack import dgl
 
 # The edge field in which a sampled block or subgraph carries its weights.
 EDGE_WEIGHT = "_deepgcn_weight"
-# Source-node fields of a block: its parent's `degree_table`, without and with edge weights.
+# Node fields of a block, one for each relation: its parent's `degree_table`, without and with edge
+# weights. The sources carry them, and so do destinations of another node type.
 PARENT_COUNTS = "_deepgcn_degrees"
 PARENT_WEIGHTS = "_deepgcn_weighted_degrees"
+# What makes a sampled sum unbiased: a factor for each destination's edges and self-loops, or one
+# for each edge. A block with neither holds all self-loops, and a uniform sample of the other edges.
+ROW_SCALE = "_deepgcn_row_scale"
+EDGE_SCALE = "_deepgcn_edge_scale"
+
+CanonicalType = tuple[str, str, str]  # DGL's name of a relation: source, edge and destination type
 
 
 class Layout(NamedTuple):
@@ -34,15 +41,33 @@ class Layout(NamedTuple):
     loop_ids: Any = None  # the DGL id of each of `loops`
 
 
-def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
-    """Refuse all but a DGL graph with one edge type and, unless `bipartite`, one node type."""
+def field_of(name: str, relation: CanonicalType) -> str:
+    """The name of one relation's node field. Relations share their nodes."""
+    return ":".join([name, *relation])
+
+
+def check_is_graph(graph: dgl.DGLGraph) -> None:
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Expected a DGL graph, not {type(graph).__name__}.")
-    if len(graph.etypes) != 1 or len(set(graph.ntypes)) > (2 if bipartite else 1):
-        raise InputError(
-            f"The graph is heterogeneous (node types {graph.ntypes}, edge types {graph.etypes}). "
-            "Convert it with dgl.to_homogeneous(graph)."
-        )
+
+
+def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
+    """Refuse all but a DGL graph with one edge type and, unless `bipartite`, one node type."""
+    check_is_graph(graph)
+    ntypes = graph.ntypes
+    has_two_sides = len(ntypes) == 2 and graph.is_unibipartite
+    if len(graph.etypes) == 1 and (len(set(ntypes)) == 1 or (bipartite and has_two_sides)):
+        return
+    if bipartite:
+        remedy = "Wrap the layer in dgl.nn.HeteroGraphConv, or pass it one relation, graph[etype]."
+    elif graph.is_block:
+        remedy = "Sample from dgl.to_homogeneous(graph) instead."
+    else:
+        remedy = "Convert it with dgl.to_homogeneous(graph)."
+    raise InputError(
+        f"The graph is heterogeneous (node types {sorted(set(ntypes))}, "
+        f"edge types {graph.etypes}). {remedy}"
+    )
 
 
 def with_edge_list(graph: dgl.DGLGraph) -> dgl.DGLGraph:
@@ -133,8 +158,8 @@ def adjacency_of(
         weight = upload(checked_weights(graph, edge_weight, signed), device)
         loops = layout.loops.sum_rows(take(weight, layout.loop_ids))
         adjacency = replace(adjacency, weight=take(weight, layout.edge_ids), diagonal=loops)
-    if graph.is_block and PARENT_COUNTS in graph.srcdata:
-        return _within_parent(adjacency, graph)
+    if graph.is_block and field_of(PARENT_COUNTS, graph.canonical_etypes[0]) in graph.srcdata:
+        return _within_parent(adjacency, graph, layout)
     return adjacency
 
 
@@ -154,19 +179,57 @@ def edges_of(
     return Layout(adjacency, layout.edge_ids)
 
 
-def _within_parent(adjacency: Adjacency, block: dgl.DGLGraph) -> Adjacency:
-    """Give a block its parent's degrees and loops, and scale each sum by neighbours / sampled."""
+def edge_values(layout: Layout, operator: Adjacency) -> Tensor:
+    """Each DGL edge's entry in a form of `layout`'s matrix. A node's self-loops share theirs."""
+    values, diagonal = operator.entries(torch.float64)
+    ids = layout.edge_ids
+    if layout.loops is not None and diagonal is not None:
+        shares = diagonal / layout.loops.sum_rows(None)
+        values = torch.cat([values, shares.index_select(0, layout.loops.dst)])
+        ids = torch.cat([ids, layout.loop_ids])
+    return torch.empty_like(values).index_copy_(0, ids.long(), values)
 
-    def degrees_in(field: str) -> Degrees:
-        return Degrees(*upload(block.srcdata[field], adjacency.device).unbind(1))
 
-    counts, rows = degrees_in(PARENT_COUNTS), adjacency.num_dst
-    sampled = adjacency.edges.indptr.diff().clamp(min=1)
-    adjacency = replace(adjacency, dst_scale=counts.incoming[:rows] / sampled)
-    if adjacency.weight is not None and PARENT_WEIGHTS not in block.srcdata:
-        return adjacency
-    degrees = counts if adjacency.weight is None else degrees_in(PARENT_WEIGHTS)
-    return replace(adjacency, diagonal=degrees.loop_weight[:rows], parent_degrees=degrees)
+def _within_parent(adjacency: Adjacency, block: dgl.DGLGraph, layout: Layout) -> Adjacency:
+    """Give a block its parent's degrees and self-loops, and make its sampled sums unbiased."""
+    relation, device = block.canonical_etypes[0], adjacency.device
+    counts = degrees = _parent_degrees(block, PARENT_COUNTS, device)
+    weight, loops, dst_scale = adjacency.weight, adjacency.diagonal, None
+    assert counts is not None and loops is not None
+    diagonal, size = loops, len(loops)
+
+    if (row_scale := block.dstdata.get(field_of(ROW_SCALE, relation))) is not None:
+        dst_scale = upload(row_scale, device)
+        diagonal = loops * dst_scale[:size]
+    elif EDGE_SCALE in block.edata:
+        scale = upload(block.edata[EDGE_SCALE], device).index_select(0, layout.edge_ids)
+        weight = scale if weight is None else weight * scale
+    else:
+        sampled = adjacency.edges.indptr.diff().clamp(min=1)
+        dst_scale = counts.incoming[: adjacency.num_dst] / sampled
+
+    if adjacency.weight is None:
+        diagonal = counts.loop_weight[:size]
+    elif (degrees := _parent_degrees(block, PARENT_WEIGHTS, device)) is not None:
+        has_all_loops = layout.loops.sum_rows(None) == counts.loop_count[:size]
+        diagonal = torch.where(has_all_loops, loops, degrees.loop_weight[:size])
+    return replace(
+        adjacency, weight=weight, dst_scale=dst_scale, diagonal=diagonal, parent_degrees=degrees
+    )
+
+
+def _parent_degrees(block: dgl.DGLGraph, name: str, device: torch.device) -> Degrees | None:
+    src_type, _, dst_type = relation = block.canonical_etypes[0]
+    field = field_of(name, relation)
+    if field not in block.srcdata:
+        return None
+    sources = Degrees(*upload(block.srcdata[field], device).unbind(1))
+    if src_type == dst_type:
+        return sources
+    destinations = Degrees(*upload(block.dstdata[field], device).unbind(1))
+    both = torch.nn.utils.rnn.pad_sequence([destinations.incoming, sources.outgoing])
+    no_loops = both.new_zeros(len(both))
+    return Degrees(both[:, 0], both[:, 1], no_loops, no_loops)
 
 
 def to_scipy(adjacency: Adjacency, with_diagonal: bool = True) -> sp.csr_matrix:

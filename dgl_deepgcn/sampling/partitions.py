@@ -7,7 +7,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.convert import EDGE_WEIGHT, check_graph, checked_weights, layout_of
 from dgl_deepgcn.graph.partition import members_of, partition
-from dgl_deepgcn.sampling.blocks import weights_of
+from dgl_deepgcn.sampling.parent import weights_of
 from dgl_deepgcn.stack import dgl
 
 
@@ -38,7 +38,7 @@ class PartitionSampler(dgl.dataloading.Sampler):
         super().__init__()
         check_graph(graph)
         self.edge_weight = edge_weight
-        if (weight := weights_of(graph, edge_weight)) is not None:
+        if (weight := weights_of(graph, edge_weight)[0]) is not None:
             checked_weights(graph, weight, signed=True)
         self.parts = torch.from_numpy(partition(layout_of(graph).adjacency.edges, num_parts))
         self._members = members_of(self.parts.numpy(), num_parts)
@@ -57,7 +57,7 @@ class PartitionSampler(dgl.dataloading.Sampler):
             )
         nodes = torch.from_numpy(np.concatenate([self._members[part] for part in chosen]))
         subgraph = dgl.node_subgraph(g, nodes.to(g.device, g.idtype))
-        if (weight := weights_of(g, self.edge_weight)) is not None:
+        if (weight := weights_of(g, self.edge_weight)[0]) is not None:
             edge_ids = subgraph.edata[dgl.EID].to(weight.device)
             subgraph.edata[EDGE_WEIGHT] = weight[edge_ids].to(subgraph.device)
         return subgraph

@@ -1,0 +1,215 @@
+"""One edge type of the graph that blocks come from: its edges to draw, and its degrees."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph import Edges, adjacency_of
+from dgl_deepgcn.graph.convert import (
+    EDGE_WEIGHT,
+    PARENT_COUNTS,
+    PARENT_WEIGHTS,
+    CanonicalType,
+    checked_weights,
+    field_of,
+    layout_of,
+    with_edge_list,
+)
+from dgl_deepgcn.graph.cpu.launch import as_array
+from dgl_deepgcn.graph.edges import kernels_on
+from dgl_deepgcn.graph.pattern import UNNUMBERED
+from dgl_deepgcn.runtime.draws import new_seed
+from dgl_deepgcn.sampling import kernels
+from dgl_deepgcn.stack import dgl
+
+_NO_CHANCES, _NO_POSITIONS = np.empty(0), np.empty(0, np.int64)
+_ROUNDING = 1e-12  # what is left of a sum, as a share of it, once all of its terms are taken away
+_LEAST_CHANCE = 1e-200  # as a share of the largest, so that no quotient overflows
+
+
+class Sample(NamedTuple):
+    """Edges drawn for some destinations, with their self-loops last."""
+
+    src: Tensor  # the graph's node ids; the self-loops have none
+    dst: Tensor  # places among the destinations
+    edge_ids: Tensor
+    scales: Tensor | None  # what makes the sums unbiased, if the draw was not uniform
+
+
+class Exclusion(NamedTuple):
+    """The edges that one batch must not see."""
+
+    positions: np.ndarray  # ascending, among the edges that are not self-loops
+    loop_positions: np.ndarray
+    nodes: Tensor  # their ends
+    degrees: dict[str, Tensor]  # of those nodes, without them
+
+
+class Relation:
+    """The edges of a DGL graph with one edge type, on `device`.
+
+    Args:
+        weight: (edges,), or None.
+        chance: (edges,), in proportion to which edges are drawn, or None. An edge whose chance is 0
+            is no part of the relation, nor of any degree.
+    """
+
+    def __init__(
+        self,
+        graph: dgl.DGLGraph,
+        device: torch.device,
+        weight: Tensor | None,
+        chance: Tensor | None,
+    ) -> None:
+        self.name: CanonicalType = graph.canonical_etypes[0]
+        self.device, self.num_edges, self.weight = device, graph.num_edges(), weight
+        if weight is not None:
+            weight = checked_weights(graph, weight, signed=True)
+        kept = None
+        if chance is not None:
+            chance = chance.to(device)
+            if not chance.all():
+                kept = chance.nonzero().flatten()
+                ids = kept.to(graph.device, graph.idtype)
+                graph = dgl.edge_subgraph(with_edge_list(graph), ids, relabel_nodes=False)
+                weight = None if weight is None else weight[kept.to(weight.device)]
+
+        adjacency, self.edge_ids, self.loops, self.loop_ids = layout_of(graph, device)
+        if kept is not None:
+            self.edge_ids, self.loop_ids = kept[self.edge_ids], kept[self.loop_ids]
+        self.edges = adjacency.edges
+        self.chances = _NO_CHANCES if chance is None else _unequal(chance[self.edge_ids])
+        self.degrees = {PARENT_COUNTS: adjacency.degree_table}
+        if weight is not None and (weight >= 0).all():
+            weighted = adjacency_of(graph, weight, device=device, bipartite=True)
+            self.degrees[PARENT_WEIGHTS] = weighted.degree_table
+
+    def sample(
+        self, dst_ids: Tensor, fanout: int, replace: bool, exclusion: Exclusion | None
+    ) -> Sample:
+        """`fanout` edges into each of the checked `dst_ids`, or all for −1, and all self-loops."""
+        excluded = _NO_POSITIONS if exclusion is None else exclusion.positions
+        src, dst, positions, scales = _draw(
+            self.edges, dst_ids, fanout, replace, self.chances, excluded
+        )
+        edge_ids = self.edge_ids.index_select(0, positions)
+        if not len(self.loops):
+            return Sample(src, dst, edge_ids, scales)
+        excluded = _NO_POSITIONS if exclusion is None else exclusion.loop_positions
+        _, rows, positions, _ = _draw(self.loops, dst_ids, -1, False, _NO_CHANCES, excluded)
+        return Sample(
+            src,
+            torch.cat([dst, rows]),
+            torch.cat([edge_ids, self.loop_ids.index_select(0, positions)]),
+            None if scales is None else torch.cat([scales, scales.new_ones(len(rows))]),
+        )
+
+    def excluding(self, edge_ids: Tensor) -> Exclusion:
+        """What `sample` and `write` need in order to act as if these edges were removed."""
+        ids = torch.as_tensor(edge_ids).cpu().numpy()
+        if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+            raise InputError(
+                "Excluded edges must be given as a vector of ids. "
+                "For a mask, pass mask.nonzero().flatten()."
+            )
+        strays = ids[(ids < 0) | (ids >= self.num_edges)]
+        if len(strays):
+            raise InputError(
+                f"The excluded edge {strays[0]} is out of range: there are {self.num_edges} edges."
+            )
+        places = np.sort(self._places[ids.astype(np.int64)]).astype(np.int64)
+        places = places[np.diff(places, prepend=-1) > 0]  # each once, and none that is masked
+        split = np.searchsorted(places, len(self.edges))
+        positions, loop_positions = places[:split], places[split:] - len(self.edges)
+
+        dst = np.searchsorted(as_array(self.edges.indptr), positions, side="right") - 1
+        src, own = as_array(self.edges.src)[positions], as_array(self.loops.src)[loop_positions]
+        ends = [dst, src, own, own]  # the nodes that lose by each column of `Degrees`
+        touched, rows = np.unique(np.concatenate(ends), return_inverse=True)
+        columns = np.repeat(np.arange(len(ends)), [len(end) for end in ends])
+        nodes, cells = torch.from_numpy(touched), torch.from_numpy(rows * len(ends) + columns)
+
+        degrees = {}
+        for name, table in self.degrees.items():
+            amounts = table.new_ones(len(cells))
+            if name == PARENT_WEIGHTS and self.weight is not None:
+                others, loops = self.edge_ids[positions], self.loop_ids[loop_positions]
+                weights = self.weight[torch.cat([others, others, loops]).to(self.weight.device)]
+                amounts[: len(weights)] = weights.flatten()
+            before = table.index_select(0, nodes)
+            after = before.flatten().index_add(0, cells, amounts, alpha=-1).view_as(before)
+            degrees[name] = after * (after > _ROUNDING * before)
+        return Exclusion(positions, loop_positions, nodes, degrees)
+
+    def write(
+        self,
+        block: dgl.DGLGraph,
+        name: CanonicalType,
+        src_ids: Tensor,
+        dst_ids: Tensor,
+        exclusion: Exclusion | None = None,
+    ) -> None:
+        """Give the block's relation `name` its nodes' degrees and its edges' weights."""
+        src_type, _, dst_type = name
+        sides = [(block.get_ntype_id_from_src(src_type), src_ids)]
+        if src_type != dst_type:
+            sides.append((block.get_ntype_id_from_dst(dst_type), dst_ids))
+        device = block.device
+        for ntype_id, ids in sides:
+            for field, degrees in self._degrees_of(ids, exclusion).items():
+                block._node_frames[ntype_id][field_of(field, name)] = degrees.to(device)
+        if self.weight is not None:
+            data = block.edges[name].data
+            edge_ids = data[dgl.EID].to(self.weight.device)
+            data[EDGE_WEIGHT] = self.weight.index_select(0, edge_ids).to(device)
+
+    def _degrees_of(self, ids: Tensor, exclusion: Exclusion | None) -> dict[str, Tensor]:
+        degrees = {name: table.index_select(0, ids) for name, table in self.degrees.items()}
+        if exclusion is None:
+            return degrees
+        renumber = kernels_on(self.device).renumber
+        places, _ = renumber(ids.int(), exclusion.nodes, True, self._numbers, None)
+        touched = (places != UNNUMBERED).nonzero().flatten()
+        places = places.index_select(0, touched)
+        for name, rows in degrees.items():
+            rows.index_copy_(0, touched, exclusion.degrees[name].index_select(0, places))
+        return degrees
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Each edge's position, with the self-loops after the others; −1 if it is masked."""
+        ids = as_array(torch.cat([self.edge_ids, self.loop_ids]))
+        places = np.full(self.num_edges, -1, np.int32)
+        places[ids] = np.arange(len(ids), dtype=np.int32)
+        return places
+
+    @cached_property
+    def _numbers(self) -> Tensor:
+        size = max(self.edges.num_src, self.edges.num_dst)
+        return self.edges.src.new_full((size,), UNNUMBERED)
+
+
+def _unequal(chances: Tensor) -> np.ndarray:
+    """Positive chances as the kernel takes them. Equal ones, as a mask's are, need none."""
+    if not len(chances) or chances.min() == chances.max():
+        return _NO_CHANCES
+    return as_array((chances / chances.max()).clamp(min=_LEAST_CHANCE).cpu())
+
+
+def _draw(
+    edges: Edges, ids: Tensor, fanout: int, replace: bool, chances: np.ndarray, excluded: np.ndarray
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The sources, rows, positions and scales of a sample. Only a plain one is drawn on a GPU."""
+    on_device, seed, scales = kernels_on(edges.device), 0 if fanout < 0 else new_seed(), None
+    if replace or len(chances) or len(excluded):
+        arrays = as_array(edges.indptr), as_array(ids), fanout, replace, chances, excluded
+        indptr, positions, factors = map(torch.from_numpy, kernels.draw(*arrays, seed))
+        src = edges.src.index_select(0, positions)
+        scales = factors if len(chances) else None
+    else:
+        indptr, src, positions = on_device.rows(edges.indptr, edges.src, ids, fanout, seed, None)
+    return src, on_device.destinations(indptr, len(src)), positions, scales
