@@ -1,8 +1,53 @@
-"""The draws that `Edges.rows` does not make. They are serial, and so safe in forked workers."""
+"""One relation's part of a block, on the host. The loops are serial, and so safe in workers.
+
+`excluded` holds ascending positions of edges that are treated as missing. An edge's rank is its
+place among the remaining edges of its row.
+"""
 
 import numpy as np
 
+from dgl_deepgcn.graph.cpu.kernels import renumber
+from dgl_deepgcn.graph.pattern import UNNUMBERED
 from dgl_deepgcn.runtime.numba_tools import hashed, helper, kernel, row_key
+
+_Arrays = tuple[np.ndarray, ...]
+
+
+@kernel(nogil=False)  # threads share `numbers`
+def sample(
+    edges: _Arrays,
+    loops: _Arrays,
+    excluded: np.ndarray,
+    excluded_loops: np.ndarray,
+    chances: np.ndarray,
+    dst_ids: np.ndarray,
+    src_ids: np.ndarray,
+    numbers: np.ndarray,
+    fanout: int,
+    replace: bool,
+    seed: int,
+) -> _Arrays:
+    """The fields of a `Sample`. `edges` and `loops` each hold an `indptr`, sources and edge ids."""
+    indptr, sources, ids = edges
+    loop_indptr, _, loop_ids = loops
+    rows, positions, scales = draw(indptr, dst_ids, fanout, replace, chances, excluded, seed)
+    looped = dst_ids if len(loop_ids) else dst_ids[:0]
+    loop_rows, loop_positions, _ = draw(
+        loop_indptr, looped, -1, False, chances[:0], excluded_loops, 0
+    )
+    src, src_ids = renumber(sources[positions], src_ids, False, numbers)
+    count, total = len(rows), len(rows) + len(loop_rows)
+    block = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, np.int64)
+    block_src, block_dst, edge_ids = block
+    for place in range(count):
+        block_src[place], block_dst[place] = src[place], rows[place]
+        edge_ids[place] = ids[positions[place]]
+    for place, row in enumerate(loop_rows):
+        block_src[count + place] = block_dst[count + place] = row
+        edge_ids[count + place] = loop_ids[loop_positions[place]]
+    if len(chances):
+        scales = np.concatenate((scales, np.ones(len(loop_rows))))
+    return src_ids, block_src, block_dst, edge_ids, scales
 
 
 @kernel
@@ -14,46 +59,98 @@ def draw(
     chances: np.ndarray,
     excluded: np.ndarray,
     seed: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`fanout` edges of each of the rows `ids`, or all for −1, as if `excluded` did not exist.
+) -> _Arrays:
+    """The rows and positions of `fanout` edges into each of `ids`, or of all for −1.
 
-    `excluded` holds ascending positions. `chances` are positive, or empty for a uniform draw.
-    Gives the sample's `indptr`, its positions and, with `chances`, the factors that make its sums
-    unbiased. An edge's rank is its place among those of its row that are not excluded.
+    `chances` are positive, or empty for a uniform draw. With them, each edge also gets the factor
+    that makes a sum over the sample unbiased.
     """
-    starts, gaps = np.zeros(len(ids) + 1, np.int64), np.zeros((len(ids), 2), np.int64)
-    longest = 0
+    spans = np.empty((len(ids), 4), np.int64)  # a row's start and degree, and its part of excluded
+    total = longest = 0
     for row, node in enumerate(ids):
-        low = high = np.searchsorted(excluded, indptr[node])
-        while high < len(excluded) and excluded[high] < indptr[node + 1]:
+        first, last = indptr[node], indptr[node + 1]
+        low = high = _count_below(excluded, len(excluded), first)
+        while high < len(excluded) and excluded[high] < last:
             high += 1
-        degree = indptr[node + 1] - indptr[node] - (high - low)
-        count = degree if fanout < 0 else fanout if replace and degree else min(degree, fanout)
-        starts[row + 1], longest = starts[row] + count, max(longest, degree)
-        gaps[row, 0], gaps[row, 1] = low, high
+        degree = last - first - (high - low)
+        spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3] = first, degree, low, high
+        total, longest = total + _sample_size(degree, fanout, replace), max(longest, degree)
 
-    positions = np.empty(starts[-1], np.int32)
-    scales = np.ones(starts[-1] if len(chances) else 0)
-    taken, scratch = np.zeros(longest, np.bool_), np.empty((2, longest + 1))
+    rows, positions = np.empty(total, np.int32), np.empty(total, np.int32)
+    scales = np.ones(total if len(chances) else 0)
+    taken, own, sums = np.zeros(longest, np.bool_), np.empty(longest), np.empty(longest)
+    stop = 0
     for row, node in enumerate(ids):
-        first, low, high, key = indptr[node], gaps[row, 0], gaps[row, 1], row_key(seed, node)
-        degree, start, stop = indptr[node + 1] - first - (high - low), starts[row], starts[row + 1]
+        first, degree, low, high = spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3]
+        start, stop, key = stop, stop + _sample_size(degree, fanout, replace), row_key(seed, node)
         if fanout < 0 or (stop - start == degree and not replace):
             for rank in range(degree):
                 positions[start + rank] = rank
         elif not len(chances):
             _uniformly(key, degree, replace, taken, positions, start, stop)
         elif stop > start:
-            own = scratch[0, :degree]
             for rank in range(degree):
                 own[rank] = chances[_position(first + rank, excluded, low, high)]
+            parts = key, own[:degree], sums, positions[start:stop], scales[start:stop]
             if replace:
-                _independently(key, own, scratch[1], positions[start:stop], scales[start:stop])
+                _independently(*parts)
             else:
-                _by_race(key, own, scratch[1], positions[start:stop], scales[start:stop])
+                _in_turn(*parts)
         for place in range(start, stop):
-            positions[place] = _position(first + positions[place], excluded, low, high)
-    return starts, positions, scales
+            position = _position(first + positions[place], excluded, low, high)
+            rows[place], positions[place] = row, position
+    return rows, positions, scales
+
+
+@kernel(nogil=False)
+def locate(edges: _Arrays, loops: _Arrays, places: np.ndarray, numbers: np.ndarray) -> _Arrays:
+    """Where some edges lie, and which degrees count them.
+
+    `places` are positions, with the self-loops after the other edges, or −1. Gives the ascending
+    positions of both kinds, their nodes, and their cells in those nodes' flat `degree_table`.
+    """
+    (indptr, sources, _), (_, looped, _) = edges, loops
+    places = np.unique(places[places >= 0]).astype(np.int64)
+    split = _count_below(places, len(places), len(sources))
+    positions, loop_positions = places[:split], places[split:] - len(sources)
+    dst = np.empty(split, np.int32)
+    for place, position in enumerate(positions):
+        dst[place] = _count_below(indptr, len(indptr), position + 1) - 1
+    own = looped[loop_positions]
+    ends = dst, sources[positions], own, own  # the nodes that lose by each column of `Degrees`
+    rows, nodes = renumber(np.concatenate(ends), places[:0], False, numbers)
+    cells, count = np.empty(len(rows), np.int64), 0
+    for column, end in enumerate(ends):
+        for place in range(count, count + len(end)):
+            cells[place] = rows[place] * len(ends) + column
+        count += len(end)
+    return positions, loop_positions, nodes, cells
+
+
+@kernel(nogil=False)
+def matches(ids: np.ndarray, nodes: np.ndarray, numbers: np.ndarray) -> _Arrays:
+    """The places in `ids` that hold one of `nodes`, and the place in `nodes` of each."""
+    places, _ = renumber(ids, nodes, True, numbers)
+    found = np.nonzero(places != UNNUMBERED)[0]
+    return found, places[found]
+
+
+@helper
+def _sample_size(degree: int, fanout: int, replace: bool) -> int:
+    if fanout < 0 or degree == 0:
+        return degree
+    return fanout if replace else min(degree, fanout)
+
+
+@helper
+def _count_below(ascending: np.ndarray, size: int, value: float) -> int:
+    """A binary search of the first `size` entries, with no branch to mispredict."""
+    count = 0
+    while size > 1:
+        half = size >> 1
+        count += half * (ascending[count + half - 1] < value)
+        size -= half
+    return count + (size == 1 and ascending[count] < value)
 
 
 @helper
@@ -83,12 +180,20 @@ def _uniformly(
     place, attempt = start, 0
     while place < stop:
         rank = (np.int64(hashed(key, attempt)) * degree) >> 32
-        attempt += 1
-        if replace or not taken[rank]:
-            ranks[place], taken[rank] = rank, True
-            place += 1
+        is_new = replace or not taken[rank]
+        ranks[place], taken[rank] = rank, True
+        place, attempt = place + is_new, attempt + 1
     for place in range(start, stop):
         taken[ranks[place]] = False
+
+
+@helper
+def _accumulate(chances: np.ndarray, sums: np.ndarray) -> float:
+    total = 0.0
+    for rank in range(len(chances)):
+        total += chances[rank]
+        sums[rank] = total
+    return total
 
 
 @helper
@@ -96,40 +201,33 @@ def _independently(
     key: int, chances: np.ndarray, sums: np.ndarray, ranks: np.ndarray, scales: np.ndarray
 ) -> None:
     """In proportion to `chances`, with replacement."""
-    total = 0.0
-    for rank in range(len(chances)):
-        total += chances[rank]
-        sums[rank] = total
+    total = _accumulate(chances, sums)
     for place in range(len(ranks)):
-        rank = np.searchsorted(sums[: len(chances) - 1], total * _fraction(key, place))
+        rank = _count_below(sums, len(chances) - 1, total * _fraction(key, place))
         ranks[place], scales[place] = rank, total / (len(ranks) * chances[rank])
 
 
 @helper
-def _by_race(
-    key: int, chances: np.ndarray, times: np.ndarray, ranks: np.ndarray, scales: np.ndarray
+def _in_turn(
+    key: int, chances: np.ndarray, sums: np.ndarray, ranks: np.ndarray, scales: np.ndarray
 ) -> None:
-    """In proportion to `chances`, without replacement.
+    """In proportion to `chances`, without replacement. A drawn edge's chance is set to 0.
 
-    Each edge arrives after an exponential time of that rate, and the first ones are kept. Given the
-    time t of the next, an edge is kept with the probability 1 − exp(−chance · t).
+    It is as if each edge arrived after an exponential time of that rate, and the first ones were
+    kept. Given the time t of the next arrival, an edge is kept with the probability
+    1 − exp(−chance · t), whose inverse is its scale.
     """
-    count = len(ranks)
-    times[: count + 1] = np.inf  # ascending
-    for rank in range(len(chances)):
-        fraction = _fraction(key, rank)
-        if fraction >= chances[rank] * times[count]:  # late, as −log(1 − x) ≥ x
-            continue
-        time, place = -np.log1p(-fraction) / chances[rank], count
-        if time >= times[count]:
-            continue
-        while place and times[place - 1] > time:
-            times[place] = times[place - 1]
-            if place < count:
-                ranks[place] = ranks[place - 1]
-            place -= 1
-        times[place] = time
-        if place < count:
-            ranks[place] = rank
-    for place in range(count):
-        scales[place] = -1 / np.expm1(-chances[ranks[place]] * times[count])
+    total = left = _accumulate(chances, sums)
+    time, attempt = -np.log(_fraction(key, 0)) / left, 1
+    for place in range(len(ranks)):
+        chance = 0.0
+        while chance == 0:
+            rank = _count_below(sums, len(chances) - 1, total * _fraction(key, attempt))
+            chance, attempt = chances[rank], attempt + 1
+        ranks[place], scales[place], chances[rank] = rank, chance, 0
+        left -= chance
+        if left < total / 2:  # or most attempts would fail
+            total = left = _accumulate(chances, sums)
+        time, attempt = time - np.log(_fraction(key, attempt)) / left, attempt + 1
+    for place in range(len(ranks)):
+        scales[place] = -1 / np.expm1(-scales[place] * time)

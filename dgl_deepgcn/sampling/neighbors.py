@@ -136,17 +136,12 @@ class NeighborSampler(dgl.dataloading.NeighborSampler):
     ) -> tuple[dgl.DGLGraph, dict[str, Tensor]]:
         """The block into `dst_ids`, and the ids of its sources."""
         relations = parent.relations
-        samples = [
-            relation.sample(dst_ids[relation.name[2]], fanout, self.replace, exclusion)
-            for relation, fanout, exclusion in zip(relations, fanouts, exclusions, strict=True)
-        ]
-        src_ids = dict(dst_ids)
-        for place, (relation, sample) in enumerate(zip(relations, samples, strict=True)):
-            ntype = relation.name[0]
-            src, src_ids[ntype] = parent.nodes[ntype].renumber(sample.src, src_ids[ntype])
-            if len(src) < len(sample.dst):  # each self-loop leads from its own row
-                src = torch.cat([src, sample.dst[len(src) :]])
-            samples[place] = sample._replace(src=src)
+        src_ids, samples = dict(dst_ids), []
+        for relation, fanout, exclusion in zip(relations, fanouts, exclusions, strict=True):
+            src_type, _, dst_type = relation.name
+            nodes = dst_ids[dst_type], src_ids[src_type]
+            samples.append(relation.sample(*nodes, fanout, self.replace, exclusion))
+            src_ids[src_type] = samples[-1].src_ids
         block = _block(graph, parent, samples, src_ids, dst_ids)
         for relation, sample, exclusion in zip(relations, samples, exclusions, strict=True):
             name = relation.name
@@ -196,8 +191,9 @@ def _checked_seeds(parent: Parent, seeds: Ids) -> dict[str, Tensor]:
         seeds = {ntypes[0]: seeds}
     for ntype in seeds:
         check_choice("node type", ntype, ntypes)
+    none = torch.empty(0, dtype=torch.int64, device=parent.device)
     return {
-        ntype: nodes.checked_ids(seeds[ntype]) if ntype in seeds else nodes.none
+        ntype: nodes.checked_ids(seeds[ntype]) if ntype in seeds else none
         for ntype, nodes in parent.nodes.items()
     }
 

@@ -11,8 +11,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.graph.convert import CanonicalType, with_edge_list
-from dgl_deepgcn.graph.edges import kernels_on, lasting
-from dgl_deepgcn.graph.pattern import UNNUMBERED
+from dgl_deepgcn.graph.edges import lasting
 from dgl_deepgcn.sampling.relation import Relation
 from dgl_deepgcn.stack import dgl
 
@@ -51,20 +50,6 @@ def weights_of(graph: dgl.DGLGraph, edge_weight: EdgeWeight) -> list[Tensor | No
             f"The graph's edata has no field {edge_weight!r}. It has: {names or 'none'}."
         )
     return [frame.get(edge_weight) for frame in frames]
-
-
-class NodeSet:
-    """The nodes of one type."""
-
-    def __init__(self, count: int, device: torch.device) -> None:
-        indptr = torch.zeros(count + 1, dtype=torch.int64, device=device)
-        self.checked_ids = Edges(indptr, indptr[:0], count).checked_ids
-        self.none = indptr[:0]
-        self._numbers = indptr.new_full((count,), UNNUMBERED, dtype=torch.int32)
-
-    def renumber(self, src: Tensor, dst_ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Number `dst_ids` first, and then the other sources: the new `src`, and their ids."""
-        return kernels_on(src.device).renumber(src, dst_ids, False, self._numbers, None)
 
 
 class Parent:
@@ -113,8 +98,12 @@ class Parent:
         return are_same and _versions(tensors) == self._versions
 
     @cached_property
-    def nodes(self) -> dict[str, NodeSet]:
-        return {ntype: NodeSet(count, self.device) for ntype, count in self.num_nodes.items()}
+    def nodes(self) -> dict[str, Edges]:
+        """Each type's nodes without any edges, to check ids against."""
+        indptr = torch.zeros(
+            max(self.num_nodes.values()) + 1, dtype=torch.int64, device=self.device
+        )
+        return {ntype: Edges(indptr[: n + 1], indptr[:0], n) for ntype, n in self.num_nodes.items()}
 
     @cached_property
     def block_metagraph(self) -> Any:

@@ -1,14 +1,14 @@
 """One edge type of the graph that blocks come from: its edges to draw, and its degrees."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.graph import Edges, adjacency_of
+from dgl_deepgcn.graph import adjacency_of
 from dgl_deepgcn.graph.convert import (
     EDGE_WEIGHT,
     PARENT_COUNTS,
@@ -20,7 +20,7 @@ from dgl_deepgcn.graph.convert import (
     with_edge_list,
 )
 from dgl_deepgcn.graph.cpu.launch import as_array
-from dgl_deepgcn.graph.edges import kernels_on
+from dgl_deepgcn.graph.edges import kernels_on, on_gpu
 from dgl_deepgcn.graph.pattern import UNNUMBERED
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.sampling import kernels
@@ -32,9 +32,10 @@ _LEAST_CHANCE = 1e-200  # as a share of the largest, so that no quotient overflo
 
 
 class Sample(NamedTuple):
-    """Edges drawn for some destinations, with their self-loops last."""
+    """A relation's edges in a block, with the self-loops last."""
 
-    src: Tensor  # the graph's node ids; the self-loops have none
+    src_ids: Tensor  # the graph's ids of the block's sources of this type, so far
+    src: Tensor  # places among those
     dst: Tensor  # places among the destinations
     edge_ids: Tensor
     scales: Tensor | None  # what makes the sums unbiased, if the draw was not uniform
@@ -45,7 +46,7 @@ class Exclusion(NamedTuple):
 
     positions: np.ndarray  # ascending, among the edges that are not self-loops
     loop_positions: np.ndarray
-    nodes: Tensor  # their ends
+    nodes: np.ndarray  # their ends
     degrees: dict[str, Tensor]  # of those nodes, without them
 
 
@@ -89,24 +90,41 @@ class Relation:
             self.degrees[PARENT_WEIGHTS] = weighted.degree_table
 
     def sample(
-        self, dst_ids: Tensor, fanout: int, replace: bool, exclusion: Exclusion | None
+        self,
+        dst_ids: Tensor,
+        src_ids: Tensor,
+        fanout: int,
+        replace: bool,
+        exclusion: Exclusion | None,
     ) -> Sample:
-        """`fanout` edges into each of the checked `dst_ids`, or all for −1, and all self-loops."""
-        excluded = _NO_POSITIONS if exclusion is None else exclusion.positions
-        src, dst, positions, scales = _draw(
-            self.edges, dst_ids, fanout, replace, self.chances, excluded
+        """`fanout` edges into each of the checked `dst_ids`, or all for −1, and all self-loops.
+
+        New sources are numbered after `src_ids`. Only a plain draw can be made on a GPU.
+        """
+        if not dst_ids.numel():
+            return Sample(src_ids, dst_ids, dst_ids, dst_ids, None)
+        if on_gpu(self.device) and not (replace or exclusion or len(self.chances)):
+            return self._sample_on_gpu(dst_ids, src_ids, fanout)
+        edges, loops, numbers = self._arrays
+        excluded = exclusion[:2] if exclusion else (_NO_POSITIONS, _NO_POSITIONS)
+        nodes = as_array(dst_ids), as_array(src_ids), numbers
+        seed = 0 if fanout < 0 else new_seed()
+        arrays = kernels.sample(
+            edges, loops, *excluded, self.chances, *nodes, fanout, replace, seed
         )
-        edge_ids = self.edge_ids.index_select(0, positions)
-        if not len(self.loops):
-            return Sample(src, dst, edge_ids, scales)
-        excluded = _NO_POSITIONS if exclusion is None else exclusion.loop_positions
-        _, rows, positions, _ = _draw(self.loops, dst_ids, -1, False, _NO_CHANCES, excluded)
-        return Sample(
-            src,
-            torch.cat([dst, rows]),
-            torch.cat([edge_ids, self.loop_ids.index_select(0, positions)]),
-            None if scales is None else torch.cat([scales, scales.new_ones(len(rows))]),
-        )
+        src_ids, src, dst, edge_ids, scales = map(torch.from_numpy, arrays)
+        return Sample(src_ids, src, dst, edge_ids, scales if len(self.chances) else None)
+
+    def _sample_on_gpu(self, dst_ids: Tensor, src_ids: Tensor, fanout: int) -> Sample:
+        edges, positions = self.edges.rows(dst_ids, fanout)
+        renumber = kernels_on(self.device).renumber
+        src, src_ids = renumber(edges.src, src_ids, False, self._numbers, None)
+        dst, edge_ids = edges.dst, self.edge_ids[positions]
+        if len(self.loops):
+            loops, positions = self.loops.rows(dst_ids)
+            src, dst = torch.cat([src, loops.dst]), torch.cat([dst, loops.dst])
+            edge_ids = torch.cat([edge_ids, self.loop_ids[positions]])
+        return Sample(src_ids, src, dst, edge_ids, None)
 
     def excluding(self, edge_ids: Tensor) -> Exclusion:
         """What `sample` and `write` need in order to act as if these edges were removed."""
@@ -121,17 +139,10 @@ class Relation:
             raise InputError(
                 f"The excluded edge {strays[0]} is out of range: there are {self.num_edges} edges."
             )
-        places = np.sort(self._places[ids.astype(np.int64)]).astype(np.int64)
-        places = places[np.diff(places, prepend=-1) > 0]  # each once, and none that is masked
-        split = np.searchsorted(places, len(self.edges))
-        positions, loop_positions = places[:split], places[split:] - len(self.edges)
-
-        dst = np.searchsorted(as_array(self.edges.indptr), positions, side="right") - 1
-        src, own = as_array(self.edges.src)[positions], as_array(self.loops.src)[loop_positions]
-        ends = [dst, src, own, own]  # the nodes that lose by each column of `Degrees`
-        touched, rows = np.unique(np.concatenate(ends), return_inverse=True)
-        columns = np.repeat(np.arange(len(ends)), [len(end) for end in ends])
-        nodes, cells = torch.from_numpy(touched), torch.from_numpy(rows * len(ends) + columns)
+        edges, loops, numbers = self._arrays
+        found = kernels.locate(edges, loops, self._places[ids.astype(np.int64)], numbers)
+        positions, loop_positions, touched = found[:3]
+        nodes, cells = torch.from_numpy(touched), torch.from_numpy(found[3])
 
         degrees = {}
         for name, table in self.degrees.items():
@@ -142,8 +153,8 @@ class Relation:
                 amounts[: len(weights)] = weights.flatten()
             before = table.index_select(0, nodes)
             after = before.flatten().index_add(0, cells, amounts, alpha=-1).view_as(before)
-            degrees[name] = after * (after > _ROUNDING * before)
-        return Exclusion(positions, loop_positions, nodes, degrees)
+            degrees[name] = after if name == PARENT_COUNTS else after * (after > _ROUNDING * before)
+        return Exclusion(positions, loop_positions, touched, degrees)
 
     def write(
         self,
@@ -160,24 +171,37 @@ class Relation:
             sides.append((block.get_ntype_id_from_dst(dst_type), dst_ids))
         device = block.device
         for ntype_id, ids in sides:
-            for field, degrees in self._degrees_of(ids, exclusion).items():
-                block._node_frames[ntype_id][field_of(field, name)] = degrees.to(device)
+            for field, column in self._degrees_of(ids, exclusion).items():
+                column = column if device == self.device else column.to(device)
+                block._node_frames[ntype_id][field_of(field, name)] = column
         if self.weight is not None:
             data = block.edges[name].data
             edge_ids = data[dgl.EID].to(self.weight.device)
             data[EDGE_WEIGHT] = self.weight.index_select(0, edge_ids).to(device)
 
-    def _degrees_of(self, ids: Tensor, exclusion: Exclusion | None) -> dict[str, Tensor]:
-        degrees = {name: table.index_select(0, ids) for name, table in self.degrees.items()}
+    def _degrees_of(self, ids: Tensor, exclusion: Exclusion | None) -> dict[str, Any]:
+        """Tensors, or DGL's columns, which are sliced only if a layer reads them."""
         if exclusion is None:
-            return degrees
-        renumber = kernels_on(self.device).renumber
-        places, _ = renumber(ids.int(), exclusion.nodes, True, self._numbers, None)
-        touched = (places != UNNUMBERED).nonzero().flatten()
-        places = places.index_select(0, touched)
-        for name, rows in degrees.items():
-            rows.index_copy_(0, touched, exclusion.degrees[name].index_select(0, places))
+            return {name: column.subcolumn(ids) for name, column in self._columns.items()}
+        touched, places = map(
+            torch.from_numpy, kernels.matches(as_array(ids), exclusion.nodes, self._arrays[2])
+        )
+        degrees = {}
+        for name, table in self.degrees.items():
+            lessened = exclusion.degrees[name].index_select(0, places)
+            degrees[name] = table.index_select(0, ids).index_copy_(0, touched, lessened)
         return degrees
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        return {name: dgl.frame.Column(table) for name, table in self.degrees.items()}
+
+    @cached_property
+    def _arrays(self) -> tuple[Any, Any, np.ndarray]:
+        """The edges, the self-loops and the scratch table, as the host's kernel takes them."""
+        edges = self.edges.indptr, self.edges.src, self.edge_ids.int()
+        loops = self.loops.indptr, self.loops.src, self.loop_ids.int()
+        return tuple(map(as_array, edges)), tuple(map(as_array, loops)), self._numbers.numpy()
 
     @cached_property
     def _places(self) -> np.ndarray:
@@ -198,18 +222,3 @@ def _unequal(chances: Tensor) -> np.ndarray:
     if not len(chances) or chances.min() == chances.max():
         return _NO_CHANCES
     return as_array((chances / chances.max()).clamp(min=_LEAST_CHANCE).cpu())
-
-
-def _draw(
-    edges: Edges, ids: Tensor, fanout: int, replace: bool, chances: np.ndarray, excluded: np.ndarray
-) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-    """The sources, rows, positions and scales of a sample. Only a plain one is drawn on a GPU."""
-    on_device, seed, scales = kernels_on(edges.device), 0 if fanout < 0 else new_seed(), None
-    if replace or len(chances) or len(excluded):
-        arrays = as_array(edges.indptr), as_array(ids), fanout, replace, chances, excluded
-        indptr, positions, factors = map(torch.from_numpy, kernels.draw(*arrays, seed))
-        src = edges.src.index_select(0, positions)
-        scales = factors if len(chances) else None
-    else:
-        indptr, src, positions = on_device.rows(edges.indptr, edges.src, ids, fanout, seed, None)
-    return src, on_device.destinations(indptr, len(src)), positions, scales
