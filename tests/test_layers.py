@@ -1,5 +1,7 @@
 """The drop-in layers against DGL's own."""
 
+import pickle
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -28,8 +30,9 @@ LAYERS = [
 ]
 
 
-def pair(name, args, options):
-    theirs, ours = (getattr(home, name)(*args, **options) for home in (dgl.nn, nn))
+def pair(name, args, options, **only_ours):
+    theirs = getattr(dgl.nn, name)(*args, **options)
+    ours = getattr(nn, name)(*args, **options, **only_ours)
     for parameter in theirs.parameters():
         torch.nn.init.normal_(parameter)
     ours.load_state_dict(theirs.state_dict())
@@ -200,3 +203,104 @@ def test_a_bare_block_works_only_where_no_degrees_are_needed():
     for layer in (nn.APPNPConv(2, 0.1), nn.SGConv(5, 3), nn.ChebConv(5, 3, 2)):
         with pytest.raises(InputError, match="list of blocks"):
             layer(block, x)
+
+
+@pytest.mark.parametrize("norm", ["both", "left", "right", "none"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_block_degrees_gives_dgls_output_on_any_block(backend, norm, weighted):
+    theirs, ours = pair("GraphConv", (5, 3), {"norm": norm, **ANY_DEGREE}, block_degrees=True)
+    graph = random_graph(12, 70)
+    _, bare = block_of(graph, [7, 2, 3], fanout=3)
+    apart = dgl.to_block(dgl.in_subgraph(graph, [7, 2]), include_dst_in_src=False)
+    for block in (bare, attach_degrees(graph, [bare])[0], apart, graph):
+        x = [torch.randn(block.num_src_nodes(), 5, requires_grad=True)]
+        extra = {"edge_weight": torch.randn(block.num_edges())} if weighted else {}
+        assert_close(outcome(ours, block, x, **extra), outcome(theirs, block, x, **extra))
+    assert "block_degrees=True" in repr(ours)
+
+
+@pytest.mark.parametrize(
+    ("out_feats", "axes", "edge_axes"),
+    [(3, (), (3,)), (8, (), (5,)), (3, (2,), (2, 1)), (8, (2,), (5,))],
+)
+def test_graph_conv_takes_a_vector_for_each_edge(awkward, out_feats, axes, edge_axes):
+    graph = dgl.add_edges(awkward[0], 0, 0)
+    theirs, ours = pair("GraphConv", (5, out_feats), ANY_DEGREE)
+    x = torch.randn(graph.num_nodes(), *axes, 5, requires_grad=True)
+    vectors = torch.randn(graph.num_edges(), *edge_axes, requires_grad=True)
+
+    def results(layer):
+        out = layer(graph, x, edge_weight=vectors)
+        return out, torch.autograd.grad(out.sum(), [x, vectors, *layer.parameters()])
+
+    assert_close(results(ours), results(theirs), atol=1e-4, rtol=1e-4)
+    for wrong in (torch.ones(graph.num_edges(), 7), vectors[1:], vectors / 0):
+        with pytest.raises(InputError, match="edge_weight"):
+            ours(graph, x, edge_weight=wrong)
+
+
+@pytest.mark.parametrize("block_degrees", [False, True])
+def test_edge_vectors_on_a_block(block_degrees):
+    graph, x = random_graph().add_self_loop(), torch.randn(12, 5)
+    theirs, ours = pair("GraphConv", (5, 5), {}, block_degrees=block_degrees)
+    inputs, block = block_of(graph, [7, 2, 3])
+    vectors = torch.randn(graph.num_edges(), 5)
+    own = vectors[block.edata[dgl.EID]]
+    if block_degrees:
+        expected = theirs(block, x[inputs], edge_weight=own)
+    else:
+        expected = theirs(graph, x, edge_weight=vectors)[[7, 2, 3]]
+    assert_close(ours(attach_degrees(graph, [block])[0], x[inputs], edge_weight=own), expected)
+
+
+@pytest.mark.parametrize(("name", "args", "options"), [c for c in LAYERS if c[0] != "ChebConv"])
+def test_features_may_have_more_axes(name, args, options):
+    graph = random_graph()
+    inputs = [torch.randn(12, 2, 5, requires_grad=True) for _ in range(1 + (name == "GCN2Conv"))]
+    extra = {"edge_weight": weights(graph).float()}
+    theirs, ours = (outcome(layer, graph, inputs, **extra) for layer in pair(name, args, options))
+    assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "args", "options"), LAYERS)
+def test_a_graph_without_nodes(name, args, options):
+    inputs = [torch.ones(0, 5)] * (1 + (name == "GCN2Conv"))
+    theirs, ours = (layer(make([], [], 0), *inputs) for layer in pair(name, args, options))
+    assert_close(ours, theirs)
+
+
+def test_gcn2_takes_the_first_rows_of_longer_initial_features():
+    theirs, ours = pair("GCN2Conv", (5, 2), {})
+    x, x0 = torch.randn(7, 5), torch.randn(9, 5)
+    assert_close(ours(ring(7), x, x0), theirs(ring(7), x, x0))
+
+
+@pytest.mark.parametrize(("name", "args"), [("APPNPConv", (3,)), ("GCN2Conv", (5, 2))])
+def test_alpha_can_be_learned(name, args):
+    alpha = torch.nn.Parameter(torch.tensor(0.3))
+    inputs = [torch.randn(7, 5, requires_grad=True) for _ in range(1 + (name == "GCN2Conv"))]
+    theirs, ours = (outcome(layer, ring(7), inputs) for layer in pair(name, args, {"alpha": alpha}))
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "inner"),
+    [("SGConv", (5, 3, 2, True), "fc"), *[("ChebConv", (5, 3, k), "linear") for k in (1, 4)]],
+)
+def test_a_hook_on_the_inner_linear_runs(name, args, inner):
+    graph, x, outputs = ring(7), torch.randn(7, 5), []
+    for layer in pair(name, args, {}):
+        layer(graph, x)
+        getattr(layer, inner).register_forward_pre_hook(lambda _, inputs: inputs[0].square())
+        outputs.append(layer(graph, x))
+    assert_close(*outputs)
+
+
+@pytest.mark.parametrize(("name", "args", "options"), LAYERS)
+def test_a_used_layer_can_be_pickled(name, args, options):
+    layer, graph = getattr(nn, name)(*args, **options), ring(500)
+    inputs = [torch.randn(500, 5)] * (1 + (name == "GCN2Conv"))
+    layer._cached = True
+    out, saved = layer(graph, *inputs), pickle.dumps(layer)
+    assert_close(pickle.loads(saved)(graph, *inputs), out)
+    assert len(saved) < inputs[0].nbytes

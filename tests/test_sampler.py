@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.models import GCNII
 from dgl_deepgcn.sampling import EDGE_WEIGHT, NeighborSampler, WideSampleWarning, warn_if_wide
@@ -264,3 +265,16 @@ def test_a_bad_prob_is_named(chance, message):
     graph.edata["p"] = torch.tensor(chance)
     with pytest.raises(InputError, match=message):
         NeighborSampler([1], prob="p").sample(graph, [0])
+
+
+@pytest.mark.parametrize("excluded", [None, {PLAYS: torch.arange(9)}])
+def test_the_gpus_kernels_sample_each_relation(excluded):
+    """In the interpreter. Beside a real GPU, this graph stays on the host."""
+    pytest.importorskip("triton")
+    graph = shop()
+    with dg.use_backend("triton"):
+        batch = NeighborSampler([-1, -1], edge_weight="w").sample(graph, SEEDS, excluded)
+        _, _, (block,) = NeighborSampler([2]).sample(graph, SEEDS)
+    smaller = without(graph, excluded or {})
+    Network(graph).check(smaller, node_features(graph), *batch, weighted=True)
+    assert_close(block.in_degrees(etype="plays"), graph.in_degrees([4], "plays").clamp(max=2))

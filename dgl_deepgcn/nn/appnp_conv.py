@@ -20,7 +20,7 @@ class APPNPConv(nn.Module):
 
     Args:
         k: The steps.
-        alpha: α, the chance of a restart.
+        alpha: α, the chance of a restart. A tensor may be learned.
         edge_drop: Dropout on P's entries at each step, self-loops included. It is not DropEdge.
 
     Example:
@@ -30,7 +30,7 @@ class APPNPConv(nn.Module):
         torch.Size([50, 4])
     """
 
-    def __init__(self, k: int, alpha: float, edge_drop: float = 0.0) -> None:
+    def __init__(self, k: int, alpha: float | Tensor, edge_drop: float = 0.0) -> None:
         super().__init__()
         self._k, self._alpha = check_count("k", k, least=0), alpha
         self.edge_drop = nn.Dropout(edge_drop)
@@ -43,6 +43,12 @@ class APPNPConv(nn.Module):
         operator = symmetric_operator(graph, edge_weight, "both", feat)
         h = h0 = as_matrix(feat, operator.num_src)
         operators = [self._dropped(operator) for _ in range(self._k)]
+        if isinstance(self._alpha, Tensor):  # the kernels take only constants
+            h = h0 = h0.reshape(feat.shape)
+            for dropped in operators:
+                smoothed = ops.propagate(dropped, h.reshape(len(h), h.shape[1:].numel()))
+                h = (1 - self._alpha) * smoothed.reshape(feat.shape) + self._alpha * h0
+            return h
         restart = {"scale": 1 - self._alpha, "residual": h0, "residual_scale": self._alpha}
         with ops.one_run():
             for dropped in operators:

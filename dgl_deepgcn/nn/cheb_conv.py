@@ -12,6 +12,7 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.normalization import rescaled_laplacian
 from dgl_deepgcn.nn.common import Activation, finish, require_whole_graph, symmetric_operator
 from dgl_deepgcn.ops.backend import uncompiled
+from dgl_deepgcn.ops.stock import is_watched
 from dgl_deepgcn.stack import dgl
 
 
@@ -73,7 +74,17 @@ class ChebConv(nn.Module):
         operator = symmetric_operator(graph, None, "in-both", feat)
         laplacian = rescaled_laplacian(operator, _at_nodes(graph, lambda_max, operator.device))
         x = ops.prepare_features(feat, laplacian.num_src, self._in_feats)
+        if type(self.linear) is not nn.Linear or is_watched(self.linear):
+            out = self.linear(self._terms(laplacian, x.to_dense()))
+            return out if self.activation is None else self.activation(out)
         return finish(self.activation, self._filter, laplacian, x, bias=self.linear.bias)
+
+    def _terms(self, laplacian: Adjacency, x: Tensor) -> Tensor:
+        """Each Tⱼ(L̂)H, side by side, for a `linear` that has to be called."""
+        terms = [x, ops.propagate(laplacian, x)]
+        while len(terms) < self._k:
+            terms.append(2 * ops.propagate(laplacian, terms[-1]) - terms[-2])
+        return torch.cat(terms[: self._k], dim=1)
 
     def _filter(self, laplacian: Adjacency, x: ops.Features, **parts: Any) -> Tensor:
         weights = self.linear.weight.T.split(self._in_feats)

@@ -11,7 +11,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import Variant
 from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
-from dgl_deepgcn.nn.common import Activation, InDegreeGuard, finish, symmetric_operator
+from dgl_deepgcn.nn.common import Activation, InDegreeGuard, as_matrix, finish, symmetric_operator
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
@@ -64,11 +64,11 @@ class GCN2Conv(InDegreeGuard):
         H' = activation(((1 − α)PH + αH₀)((1 − β)I + βW) + b)
         β = ln(λ / layer + 1),    P = D^-½ A D^-½
 
-    H is (num_src, in_feats), H₀ (num_dst or more, in_feats), and H' (num_dst, in_feats).
+    H is (num_src, *, in_feats), H₀ (num_dst or more, *, in_feats), and H' (num_dst, *, in_feats).
 
     Args:
         layer: This layer's number, from 1.
-        alpha, lambda_: α and λ.
+        alpha, lambda_: α and λ. A tensor α may be learned.
         project_initial_features: False gives H₀ weights of its own, as in GCNII*.
         allow_zero_in_degree: Give a node without incoming edges no message, rather than raise.
         bias: Whether there is a b.
@@ -85,7 +85,7 @@ class GCN2Conv(InDegreeGuard):
         self,
         in_feats: int,
         layer: int,
-        alpha: float = 0.1,
+        alpha: float | Tensor = 0.1,
         lambda_: float = 1,
         project_initial_features: bool = True,
         allow_zero_in_degree: bool = False,
@@ -116,13 +116,28 @@ class GCN2Conv(InDegreeGuard):
     ) -> Tensor:
         self.check_in_degrees(adjacency_of(graph, device=ops.graph_device(feat)))
         operator = symmetric_operator(graph, edge_weight, "in-both", feat)
+        if isinstance(feat_0, Tensor) and len(feat_0) > operator.num_dst:
+            feat_0 = feat_0.to_dense()[: operator.num_dst]
+        alpha, beta = self.alpha, self.beta
+        has_more_axes = isinstance(feat, Tensor) and feat.dim() > 2
+        if isinstance(alpha, Tensor) or isinstance(beta, Tensor) or has_more_axes:
+            return self._unfused(operator, feat, feat_0)
         h = ops.dense_features(feat, operator.num_src, self._in_feats)
-        feat_0 = feat_0[: operator.num_dst] if graph.is_block else feat_0
         h0 = ops.dense_features(feat_0, operator.num_dst, self._in_feats)
-        layer = partial(
-            gcn2, operator, h, h0, self.weight1, self.weight2, self.alpha, self.beta, "star"
-        )
+        layer = partial(gcn2, operator, h, h0, self.weight1, self.weight2, alpha, beta, "star")
         return finish(self._activation, layer, bias=self.bias)
+
+    def _unfused(self, operator: Adjacency, feat: Tensor, feat_0: Tensor) -> Tensor:
+        """The kernels take only matrices, and constants α and β."""
+        shape = operator.num_dst, *feat.shape[1:]
+        sums = ops.propagate(operator, as_matrix(feat, operator.num_src))
+        smoothed = (1 - self.alpha) * sums.reshape(shape)
+        initial = self.alpha * as_matrix(feat_0, operator.num_dst).reshape(feat_0.shape)
+        weight2 = self.weight1 if self.weight2 is None else self.weight2
+        mapped = smoothed @ self.weight1 + initial @ weight2
+        out = (1 - self.beta) * (smoothed + initial) + self.beta * mapped
+        out = out if self.bias is None else out + self.bias
+        return out if self._activation is None else self._activation(out)
 
     def extra_repr(self) -> str:
         constants = f"alpha={self.alpha}, beta={self.beta:.4g}"

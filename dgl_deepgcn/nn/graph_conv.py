@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
-from dgl_deepgcn.graph import adjacency_of
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph import Adjacency, adjacency_of
+from dgl_deepgcn.graph.convert import edge_values, edges_of, layout_of, with_edge_list
 from dgl_deepgcn.graph.normalization import Scaling, scale_by_degree
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, as_matrix, finish
 from dgl_deepgcn.ops.backend import uncompiled
@@ -16,7 +18,8 @@ class GraphConv(InDegreeGuard):
 
         H' = activation(D_in^-½ A D_out^-½ H W + b)
 
-    As in DGL, the degrees count edges and ignore a call's `edge_weight`.
+    As in DGL, the degrees count edges and ignore a call's `edge_weight`. That has a number for each
+    edge, or a vector that multiplies its message: before W, or after it if W narrows.
 
     Args:
         norm: "both" as above. "right" divides by the in-degree instead, "left" by the out-degree,
@@ -25,6 +28,8 @@ class GraphConv(InDegreeGuard):
         bias: Whether there is a b.
         activation: Any function, or None. ReLU runs inside the kernel.
         allow_zero_in_degree: Give a node without incoming edges no message, rather than raise.
+        block_degrees: On a block, count only the block's own edges, as DGL does, and not the whole
+            graph's. The output then depends on the batch. It suits weights trained that way.
 
     Example:
         >>> import dgl, torch
@@ -42,6 +47,8 @@ class GraphConv(InDegreeGuard):
         bias: bool = True,
         activation: Activation = None,
         allow_zero_in_degree: bool = False,
+        *,
+        block_degrees: bool = False,
     ) -> None:
         super().__init__(allow_zero_in_degree)
         if norm not in ("none", "both", "right", "left"):
@@ -49,7 +56,7 @@ class GraphConv(InDegreeGuard):
         self._in_feats, self._out_feats, self._norm = in_feats, out_feats, norm
         self.weight = nn.Parameter(torch.empty(in_feats, out_feats)) if weight else None
         self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
-        self._activation = activation
+        self._activation, self.block_degrees = activation, block_degrees
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -68,7 +75,7 @@ class GraphConv(InDegreeGuard):
     ) -> Tensor:
         feat = feat[0] if isinstance(feat, tuple) else feat
         device = ops.graph_device(feat)
-        counted = weighted = adjacency_of(graph, device=device, bipartite=True)
+        counted = self._matrix(graph, None, device)
         self.check_in_degrees(counted)
         if weight is not None and self.weight is not None:
             raise dgl.DGLError(
@@ -76,17 +83,69 @@ class GraphConv(InDegreeGuard):
                 "Build the layer with weight=False."
             )
         weight = self.weight if weight is None else weight
-        if edge_weight is not None:
-            weighted = adjacency_of(graph, edge_weight, device=device, bipartite=True, signed=True)
+        if isinstance(edge_weight, Tensor) and edge_weight.shape[1:].numel() > 1:
+            return self._with_edge_vectors(graph, counted, feat, weight, edge_weight)
+        weighted = counted if edge_weight is None else self._matrix(graph, edge_weight, device)
         operator = scale_by_degree(weighted, self._norm, counted)
         if isinstance(feat, Tensor) and feat.dim() != 2:
-            out = ops.propagate(operator, as_matrix(feat, operator.num_src))
-            out = out.reshape(-1, *feat.shape[1:])
-            out = out if weight is None else out @ weight
-            out = out if self.bias is None else out + self.bias
-            return out if self._activation is None else self._activation(out)
+            sums = ops.propagate(operator, as_matrix(feat, operator.num_src))
+            return self._transform(sums.reshape(operator.num_dst, *feat.shape[1:]), weight)
         x = ops.prepare_features(feat, operator.num_src, None if weight is None else len(weight))
         return finish(self._activation, ops.convolve, operator, x, weight, bias=self.bias)
 
+    def _uses_own_degrees(self, graph: dgl.DGLGraph) -> bool:
+        return self.block_degrees and getattr(graph, "is_block", False)
+
+    def _matrix(
+        self, graph: dgl.DGLGraph, edge_weight: Tensor | None, device: torch.device
+    ) -> Adjacency:
+        if self._uses_own_degrees(graph):
+            return edges_of(graph, edge_weight, device).adjacency
+        return adjacency_of(graph, edge_weight, device=device, bipartite=True, signed=True)
+
+    def _with_edge_vectors(
+        self,
+        graph: dgl.DGLGraph,
+        counted: Adjacency,
+        feat: Tensor,
+        weight: Tensor | None,
+        edge_weight: Tensor,
+    ) -> Tensor:
+        """One message for each edge, in plain torch."""
+        count, device = graph.num_edges(), counted.device
+        if len(edge_weight) != count or not edge_weight.isfinite().all():
+            raise InputError(f"edge_weight must have finite numbers for each of the {count} edges.")
+        x = as_matrix(feat, counted.num_src).reshape(feat.shape)
+        if weight is not None and self._in_feats > self._out_feats:
+            x, weight = x @ weight, None
+        # With weights, the diagonal stands for just the self-loops that a block holds.
+        matrix = self._matrix(graph, torch.ones(count), device)
+        layout = layout_of(graph, device, plain=self._uses_own_degrees(graph))
+        values = edge_values(layout, scale_by_degree(matrix, self._norm, counted)).to(x)
+        src, dst = (end.to(x.device, torch.int64) for end in with_edge_list(graph).edges())
+        # Feature axes are aligned from the last, as in DGL.
+        rank = max(x.dim(), edge_weight.dim())
+        x, vectors, values = (_with_rank(part, rank) for part in (x, edge_weight.to(x), values))
+        sizes = zip(x.shape[1:], vectors.shape[1:], strict=True)
+        if any(size != other and 1 not in (size, other) for size, other in sizes):
+            raise InputError(
+                f"edge_weight has the shape {tuple(edge_weight.shape)}, "
+                f"but each edge's message has {tuple(x.shape[1:])}."
+            )
+        messages = x.index_select(0, src) * (vectors * values)
+        sums = messages.new_zeros(counted.num_dst, *messages.shape[1:]).index_add_(0, dst, messages)
+        return self._transform(sums, weight)
+
+    def _transform(self, sums: Tensor, weight: Tensor | None) -> Tensor:
+        out = sums if weight is None else sums @ weight
+        out = out if self.bias is None else out + self.bias
+        return out if self._activation is None else self._activation(out)
+
     def extra_repr(self) -> str:
-        return f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"
+        text = f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"
+        return f"{text}, block_degrees=True" if self.block_degrees else text
+
+
+def _with_rank(rows: Tensor, rank: int) -> Tensor:
+    """With axes of size 1 after the first, up to `rank` axes."""
+    return rows.reshape(len(rows), *[1] * (rank - rows.dim()), *rows.shape[1:])

@@ -1,7 +1,7 @@
 """The simplified graph convolution of Wu et al. (2019)."""
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +9,15 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
-from dgl_deepgcn.nn.common import Activation, InDegreeGuard, require_whole_graph, symmetric_operator
+from dgl_deepgcn.nn.common import (
+    Activation,
+    InDegreeGuard,
+    as_matrix,
+    require_whole_graph,
+    symmetric_operator,
+)
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
+from dgl_deepgcn.ops.stock import is_watched
 from dgl_deepgcn.stack import dgl
 
 _Prepared = tuple[ops.Features, Adjacency | None]
@@ -23,7 +30,7 @@ class _Cache(NamedTuple):
 
 
 class SGConv(InDegreeGuard):
-    """A drop-in for `dgl.nn.SGConv`, from (nodes, in_feats) to (nodes, out_feats).
+    """A drop-in for `dgl.nn.SGConv`, from (nodes, *, in_feats) to (nodes, *, out_feats).
 
         H' = norm(Pᵏ H) Wᵀ + b,    P = D^-½ A D^-½
 
@@ -78,7 +85,14 @@ class SGConv(InDegreeGuard):
                 return ops.evaluated(ops.convolve(None, h, bias=self.fc.bias))
         if self.norm is not None:
             x = self.norm(x.to_dense())
+        if not self._can_fuse(feat):
+            return self.fc(x)
         return ops.linear(x, self.fc.weight.T, bias=self.fc.bias)
+
+    def _can_fuse(self, feat: Tensor) -> bool:
+        """Whether the kernels may stand in for a call of `fc`."""
+        has_more_axes = isinstance(feat, Tensor) and feat.dim() > 2
+        return type(self.fc) is nn.Linear and not is_watched(self.fc) and not has_more_axes
 
     def _prepared(
         self, graph: dgl.DGLGraph, matrix: Adjacency, feat: Tensor, edge_weight: Tensor | None
@@ -88,7 +102,8 @@ class SGConv(InDegreeGuard):
         is_tracked = any(tensor.requires_grad or tensor.is_inference() for tensor in tensors)
         if not self._cached or is_tracked or is_transformed() or torch.is_inference_mode_enabled():
             return self._prepare(graph, feat, edge_weight, reused=False)
-        inputs, versions = (matrix, feat, edge_weight), [tensor._version for tensor in tensors]
+        inputs = matrix, feat, edge_weight, self._can_fuse(feat)
+        versions = [tensor._version for tensor in tensors]
         old = self._cache
         if old is None or versions != old.versions or any(map(operator.is_not, inputs, old.inputs)):
             prepared = self._prepare(graph, feat, edge_weight, reused=True)
@@ -100,6 +115,8 @@ class SGConv(InDegreeGuard):
     ) -> _Prepared:
         """PᵏH; or, where Pᵏ(HWᵀ) is cheaper, H and the operator that is still to be applied."""
         walk = symmetric_operator(graph, edge_weight, "in-both", feat)
+        if not self._can_fuse(feat):
+            return self._smooth(walk, as_matrix(feat, walk.num_src)).reshape(feat.shape), None
         x = ops.prepare_features(feat, walk.num_src, self.fc.in_features)
         narrows = self.norm is None and self.fc.out_features < self.fc.in_features
         if narrows and not (reused and isinstance(x, Tensor)):
@@ -111,6 +128,10 @@ class SGConv(InDegreeGuard):
         for _ in range(self._k):
             h = ops.propagate(walk, h)
         return h
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A saved layer must not hold the graph and the features that it last saw."""
+        return {**super().__getstate__(), "_cache": None}
 
     def extra_repr(self) -> str:
         return f"k={self._k}, cached={self._cached}"
