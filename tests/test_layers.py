@@ -234,6 +234,9 @@ def test_graph_conv_takes_a_vector_for_each_edge(awkward, out_feats, axes, edge_
         return out, torch.autograd.grad(out.sum(), [x, vectors, *layer.parameters()])
 
     assert_close(results(ours), results(theirs), atol=1e-4, rtol=1e-4)
+    half = ours.bfloat16()(graph, x.bfloat16(), edge_weight=vectors)  # in torch, as on a GPU
+    assert_close(half.float(), theirs(graph, x, edge_weight=vectors), atol=0.5, rtol=0.1)
+    ours.float()
     for wrong in (torch.ones(graph.num_edges(), 7), vectors[1:], vectors / 0):
         with pytest.raises(InputError, match="edge_weight"):
             ours(graph, x, edge_weight=wrong)

@@ -70,6 +70,14 @@ def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
     )
 
 
+def is_within(ids: Tensor, count: int) -> bool:
+    """Whether all `ids` lie from 0 to `count` − 1."""
+    if not ids.numel():
+        return True
+    least, most = ids.aminmax()
+    return int(least) >= 0 and int(most) < count
+
+
 def with_edge_list(graph: dgl.DGLGraph) -> dgl.DGLGraph:
     """The graph, or a copy if it is restricted to formats in which DGL cannot list edges by id."""
     allowed = any("coo" in names for names in graph.formats().values())
@@ -89,7 +97,7 @@ def layout_of(graph: dgl.DGLGraph, device: torch.device = HOST, plain: bool = Fa
 def _group_edges(graph: dgl.DGLGraph, device: torch.device, plain: bool) -> Layout:
     num_src, num_dst = graph.num_src_nodes(), graph.num_dst_nodes()
     src, dst = with_edge_list(graph).edges()
-    if len(src) and not ((src >= 0) & (src < num_src) & (dst >= 0) & (dst < num_dst)).all():
+    if not (is_within(src, num_src) and is_within(dst, num_dst)):
         raise InputError("The graph has an edge to a node that it does not hold.")
     src, dst = upload(src, device), upload(dst, device)
     if plain:
@@ -97,12 +105,19 @@ def _group_edges(graph: dgl.DGLGraph, device: torch.device, plain: bool) -> Layo
         return Layout(Adjacency(edges), edge_ids.int())
     has_loops = len(set(graph.ntypes)) == 1
     edges, edge_ids = Edges.from_pairs(src, dst, num_src, num_dst, skip_loops=has_loops)
-    loop_ids = ((src == dst) & has_loops).nonzero().flatten()
     size = min(num_src, num_dst)
-    loops, order = Edges.from_pairs(src[loop_ids], dst[loop_ids], size, size)
+    if len(edges) == len(src):
+        loops, loop_ids = (
+            Edges(edges.indptr.new_zeros(size + 1), edges.src[:0], size),
+            edges.indptr[:0],
+        )
+    else:
+        loop_ids = (src == dst).nonzero().flatten()
+        loops, order = Edges.from_pairs(src[loop_ids], dst[loop_ids], size, size)
+        loop_ids = loop_ids.index_select(0, order)
     count = loops.sum_rows(None)
     adjacency = Adjacency(edges, diagonal=count, loop_count=count, is_block=graph.is_block)
-    return Layout(adjacency, edge_ids, loops, loop_ids.index_select(0, order))
+    return Layout(adjacency, edge_ids, loops, loop_ids)
 
 
 def checked_weights(graph: dgl.DGLGraph, edge_weight: Tensor, signed: bool = False) -> Tensor:
@@ -182,11 +197,10 @@ def edges_of(
 def edge_values(layout: Layout, operator: Adjacency) -> Tensor:
     """Each DGL edge's entry in a form of `layout`'s matrix. A node's self-loops share theirs."""
     values, diagonal = operator.entries(torch.float64)
-    ids = layout.edge_ids
-    if layout.loops is not None and diagonal is not None:
-        shares = diagonal / layout.loops.sum_rows(None)
-        values = torch.cat([values, shares.index_select(0, layout.loops.dst)])
-        ids = torch.cat([ids, layout.loop_ids])
+    assert diagonal is not None
+    shares = diagonal / layout.loops.sum_rows(None)
+    values = torch.cat([values, shares.index_select(0, layout.loops.dst)])
+    ids = torch.cat([layout.edge_ids, layout.loop_ids])
     return torch.empty_like(values).index_copy_(0, ids.long(), values)
 
 

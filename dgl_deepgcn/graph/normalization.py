@@ -116,7 +116,8 @@ def scale_by_degree(
         incoming, outgoing, loops, _ = degrees(reads_outgoing)
 
         def scale(degree: Tensor, power: float) -> Tensor:
-            return inverse_power(degree + loops, power) + (degree + loops == 0)
+            total = degree + loops
+            return total.masked_fill(total == 0, 1).pow(-power)
 
         src = scale(outgoing if reads_outgoing else incoming, src_power)[: adjacency.num_src]
         dst = scale(incoming, dst_power)[: adjacency.num_dst]

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
-from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
-from dgl_deepgcn.graph.convert import edge_values, edges_of, layout_of, with_edge_list
+from dgl_deepgcn.graph.convert import check_graph, edges_of
 from dgl_deepgcn.graph.normalization import Scaling, scale_by_degree
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, as_matrix, finish
+from dgl_deepgcn.nn.edge_vectors import propagate_with_vectors
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.stack import dgl
 
@@ -74,16 +74,21 @@ class GraphConv(InDegreeGuard):
         edge_weight: Tensor | None = None,
     ) -> Tensor:
         feat = feat[0] if isinstance(feat, tuple) else feat
-        device = ops.graph_device(feat)
-        counted = self._matrix(graph, None, device)
-        self.check_in_degrees(counted)
         if weight is not None and self.weight is not None:
             raise dgl.DGLError(
                 "A weight was passed to a layer that has its own. "
                 "Build the layer with weight=False."
             )
         weight = self.weight if weight is None else weight
-        if isinstance(edge_weight, Tensor) and edge_weight.shape[1:].numel() > 1:
+        check_graph(graph, bipartite=True)
+        has_vectors = isinstance(edge_weight, Tensor) and edge_weight.shape[1:].numel() > 1
+        is_dense = isinstance(feat, Tensor) and feat.layout == torch.strided
+        if not graph.num_dst_nodes() and is_dense and not has_vectors:
+            return self._transform(feat[:0], weight)  # as for many relations of a sampled block
+        device = ops.graph_device(feat)
+        counted = self._matrix(graph, None, device)
+        self.check_in_degrees(counted)
+        if edge_weight is not None and has_vectors:
             return self._with_edge_vectors(graph, counted, feat, weight, edge_weight)
         weighted = counted if edge_weight is None else self._matrix(graph, edge_weight, device)
         operator = scale_by_degree(weighted, self._norm, counted)
@@ -94,7 +99,7 @@ class GraphConv(InDegreeGuard):
         return finish(self._activation, ops.convolve, operator, x, weight, bias=self.bias)
 
     def _uses_own_degrees(self, graph: dgl.DGLGraph) -> bool:
-        return self.block_degrees and getattr(graph, "is_block", False)
+        return self.block_degrees and graph.is_block
 
     def _matrix(
         self, graph: dgl.DGLGraph, edge_weight: Tensor | None, device: torch.device
@@ -111,29 +116,14 @@ class GraphConv(InDegreeGuard):
         weight: Tensor | None,
         edge_weight: Tensor,
     ) -> Tensor:
-        """One message for each edge, in plain torch."""
-        count, device = graph.num_edges(), counted.device
-        if len(edge_weight) != count or not edge_weight.isfinite().all():
-            raise InputError(f"edge_weight must have finite numbers for each of the {count} edges.")
         x = as_matrix(feat, counted.num_src).reshape(feat.shape)
         if weight is not None and self._in_feats > self._out_feats:
             x, weight = x @ weight, None
-        # With weights, the diagonal stands for just the self-loops that a block holds.
-        matrix = self._matrix(graph, torch.ones(count), device)
-        layout = layout_of(graph, device, plain=self._uses_own_degrees(graph))
-        values = edge_values(layout, scale_by_degree(matrix, self._norm, counted)).to(x)
-        src, dst = (end.to(x.device, torch.int64) for end in with_edge_list(graph).edges())
-        # Feature axes are aligned from the last, as in DGL.
-        rank = max(x.dim(), edge_weight.dim())
-        x, vectors, values = (_with_rank(part, rank) for part in (x, edge_weight.to(x), values))
-        sizes = zip(x.shape[1:], vectors.shape[1:], strict=True)
-        if any(size != other and 1 not in (size, other) for size, other in sizes):
-            raise InputError(
-                f"edge_weight has the shape {tuple(edge_weight.shape)}, "
-                f"but each edge's message has {tuple(x.shape[1:])}."
-            )
-        messages = x.index_select(0, src) * (vectors * values)
-        sums = messages.new_zeros(counted.num_dst, *messages.shape[1:]).index_add_(0, dst, messages)
+        matrix = counted
+        if counted.parent_degrees is not None:  # so that the diagonal has only the loops held here
+            matrix = self._matrix(graph, torch.ones(graph.num_edges()), counted.device)
+        operator = scale_by_degree(matrix, self._norm, counted)
+        sums = propagate_with_vectors(graph, operator, x, edge_weight)
         return self._transform(sums, weight)
 
     def _transform(self, sums: Tensor, weight: Tensor | None) -> Tensor:
@@ -144,8 +134,3 @@ class GraphConv(InDegreeGuard):
     def extra_repr(self) -> str:
         text = f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"
         return f"{text}, block_degrees=True" if self.block_degrees else text
-
-
-def _with_rank(rows: Tensor, rank: int) -> Tensor:
-    """With axes of size 1 after the first, up to `rank` axes."""
-    return rows.reshape(len(rows), *[1] * (rank - rows.dim()), *rows.shape[1:])

@@ -13,13 +13,14 @@ from dgl_deepgcn.graph.convert import (
     CanonicalType,
     check_is_graph,
     field_of,
+    is_within,
 )
 from dgl_deepgcn.runtime.backend import structure_device
 from dgl_deepgcn.sampling import graphbolt
 from dgl_deepgcn.sampling.neighbors import fanouts_of
 from dgl_deepgcn.sampling.parent import EdgeWeight, Parent
 from dgl_deepgcn.sampling.relation import Relation
-from dgl_deepgcn.sampling.sampled import OTHER_WAYS, Sampled, is_within
+from dgl_deepgcn.sampling.sampled import OTHER_WAYS, Sampled
 from dgl_deepgcn.stack import dgl
 
 _NodeIds = dict[str, Tensor]  # by node type

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.adjacency import Degrees
-from dgl_deepgcn.graph.convert import PARENT_COUNTS, CanonicalType, with_edge_list
+from dgl_deepgcn.graph.convert import PARENT_COUNTS, CanonicalType, is_within, with_edge_list
 from dgl_deepgcn.sampling.relation import Relation
 from dgl_deepgcn.stack import dgl
 
@@ -120,10 +120,3 @@ class Sampled:
 
         field = max(fields, key=deviations)
         return field if deviations(field) > _DEVIATIONS else None
-
-
-def is_within(ids: Tensor, count: int) -> bool:
-    if not len(ids):
-        return True
-    least, most = ids.aminmax()
-    return bool(least >= 0 and most < count)
