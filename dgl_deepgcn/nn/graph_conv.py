@@ -83,7 +83,7 @@ class GraphConv(InDegreeGuard):
         check_graph(graph, bipartite=True)
         has_vectors = isinstance(edge_weight, Tensor) and edge_weight.shape[1:].numel() > 1
         is_dense = isinstance(feat, Tensor) and feat.layout == torch.strided
-        if not graph.num_dst_nodes() and is_dense and not has_vectors:
+        if not graph.num_dst_nodes() and is_dense and feat.is_floating_point() and not has_vectors:
             return self._transform(feat[:0], weight)  # as for many relations of a sampled block
         device = ops.graph_device(feat)
         counted = self._matrix(graph, None, device)

@@ -28,7 +28,8 @@ class NeighborSampler(dgl.dataloading.NeighborSampler):
 
     Self-loops are always kept and do not count towards the fan-out. Draws follow torch's CPU
     generator, so loader workers differ from each other and from epoch to epoch, and repeat after
-    `torch.manual_seed`.
+    `torch.manual_seed`. Masks, chances and weights are read again when their tensor is replaced or
+    torch changes it in place; a write through NumPy or `.data` is not seen.
 
     Args:
         fanouts: Neighbours a node for each hop, the first hop first; −1 for all. Each is a number,
