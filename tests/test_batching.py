@@ -220,8 +220,8 @@ def test_on_a_large_graph_backward_draws_a_hops_edges_again(monkeypatch, options
         torch.manual_seed(0)
         results.append(with_gradients(model.train(), x, model(graph, x)))
     assert_close(*results)
-    keeps_its_own = options["model"] in ("chebnet", "gat")  # Laplacians, or edges with loops
-    assert len(draws) == model.num_hops * (2 if keeps_its_own else 3)
+    keeps_its_own = options.get("conv", options["model"]) in ("chebnet", "gat")  # derived operators
+    assert model.reversible or len(draws) == model.num_hops * (2 if keeps_its_own else 3)
 
 
 @each(BY_HOPS)

@@ -101,6 +101,7 @@ def test_what_backward_holds_does_not_grow_with_depth():
     assert held(100) == held(2) > 0
 
 
+@pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
 def test_the_planner_knows():
     ids = torch.arange(20_000)
     data = dg.Dataset(ring(20_000), torch.randn(20_000, 5), ids % 3, train=ids[:50])

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn.execution import Recorded, recording
 from dgl_deepgcn.graph.edges import on_gpu
-from dgl_deepgcn.models import GCNII, GraphSAGE
+from dgl_deepgcn.models import GAT, GCNII, GIN, DeepGCN, GraphSAGE
 from dgl_deepgcn.runtime.backend import SlowPathWarning, warn_once
 from dgl_deepgcn.training import fitting
 from dgl_deepgcn.training.regimes import Regime, neighbors
@@ -52,13 +52,13 @@ def replays(monkeypatch):
     return calls
 
 
-def train(gpu=True, data=None, model=None, **options):
+def train(gpu=True, data=None, model=None, kind=GCNII, **options):
     data = data or communities(30)
     dg.seed_everything(0)
     width = data.num_features + 3 * ("label_input" in options)
     place = {"device": DEVICE, "backend": "triton"} if gpu else {}
     options = {"epochs": 2, "progress": False, **place, **options}
-    result = dg.fit(GCNII(width, 8, 3, 2, **{"dropout": 0.3, **(model or {})}), data, **options)
+    result = dg.fit(kind(width, 8, 3, 2, **{"dropout": 0.3, **(model or {})}), data, **options)
     return torch.tensor(
         [[epoch.train_loss, epoch.valid_loss] for epoch in result.history]
     ), result.logits
@@ -81,6 +81,21 @@ def test_a_gpu_follows_the_cpu(regime, model, options):
     data = replace(communities(30), inductive=regime != "full")
     results = [train(gpu, data, model, **REGIMES[regime], **options) for gpu in (True, False)]
     assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("regime", "kind", "model"),
+    [
+        ("full", GAT, {"drop_edge": 0.3}),
+        ("neighbors", GAT, {"heads": 2}),
+        ("partitions", GAT, {"dynamic": True, "heads": 1}),
+        ("neighbors", GIN, {}),
+        ("full", DeepGCN, {"reversible": True, "dropout": 0.3}),
+    ],
+)
+def test_the_other_kinds_of_layers_follow_it_too(regime, kind, model):
+    options = {"model": {"dropout": 0.0, **model}, "kind": kind, "epochs": 1, **REGIMES[regime]}
+    assert_close(*(train(gpu, **options) for gpu in (True, False)), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("model", [{}, {"drop_edge": 0.3, "norm": "batch"}], ids=len)

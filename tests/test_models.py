@@ -11,8 +11,8 @@ from dgl_deepgcn.models.registry import MODELS
 from dgl_deepgcn.sampling import DropEdge, attach_degrees
 from dgl_deepgcn.stack import dgl
 from tests import oracles
-from tests.graphs import path, random_graph, ring, weights
-from tests.model_cases import CASES, build, each, features, with_gradients
+from tests.graphs import communities, path, random_graph, ring, weights
+from tests.model_cases import BY_HOPS, CASES, build, each, features, with_gradients
 
 
 def test_every_model_has_a_case():
@@ -196,3 +196,64 @@ def test_sparse_features_changed_unseen_are_read_again():
 def test_mistakes_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+HAVE_HIDDEN = [case for case in CASES if case["model"] not in ("sgc", "label-propagation")]
+
+
+@each(HAVE_HIDDEN)
+@pytest.mark.parametrize("name", ["tanh", "gelu"])
+def test_another_activation_takes_the_place_of_every_relu(monkeypatch, options, name):
+    model, graph = build(options, activation=name), random_graph()
+    for usual in ("relu", "elu"):
+        monkeypatch.setattr(oracles, usual, getattr(torch.nn.functional, name))
+    x = features(graph)
+    assert_close(model(graph, x), oracles.logits(model, options, graph, x))
+
+
+def test_an_activation_may_be_any_function_or_module():
+    data, shared = communities(), torch.nn.PReLU()
+    dg.fit(models.GCN(12, 8, 3, 4, activation=shared), data, epochs=9, progress=False)
+    assert shared.weight.item() != 0.25
+    model = models.GCNII(12, 8, 3, 5, activation=torch.tanh).eval()
+    for _ in range(6):  # enough for a recording
+        before = model(data.graph, data.feat)
+    model.activation = torch.sin
+    assert not torch.allclose(model(data.graph, data.feat), before)
+    with pytest.raises(InputError, match="Did you mean 'gelu'"):
+        models.GCN(12, 8, 3, activation="GELU")
+
+
+@each([case for case in BY_HOPS if "dense_output" not in case])  # which draws a layer twice
+def test_reset_parameters_draws_as_the_constructor_does(options):
+    hidden = {} if options["model"] == "sgc" else {"hidden": 6}
+    new = models.build_model(ModelOptions(**options, **hidden), 5, 5).state_dict()
+    model = build(options).float()
+    torch.manual_seed(0)
+    model.reset_parameters()
+    assert_close(model.state_dict(), new)
+
+
+@each(BY_HOPS)
+def test_hidden_vectors_have_gradients(options):
+    model, graph = build(options), random_graph()
+    x = features(graph)
+    hidden = model(graph, x, embed=True)
+    assert_close(hidden, model.embed(graph, x))
+    assert len(hidden) == 12 and torch.autograd.grad(hidden.sin().sum(), x)[0].any()
+
+
+@each(list({case["model"]: case for case in BY_HOPS if case["model"] != "mlp"}.values()))
+def test_gnnexplainer_finds_what_it_finds_on_the_papers_equation(options):
+    model, graph, x = build(options), random_graph(), torch.randn(12, 5, dtype=torch.float64)
+
+    class Dense(torch.nn.Module):
+        def forward(self, graph, feat, eweight=None):
+            return oracles.logits(model, options, graph, feat, eweight)
+
+    masks = []
+    for explained in (model, Dense()):
+        torch.manual_seed(0)
+        explainer = dgl.nn.GNNExplainer(explained, num_hops=2, num_epochs=4, log=False)
+        masks.append(explainer.explain_node(3, graph, x)[2:])
+    assert_close(*masks, atol=1e-4, rtol=0)

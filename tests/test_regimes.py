@@ -83,7 +83,7 @@ def test_batches_that_lose_no_edge_give_the_full_graphs_loss(options):
     data = communities()
     data = replace(data, edge_weight=weights(data.graph))
     options = {
-        name: value for name, value in options.items() if name not in ("norm", "output_norm")
+        name: value for name, value in options.items() if name not in ("norm", "output_norm", "heads")
     }
     model = build_model(ModelOptions(**options, dropout=0), 12, 3).double()
     regimes = [REGIMES["full"], REGIMES["history"], {**REGIMES["neighbors"], "fanout": -1}]

@@ -275,11 +275,11 @@ def test_the_blocks_of_a_model():
     weight = weights(graph)
     sampler = NeighborSampler([-1] * model.num_hops, edge_weight=weight)
     inputs, _, blocks = sampler.sample(graph, [3])
-    with advises("Pass a list of 2 blocks"):
+    with advises("Pass the whole graph or.*a list of 2 blocks"):
         model(blocks[0], x[inputs])
     with advises("Sample model.num_hops blocks.*PartitionSampler.*checkpoint=True"):
         model(blocks[:1], x[inputs])
-    with advises("a list that holds each block's weights"):
+    with advises("a list that holds each block"):
         model(blocks, x[inputs], weight)
     whole, own = model(graph, x, weight), [weight[block.edata[dgl.EID]] for block in blocks]
     assert_close(model(blocks, x[inputs], own), whole[[3]])

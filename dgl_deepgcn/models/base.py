@@ -388,7 +388,8 @@ class GraphModel(Stock, ABC):
         matrix = _matrix(graph, edge_weight, edge_feat, device)
         if matrix.is_block:
             raise InputError(
-                f"Pass a list of {self.num_hops} blocks, one for each hop, not a single block."
+                "A single block holds one hop. Pass the whole graph or, in a call of a model "
+                f"with a fixed depth, a list of {self.num_hops} blocks."
             )
         return matrix
 
@@ -428,7 +429,7 @@ class GraphModel(Stock, ABC):
     def _blocks(
         self, blocks: Sequence[Graph], edge_weight: Any, edge_feat: Any, device: torch.device
     ) -> list[Adjacency]:
-        if len(blocks) != self.num_hops:
+        if len(blocks) != self.num_hops and not self.needs_whole_graph:  # its step refuses them
             raise InputError(
                 f"{type(self).__name__} takes {self.num_hops} hops but got {len(blocks)} blocks. "
                 "Sample model.num_hops blocks or, as a deep stack of blocks reaches most of the "

@@ -64,5 +64,6 @@ def check_in_degrees(layer: nn.Module, adjacency: Adjacency) -> None:
     if is_checked and adjacency.has_zero_in_degree:
         raise dgl.DGLError(
             "The graph has 0-in-degree nodes, which would receive no message. "
-            "Call graph = dgl.add_self_loop(graph), or pass allow_zero_in_degree=True."
+            "Pass allow_zero_in_degree=True or, if the graph has one node type, call "
+            "graph = dgl.add_self_loop(graph) before any sampling."
         )

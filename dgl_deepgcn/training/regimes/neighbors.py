@@ -17,6 +17,7 @@ from dgl_deepgcn.graph.edges import Cut
 from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.draws import Draws, new_key
 from dgl_deepgcn.runtime.transfer import download, upload
+from dgl_deepgcn.sampling import warn_if_wide
 from dgl_deepgcn.training.regimes.base import Batch, Regime
 
 _TRIALS, _MARGIN, _SPARE = 4, 1.08, 64  # a room is the largest of some trials, and a little more
@@ -30,12 +31,16 @@ class _Sample(NamedTuple):
 
 
 class Neighbors(Regime):
+    _is_checked = False  # for a fan-out that reaches most of the graph
+
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
         operators = self.epoch_operators()
         own = torch.from_numpy(np.sort(ids.numpy())[self.world.share(len(ids))])
         batches = self.in_steps(own, self.config.batch_size, self.device)
         steps = [(seeds, new_key()) for seeds in batches]
+        if not self._is_checked:
+            self._check_reach(operators, *steps[0])
         if self.can_pad() and self._recorded is not None:
             for seeds, key in steps:
                 yield Batch(seeds, partial(self._recorded, operators, shown, seeds, key))
@@ -48,6 +53,12 @@ class Neighbors(Regime):
                 yield Batch(sample.seeds, partial(self.logits, operators, sample, x))
             if following is not None:
                 x = self.inputs.batch(shown, following.sources())
+
+    def _check_reach(self, operators: Operators, seeds: Tensor, key: int) -> None:
+        self._is_checked = True
+        if self.model.num_hops and len(seeds):
+            inputs = self.sample(operators, seeds, key).cuts[0].edges.num_src
+            warn_if_wide(len(seeds), inputs, self.training.matrix.num_dst)
 
     def sample(
         self, operators: Operators, seeds: Tensor, key: int, rooms: Sequence[Room] | None = None
