@@ -11,7 +11,7 @@ from peer_models import LIBRARIES, Peer
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.stack import dgl
-from dgl_deepgcn.training.task import task_of
+from dgl_deepgcn.tasks import Examples
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SECONDS_A_TURN = 0.15
@@ -52,7 +52,7 @@ class Epochs:
 
     def __init__(self, name, graph):
         self.name, self.data = name, dataset(graph)
-        self.feat, self.task = self.data.feat.to(DEVICE), task_of(self.data)
+        self.feat, self.task = self.data.feat.to(DEVICE), Examples(self.data)
 
     def prepare(self, config):
         """Build the model, and give some of its first logits."""

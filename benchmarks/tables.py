@@ -19,7 +19,7 @@ from measuring import in_turns
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
 from dgl_deepgcn.config import ReadOptions
-from dgl_deepgcn.data.tables.network import read_network
+from dgl_deepgcn.tables.graph import read_graph
 
 AS_PUBLISHED = {
     "cora_linqs": ("cora.content.gz", "cora.cites"),
@@ -119,7 +119,7 @@ def reading_row(nodes, scratch):
         return index.get_indexer(edges["source"]), index.get_indexer(edges["target"])
 
     ours, theirs = in_turns(
-        lambda: read_network(*paths, ReadOptions(), False, str).graph, bare, rounds=2, repeats=1
+        lambda: read_graph(*paths, ReadOptions(), False, str).dgl_graph, bare, rounds=2, repeats=1
     )
     return f"{nodes:,}", f"{10 * nodes:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}"
 

@@ -1,14 +1,17 @@
-"""Deep graph convolutional networks for DGL. Names load on first use, so importing this imports no torch."""
+"""Deep graph convolutional networks for DGL.
+
+Names load on first use, so importing this package alone imports no torch.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dgl_deepgcn import diagnostics, graph, models, nn, ops, recipes, sampling
-    from dgl_deepgcn.auto import Predictor, fit_tables
+    from dgl_deepgcn import diagnostics, graph, models, nn, ops, recipes, runs, sampling, tasks
     from dgl_deepgcn.data import Dataset, load
     from dgl_deepgcn.errors import InputError
     from dgl_deepgcn.ops import use_backend
+    from dgl_deepgcn.runs import Predictor, fit_tables
     from dgl_deepgcn.training import fit, seed_everything
 
 __version__ = "0.1.0"
@@ -25,17 +28,19 @@ __all__ = [
     "nn",
     "ops",
     "recipes",
+    "runs",
     "sampling",
     "seed_everything",
+    "tasks",
     "use_backend",
 ]
 
 _HOMES = {
     "Dataset": "data",
     "InputError": "errors",
-    "Predictor": "auto",
+    "Predictor": "runs",
     "fit": "training",
-    "fit_tables": "auto",
+    "fit_tables": "runs",
     "load": "data",
     "seed_everything": "training",
     "use_backend": "ops",

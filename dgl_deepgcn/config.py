@@ -1,10 +1,13 @@
 """Every option of a run, declared once for Python, recipes and the command line. Free of torch."""
 
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
-import tyro
+import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from tomlkit.exceptions import TOMLKitError
 
 from dgl_deepgcn.errors import InputError, check_choice
 
@@ -37,12 +40,19 @@ ModelName = Literal[
     "label-propagation",
 ]
 
-O = TypeVar("O", bound="Options")  # noqa: E741
+Section = TypeVar("Section", bound="Options")
+Function = TypeVar("Function", bound=Callable)
+
 COLUMN_KINDS = ("number", "category", "text", "date", "vector")
-FREE_ON_RESUME = {"save_every", "memory_gb"}  # a run that goes on with other values is the same run
+TUNABLE = ("lr", "weight_decay", "dropout", "hidden", "drop_edge", "layers", "alpha")
+FREE_ON_RESUME = {"save_every", "memory_gb"}  # with other values it is still the same run
+IN_MEMORY = ""  # in place of the path of a table that was given in Python
+_SAME_EXPERIMENT = {"seeds", "device", "backend", "checkpoint"}  # whatever their values
 
 
 class Options(BaseModel):
+    """Named values that are checked when they are set, and do not change."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
@@ -72,22 +82,20 @@ class Options(BaseModel):
         return value.expanduser() if isinstance(value, Path) else value
 
     @model_validator(mode="after")
-    def _refuse_idle_options(self: O) -> O:
+    def _refuse_idle_options(self: Section) -> Section:
         fields = type(self).model_fields
         for name, (other, values) in self._needs.items():
-            if (
-                name in fields
-                and other in fields
-                and getattr(self, name) not in (fields[name].default, False)
-            ):
-                found = getattr(self, other)
-                if not (found in values if values else found):
-                    wanted = f" {' or '.join(values)}" if values else ""
-                    raise ValueError(f"The option {name} does nothing without {other}{wanted}.")
+            if name not in fields or getattr(self, name) in (fields[name].default, False):
+                continue
+            if values is None and not getattr(self, other):
+                raise ValueError(f"The option {name} does nothing without {other}.")
+            if values is not None and getattr(self, other) not in values:
+                wanted = " or ".join(values)
+                raise ValueError(f"The option {name} does nothing without {other} {wanted}.")
         return self
 
     @classmethod
-    def checked(cls: type[O], values: dict[str, Any]) -> O:
+    def checked(cls: type[Section], values: Mapping[str, Any]) -> Section:
         """Validate `values`, with one plain message for the first mistake."""
         for name in values:
             check_choice("option", name, cls.model_fields)
@@ -96,8 +104,14 @@ class Options(BaseModel):
         except ValidationError as error:
             raise explain(error) from None
 
+    @classmethod
+    def among(cls: type[Section], options: Mapping[str, Any]) -> Section:
+        """From those of the `options` that this class declares."""
+        return cls.checked({name: options[name] for name in options if name in cls.model_fields})
+
 
 def explain(error: ValidationError) -> InputError:
+    """The first of pydantic's complaints, as one sentence."""
     first = error.errors()[0]
     if first["type"] == "value_error":
         return InputError(str(first["ctx"]["error"]))
@@ -132,7 +146,7 @@ class ModelOptions(Options):
     """one: each node has exactly one loop. add: a loop is added on top of the graph's own."""
     alpha: float | None = None
     """GCNII's initial residual; the teleport probability of APPNP, PPNP and label propagation."""
-    lambda_: Annotated[float | None, tyro.conf.arg(aliases=["--lambda"])] = None
+    lambda_: float | None = None
     """GCNII's identity mapping: layer l has the strength ln(lambda / l + 1)."""
     variant: Variant | None = None
     """GCNII, or one of the three published GCNII* formulas."""
@@ -167,18 +181,22 @@ class ModelOptions(Options):
 
 
 class DataOptions(Options):
+    """A dataset by name. Only `split`, `task` and `inductive` apply to a user's tables too."""
+
     dataset: str = "cora"
     """A dataset's name, or the path of an .npz graph."""
     split: str | None = None
     """NAME, NAME:INDEX or NAME:FIRST-LAST. None takes the dataset's usual split."""
+    task: str | None = None
+    """classification, multi-label or regression. None tells it from the labels."""
     normalize_features: bool | None = None
     """Divide each row by the sum of its magnitudes. None does what is usual for the dataset."""
     standardize: bool | None = None
-    """Give each column zero mean and unit variance over the nodes that training sees. None: as usual for the data."""
+    """Give each column zero mean and unit variance. None does what is usual for the dataset."""
     features: Literal["given", "random", "none"] = "given"
     """The dataset's features, 128 random ones as a stand-in, or none, for use with label_input."""
     inductive: bool | None = None
-    """Hide the validation and test nodes from training. None does what is usual for the dataset."""
+    """Hide the validation and test nodes from training. None does what is usual for the data."""
     diffusion: Literal["ppr", "heat"] | None = None
     """Replace the graph by its diffusion (GDC)."""
     diffusion_alpha: float = 0.15
@@ -197,12 +215,14 @@ class DataOptions(Options):
 
 
 class TrainOptions(Options):
+    """How a network is trained: the options of `fit`."""
+
     epochs: int = Field(default=1000, ge=1)
     """The most epochs to run."""
     patience: int = Field(default=100, ge=1)
     """Stop after this many epochs without a better validation result."""
     monitor: Literal["loss", "score", "train-mode-loss"] = "loss"
-    """The validation result that picks the best epoch. train-mode-loss is read off the training pass."""
+    """The validation result that picks the best epoch. train-mode-loss is the training pass's."""
     lr: float = Field(default=0.01, gt=0)
     """Adam's learning rate."""
     weight_decay: float = Field(default=5e-4, ge=0)
@@ -212,54 +232,63 @@ class TrainOptions(Options):
     schedule: Literal["constant", "cosine"] = "constant"
     """The learning rate over the epochs; cosine falls to zero."""
     muon_lr: float | None = Field(default=None, gt=0)
-    """Step the square weight matrices with Muon at this rate, without weight decay, and the rest with Adam."""
+    """Step the square weight matrices with Muon at this rate, without weight decay."""
     average: float = Field(default=0.0, ge=0, lt=1)
     """Validate and keep a moving average of the weights, with this decay a step."""
     consistency: float = Field(default=0.0, ge=0)
-    """Weight of the disagreement between two random passes, on unlabelled nodes too, after a third of the epochs."""
+    """Weight of the disagreement between two random passes, on unlabelled nodes too."""
     temperature: float = Field(default=0.5, gt=0, le=1)
     """Sharpens the mean of those passes, which both are drawn to; 1 leaves it as it is."""
     confidence: float = Field(default=0.0, ge=0, lt=1)
     """Only predictions at least this sure count for consistency."""
     label_input: float = Field(default=0.0, ge=0, lt=1)
-    """Share of the training labels that join the input in each epoch; the loss is on the others."""
+    """Share of the training labels that join the input in each epoch. The loss reads the rest."""
     correct_and_smooth: bool = False
     """Refine the final predictions with the training labels (Huang et al., 2021)."""
     regime: Regime = "auto"
-    """How the graph is batched. auto: the full graph if it fits, then with checkpointing, then partitions."""
+    """How the graph is batched. auto tries full, then full with checkpointing, then partitions."""
     batch_size: int = Field(default=1024, ge=1)
     """Training nodes in a step of the neighbors regime, for each process."""
     fanout: int = Field(default=10, ge=-1)
     """Neighbours sampled for each node and hop; -1 for all."""
     parts: int | None = Field(default=None, ge=1)
-    """METIS parts for the partitions and history regimes. None takes a batch's graphs, else about 16,000 nodes each."""
+    """METIS parts. None takes a batch's graphs, else parts of about 16,000 nodes."""
     parts_per_batch: int | None = Field(default=None, ge=1)
     """Parts in a step, for each process. None chooses by memory."""
     memory_gb: float | None = Field(default=None, gt=0)
-    """Memory that training may take beyond the loaded data. None takes nine tenths of what is free."""
+    """Memory that training may take beyond the loaded data. None takes 90% of what is free."""
     save_every: float = Field(default=30.0, ge=0)
-    """Seconds between the checkpoints that an interrupted run goes on from; 0 saves after every epoch."""
+    """Seconds between the checkpoints that an interrupted run goes on from; 0 for every epoch."""
     device: str | None = None
     """A torch device. None trains where the model is: on the command line, the CPU."""
     precision: Literal["fp32", "bf16"] = "fp32"
-    """bf16 trains on half-size activations, with float32 sums and weights. The final logits are float32's."""
+    """bf16 trains on half-size activations, with sums, weights and final logits in float32."""
     backend: Backend = "auto"
     """The kernels. auto takes the fastest."""
 
 
-class RunConfig(TrainOptions, DataOptions, ModelOptions):
-    """Everything that decides a result."""
+class SelectionOptions(Options):
+    """How candidates are compared, and how often all of it is repeated."""
 
+    metric: str | None = None
+    """accuracy, macro-f1, micro-f1 or roc-auc; r2, rmse or mae. None takes the usual one."""
     seeds: int = Field(default=1, ge=1)
     """Run the seeds 0 to N-1, each on every split."""
+    tune: int = Field(default=0, ge=0)
+    """Trials of a search with optuna, whose best joins the candidates."""
+    tune_except: tuple[str, ...] = ()
+    """Options that the search leaves alone. Those given as flags are added."""
 
-    def section(self, kind: type[Options]) -> dict[str, Any]:
-        """The options that `kind` declares."""
-        return {name: getattr(self, name) for name in kind.model_fields}
+    @field_validator("tune_except")
+    @classmethod
+    def _check_tunable(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            check_choice("tuned option", name, TUNABLE)
+        return names
 
 
 class ReadOptions(Options):
-    """How to read a node table and an edge table. Without a header, columns are named 1, 2, 3, ..."""
+    """How to read a node table and an edge table. Without a header, columns are named 1, 2, ..."""
 
     id: str | None = None
     """The column of node ids. None takes one named id or node, else the first."""
@@ -272,7 +301,7 @@ class ReadOptions(Options):
     other_ids: Literal["source", "target", "neither"] | None = None
     """The end that holds other things, such as items beside users, which become new nodes."""
     header: bool | None = None
-    """--header or --no-header: whether the first row names the columns, where the file leaves it open."""
+    """--header or --no-header: whether the first row names the columns, if that is unclear."""
     encoding: str | None = None
     """Of text files. None tells UTF-8, UTF-16 and Windows-1252 apart."""
     separator: str | None = Field(default=None, pattern=r"^([ -!#-~\t]|tab|\\t)$")
@@ -293,12 +322,16 @@ class PredictOptions(ReadOptions):
 
 
 class TableOptions(ReadOptions):
-    """What to learn from the tables."""
+    """A user's tables, and what to learn from them."""
 
+    nodes: str | None = None
+    """Your node table: an id, any columns, and some labels. Text, Excel, Parquet or GraphML."""
+    edges: str | None = None
+    """Your edge table: the ids at the two ends of each edge. Also a Matrix Market file."""
     label: tuple[str, ...] = ()
-    """The column to predict, or several columns of 0 and 1. By default one named label, class, target or y."""
+    """The column or columns to predict. By default one named label, class, target or y."""
     label_separator: str | None = None
-    """What stands between several labels in one cell. None finds | ; or , and '' allows one label a node only."""
+    """What stands between several labels in one cell, or '' for nothing. None finds | ; or ,"""
     unlabelled: tuple[str, ...] = ()
     """Words that mean no label, as a blank does."""
     keep_class: tuple[str, ...] = ()
@@ -312,13 +345,9 @@ class TableOptions(ReadOptions):
     split_column: str | None = None
     """A column that holds train, valid, test or nothing."""
     split_time: str | None = None
-    """A column of dates or numbers: the earliest 60% of the labelled rows train, and the latest 20% test."""
+    """A column of dates or numbers. The earliest 60% of the rows train, and the last 20% test."""
     edge_time: str | None = None
     """With split_time: the edges' column of times, or '' if they have none. None finds it."""
-    metric: Literal["accuracy", "macro-f1"] | None = None
-    """What predictions are made for. None takes macro-f1 if one class has four fifths of the labels."""
-    tune: int = Field(default=0, ge=0)
-    """Trials of a search with optuna, whose best joins the candidates."""
 
     @field_validator("label", "unlabelled", "keep_class", "ignore", "kind", mode="before")
     @classmethod
@@ -336,3 +365,181 @@ class TableOptions(ReadOptions):
                 raise ValueError(f"--kind takes COLUMN=KIND, such as zip=category, not {pair!r}.")
             check_choice("kind of column", pair.rpartition("=")[2], COLUMN_KINDS)
         return pairs
+
+
+SECTIONS: dict[str, type[Options]] = {
+    "data": DataOptions,
+    "tables": TableOptions,
+    "model": ModelOptions,
+    "training": TrainOptions,
+    "selection": SelectionOptions,
+}
+_DEFAULTS = {
+    name: field.default for kind in SECTIONS.values() for name, field in kind.model_fields.items()
+}
+NAMED_DATA_ONLY = set(DataOptions.model_fields) - {"split", "task", "inductive"}
+
+
+class RunConfig(Options):
+    """Everything that decides a run's result, in sections.
+
+    No two sections share a name, so flags, keywords and recipes name an option without its section.
+
+    Example:
+        >>> config = RunConfig.of(dataset="digits", layers=8, lr=0.02)
+        >>> config.model.layers, config.training.lr
+        (8, 0.02)
+        >>> config.updated(layers=None, seeds=3).given()
+        {'dataset': 'digits', 'lr': 0.02, 'seeds': 3}
+    """
+
+    data: DataOptions = DataOptions()
+    tables: TableOptions = TableOptions()
+    model: ModelOptions = ModelOptions()
+    training: TrainOptions = TrainOptions()
+    selection: SelectionOptions = SelectionOptions()
+
+    @staticmethod
+    def of(**options: Any) -> "RunConfig":
+        """Sort the options into their sections. One that is None counts as not given."""
+        for name in options:
+            check_choice("option", name, _DEFAULTS)
+        given = {name: value for name, value in options.items() if value is not None}
+        return RunConfig.checked({name: kind.among(given) for name, kind in SECTIONS.items()})
+
+    @property
+    def reads_tables(self) -> bool:
+        """Whether the data is a user's tables, and not a dataset by name."""
+        return bool(self.tables.model_fields_set)
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set."""
+        return self._flat(exclude_unset=True)
+
+    def options(self) -> dict[str, Any]:
+        """The options that repeat the run. On tables each candidate has defaults of its own."""
+        if self.reads_tables:
+            return self.given()
+        found = self._flat(exclude_none=True).items()
+        return {name: value for name, value in found if name not in TableOptions.model_fields}
+
+    def identity(self) -> dict[str, Any]:
+        """What must be equal for one run to go on from another's work."""
+        found = self.given() if self.reads_tables else self._flat(exclude_defaults=True)
+        return {name: value for name, value in found.items() if name not in FREE_ON_RESUME}
+
+    def experiment(self) -> dict[str, Any]:
+        """The identity without the number of seeds, and without where and how it is computed."""
+        found = self.identity().items()
+        return {name: value for name, value in found if name not in _SAME_EXPERIMENT}
+
+    def updated(self, **options: Any) -> "RunConfig":
+        """With `options` on top, as flags are on top of a recipe.
+
+        Other data replaces this config's, and a search leaves the new options alone.
+        """
+        replaced: set[str] = set()
+        if options.get("nodes") is not None and not self.reads_tables:
+            replaced = set(DataOptions.model_fields)
+        elif options.get("dataset") is not None and self.reads_tables:
+            replaced = {*DataOptions.model_fields, *TableOptions.model_fields}
+        merged = {name: value for name, value in self.given().items() if name not in replaced}
+        merged |= options
+        if merged.get("tune"):
+            fixed = [name for name in TUNABLE if options.get(name) is not None]
+            merged["tune_except"] = sorted({*merged.get("tune_except", ()), *fixed})
+        return RunConfig.of(**merged)
+
+    def with_absolute_paths(self) -> "RunConfig":
+        """The same config, for use from any folder."""
+        options = self.given()
+        for name in ("nodes", "edges", "dataset"):
+            file = options.get(name)
+            if file and (name != "dataset" or file.lower().endswith(".npz")):
+                options[name] = str(Path(file).expanduser().absolute())
+        return RunConfig.of(**options)
+
+    def _flat(self, **exclusions: Any) -> dict[str, Any]:
+        dumps = (section.model_dump(mode="json", **exclusions) for _, section in self)
+        return {name: value for dump in dumps for name, value in dump.items()}
+
+    @model_validator(mode="after")
+    def _refuse_two_kinds_of_data(self) -> "RunConfig":
+        misplaced = sorted(NAMED_DATA_ONLY & self.data.model_fields_set)
+        if self.reads_tables and misplaced:
+            raise ValueError(
+                f"The option {misplaced[0]} is for built-in datasets, not for tables, "
+                "which need both --nodes and --edges."
+            )
+        return self
+
+
+class About(Options):
+    """Where a recipe's settings come from."""
+
+    source: str = ""
+    settings: Literal["published", "ours"] = "ours"
+    published: float | None = None
+    """The published test score, in %."""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (UnicodeError, TOMLKitError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def read_config(path: Path) -> tuple[RunConfig, About]:
+    """A recipe, or a run's config.toml: options named as the flags are, and maybe [about]."""
+    values = read_toml(path)
+    about = values.pop("about", {})
+    if not isinstance(about, dict):
+        raise InputError(f"{path}: `about` must be a table, headed [about].")
+    if misplaced := [name for name in about if name in _DEFAULTS and name != "source"]:
+        raise InputError(
+            f"{path}: The option {misplaced[0]} stands under [about]. Move it above that line."
+        )
+    options = {
+        "lambda_" if name == "lambda" else name.replace("-", "_"): value
+        for name, value in values.items()
+    }
+    try:
+        return RunConfig.of(**options), About.checked(about)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def config_text(config: RunConfig, about: About) -> str:
+    """What `read_config` reads, with a comment above each section."""
+    options, parts = config.with_absolute_paths().options(), []
+    for section, kind in SECTIONS.items():
+        if own := {name: options[name] for name in kind.model_fields if name in options}:
+            parts.append(f"# {section.capitalize()}\n{tomlkit.dumps(own)}")
+    if about.settings == "published":
+        parts.append(tomlkit.dumps({"about": about.model_dump(exclude_none=True)}))
+    return "\n".join(parts)
+
+
+def takes(
+    *sections: type[Options], without: Collection[str] = ()
+) -> Callable[[Function], Function]:
+    """Spell a function's `**options` out in its signature and docstring, for `help` and editors."""
+
+    def spell_out(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *parameters, _ = signature.parameters.values()
+        lines = [inspect.getdoc(function), "", "Keyword Args:"]
+        for section in sections:
+            for name, field in section.model_fields.items():
+                if name not in signature.parameters and name not in without:
+                    kind, default = inspect.Parameter.KEYWORD_ONLY, field.default
+                    parameters.append(inspect.Parameter(name, kind, default=default))
+                    lines.append(f"    {name}: {field.description}")
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__doc__ = "\n".join(map(str, lines))
+        return function
+
+    return spell_out

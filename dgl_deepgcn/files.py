@@ -10,6 +10,8 @@ from pathlib import Path
 
 from dgl_deepgcn.errors import InputError, WriteError
 
+Note = Callable[[str], None]  # is told what was read, repaired or trained
+
 
 def digest(facts: object) -> str:
     """A short name for anything that JSON can hold."""
@@ -36,7 +38,7 @@ def explaining_write_errors(path: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` when the block ends, so that a kill leaves the old file or the new one."""
+    """A temporary path that becomes `path` when the block ends. A kill leaves no half file."""
     check_writable(path.parent)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -56,7 +58,7 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def note_to_stderr(wanted: bool = True) -> Callable[[str], None]:
+def note_to_stderr(wanted: bool = True) -> Note:
     """A function that prints progress, if it is `wanted`, from the first process only."""
 
     def note(text: str) -> None:

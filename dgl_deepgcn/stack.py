@@ -1,4 +1,4 @@
-"""The one place that imports DGL, so that a missing or broken one gives one message."""
+"""The one place that imports DGL and OGB. A missing or broken DGL gives one message."""
 
 import os
 import platform
@@ -6,21 +6,35 @@ import shlex
 import subprocess
 import sys
 import sysconfig
-from importlib import metadata
+from importlib import import_module, metadata
+from typing import Any
 
 from packaging.version import Version
 
 from dgl_deepgcn.errors import BrokenDGLError
 
-__all__ = ["dgl"]
+__all__ = ["dgl", "import_ogb"]
+
+
+def import_ogb(module: str) -> Any:
+    """A module of `ogb`, without the thread that asks PyPI for a newer version."""
+    blocked = "ogb" not in sys.modules
+    before = sys.modules.get("outdated")
+    if blocked:
+        sys.modules["outdated"] = None  # type: ignore[assignment]
+    try:
+        return import_module(module)
+    finally:
+        if blocked:
+            sys.modules.pop("outdated")
+            if before is not None:
+                sys.modules["outdated"] = before
 
 
 def _repair_command() -> str:
     command = [sys.executable, "-m", "pip", "install", "--no-deps"]
-    if sys.version_info >= (
-        3,
-        12,
-    ):  # the wheel for 3.11 runs here too, but pip takes it only with --target
+    if sys.version_info >= (3, 12):
+        # The wheel for 3.11 runs here too, but pip takes it only with --target.
         command += ["--only-binary=:all:", "--python-version", "3.11", "--upgrade"]
         command += ["--target", sysconfig.get_path("platlib")]
     else:
@@ -38,9 +52,8 @@ def _installed(package: str) -> str:
         return f"no {package}"
 
 
-os.environ.setdefault(
-    "DGLBACKEND", "pytorch"
-)  # else DGL prints a notice and writes into the home folder
+# Without this DGL prints a notice, and writes into the home folder.
+os.environ.setdefault("DGLBACKEND", "pytorch")
 try:
     import dgl
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dgl_deepgcn.config import TableOptions
-from dgl_deepgcn.data.tables.problem import read_problem
+from dgl_deepgcn.tables.problem import read_problem
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "tables"
 QUICK = {"model": "gcnii", "layers": 2, "hidden": 16, "epochs": 15, "progress": False}
@@ -52,17 +52,17 @@ def saved(folder, nodes, edges):
 
 def contents(problem):
     """All that training reads."""
-    data, network = problem.dataset, problem.network
+    data, graph = problem.dataset, problem.graph
     arrays = (
         data.feat.to_dense(),
         np.nan_to_num(problem.labels, nan=-9),
         data.train,
-        network.src,
-        network.dst,
+        graph.src,
+        graph.dst,
     )
-    weight = None if network.weight is None else network.weight.tolist()
+    weight = None if graph.weight is None else graph.weight.tolist()
     return (
-        network.ids.to_pylist(),
+        graph.ids.to_pylist(),
         problem.target.classes,
         weight,
         *(array.tolist() for array in arrays),

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from dgl_deepgcn.runs.scoring import scores
 from pandas.testing import assert_frame_equal
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -15,9 +16,8 @@ from sklearn import metrics
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
-from dgl_deepgcn.auto import selection
-from dgl_deepgcn.auto.comparison import Bootstrap
-from dgl_deepgcn.auto.scoring import scores
+from dgl_deepgcn.runs import selection
+from dgl_deepgcn.runs.comparison import Bootstrap
 from tests.tables import EXAMPLE, QUICK, chain, club, example, saved
 
 FIXTURES = Path(__file__).parent / "fixtures"

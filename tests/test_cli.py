@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from dgl_deepgcn.recipes.scores import Run, summarize
 from safetensors.torch import load_file
 
 import dgl_deepgcn as dg
@@ -13,8 +14,7 @@ from dgl_deepgcn import stack
 from dgl_deepgcn.data.catalog import split_names
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.recipes import load_recipe, recipe_names, runner
-from dgl_deepgcn.recipes.scores import Run, summarize
-from dgl_deepgcn.recipes.table import cells_of, load_table, table_names
+from dgl_deepgcn.recipes.paper_table import cells_of, load_table, table_names
 from tests.test_data import write_npz
 
 QUICK = ["train", "--recipe", "gcnii-digits", "--layers", "2", "--epochs", "15"]

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from dgl_deepgcn.recipes.runner import Runner
 
 from dgl_deepgcn.cli import main
 from dgl_deepgcn.models import GCNII
-from dgl_deepgcn.recipes.runner import Runner
 from tests.graphs import communities
 
 ROOT = Path(__file__).parent.parent

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
+from dgl_deepgcn.training.task import task_of
 from torch.testing import assert_close
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.training.optimizers import MovingAverage
-from dgl_deepgcn.training.task import task_of
 from tests.graphs import communities
 from tests.test_training import train
 

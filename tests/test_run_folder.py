@@ -19,7 +19,7 @@ import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.errors import WriteError
 from dgl_deepgcn.files import write_text
-from dgl_deepgcn.recipes.run_folder import RunFolder
+from dgl_deepgcn.runs.folder import RunFolder
 from tests.tables import QUICK, club
 
 PAGE = '<meta name="generator" content="dgl-deepgcn">'
@@ -110,7 +110,7 @@ def test_those_failures_reach_the_last_step(tmp_path, monkeypatch):
 
 
 def test_a_second_run_is_refused_while_one_works(tmp_path, run):
-    code = "import sys; from dgl_deepgcn.recipes.run_folder import RunFolder as F\nwith F(sys.argv[1], ()): input('in')"
+    code = "import sys; from dgl_deepgcn.runs.folder import RunFolder as F\nwith F(sys.argv[1], ()): input('in')"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdin=-1, stdout=-1) as other:
         assert other.stdout.read(2) == b"in"
         assert "Another run is working" in run(*DIGITS, "--out", tmp_path, "--force", code=2)

@@ -26,13 +26,13 @@ from safetensors.torch import load_file, save_file
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
-from dgl_deepgcn.auto import selection
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data import storage
 from dgl_deepgcn.data.checksum import checksum
 from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.graph.partition import partition
 from dgl_deepgcn.recipes import runner
+from dgl_deepgcn.runs import selection
 from tests.graphs import communities
 from tests.test_training import train
 

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
-from dgl_deepgcn.data.tables.snapshot import load_snapshot
+from dgl_deepgcn.tables.snapshot import load_snapshot
 from tests.tables import QUICK, club, read, saved
 
 NODES, EDGES = club()
@@ -41,7 +41,7 @@ def edges_with(**columns):
     ids=lambda columns: " ".join(columns),
 )
 def test_the_ends_are_found(columns):
-    roles = read(NODES, edges_with(**columns)).network.roles
+    roles = read(NODES, edges_with(**columns)).graph.roles
     assert (columns[roles["source"]], columns[roles["target"]], roles["other_ids"]) == (
         "u",
         "v",
@@ -67,13 +67,11 @@ def test_ends_without_a_header_and_with_text_ids(tmp_path):
     def file(**columns):
         return saved(tmp_path, "", edges_with(**columns)[:250].to_csv(header=False, index=False))[1]
 
-    assert read(NODES, file(a="u", b="v", c="few")).network.roles["target"] == "2"
+    assert read(NODES, file(a="u", b="v", c="few")).graph.roles["target"] == "2"
     with pytest.raises(InputError, match="Pass --source and --target"):
         read(NODES, file(k="row", a="u", b="v"))
     named = ("n" + edges_with(a="u", b="v").astype(str)).assign(k=COLUMNS["many"])[["k", "a", "b"]]
-    assert (
-        read(NODES.assign(id="n" + NODES["id"].astype(str)), named).network.roles["source"] == "a"
-    )
+    assert read(NODES.assign(id="n" + NODES["id"].astype(str)), named).graph.roles["source"] == "a"
 
 
 def purchases(users="user_id", items="item_id"):
@@ -109,7 +107,7 @@ def test_ids_that_may_be_of_another_kind_are_asked_about(id_name, names):
     nodes, edges = NODES.rename(columns={"id": id_name}), purchases(*names)
     with pytest.raises(InputError, match="--other-ids"):
         read(nodes, edges)
-    assert [len(read(nodes, edges, other_ids=end).network) for end in ("neither", "target")] == [
+    assert [len(read(nodes, edges, other_ids=end).graph) for end in ("neither", "target")] == [
         300,
         360,
     ]
@@ -117,7 +115,7 @@ def test_ids_that_may_be_of_another_kind_are_asked_about(id_name, names):
 
 def test_ids_that_are_mostly_unknown_need_no_question():
     edges = purchases()
-    assert read(NODES, edges.assign(item_id=edges["item_id"] + 5000)).network.others == 60
+    assert read(NODES, edges.assign(item_id=edges["item_id"] + 5000)).graph.others == 60
 
 
 DAYS = pd.date_range("2020", periods=300)
@@ -133,7 +131,7 @@ BORN = np.random.default_rng(0).integers(300, size=900)  # each edge's day
 
 
 def edges_seen(problem, part):
-    view, ids = problem.dataset.view(part), np.array(problem.network.ids.to_pylist(), int)
+    view, ids = problem.dataset.view(part), np.array(problem.graph.ids.to_pylist(), int)
     ids, edges = ids[view.nodes] if view.nodes is not None else ids, view.matrix.edges
     return set(zip(ids[np.asarray(edges.src)], ids[np.asarray(edges.dst)], strict=True))
 

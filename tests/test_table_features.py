@@ -7,7 +7,7 @@ from scipy.stats import norm
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from dgl_deepgcn import InputError
-from dgl_deepgcn.data.tables import encoders
+from dgl_deepgcn.tables import encoders
 from tests.tables import chain, example, read
 
 LABELS = ["a", "b"] * 50

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 
 from dgl_deepgcn import InputError
 from dgl_deepgcn.config import ReadOptions
-from dgl_deepgcn.data.tables import reading
-from dgl_deepgcn.data.tables.network import read_network
-from dgl_deepgcn.data.tables.output import write_frame
-from dgl_deepgcn.data.tables.values import Cells
+from dgl_deepgcn.tables import reading
+from dgl_deepgcn.tables.graph import read_graph
+from dgl_deepgcn.tables.output import write_frame
+from dgl_deepgcn.tables.values import Cells
 from tests.tables import chain, club, contents, example, read, saved
 
 
@@ -96,10 +96,9 @@ def test_files_without_a_header_have_numbered_columns(tmp_path):
 def test_an_unclear_first_row_names_the_flags(tmp_path):
     paths = saved(tmp_path, "who,kind\na,x\nb,y\nc,x\n", "a,b\n")
     with pytest.raises(InputError, match="--header or --no-header"):
-        read_network(*paths, ReadOptions(), False, str)
+        read_graph(*paths, ReadOptions(), False, str)
     assert [
-        len(read_network(*paths, ReadOptions(header=header), False, str))
-        for header in (True, False)
+        len(read_graph(*paths, ReadOptions(header=header), False, str)) for header in (True, False)
     ] == [3, 4]
 
 
@@ -120,19 +119,19 @@ def test_ids_are_exact_text(tmp_path_factory, others):
         pd.DataFrame({"id": ids, "x": 1}),
         pd.DataFrame({"source": ids[:-1], "target": ids[1:]}),
     )
-    network = read_network(
+    graph = read_graph(
         *saved(tmp_path_factory.mktemp("ids"), *map(csv, tables)), ReadOptions(), True, str
     )
-    names = np.array(network.ids.to_pylist(), object)
-    assert network.nodes.original("id").tolist() == ids
-    assert set(zip(names[network.src], names[network.dst], strict=True)) == set(pairwise(ids))
+    names = np.array(graph.ids.to_pylist(), object)
+    assert graph.nodes.original("id").tolist() == ids
+    assert set(zip(names[graph.src], names[graph.dst], strict=True)) == set(pairwise(ids))
 
 
 @pytest.mark.parametrize(
     "nodes, edges", [("id\n1\n2\n", "source,target\n1.0,2.0\n"), ("id\n1.0\n2.0\n", "1,2\n")]
 )
 def test_whole_numbers_match_with_or_without_a_point(tmp_path, nodes, edges):
-    assert len(read_network(*saved(tmp_path, nodes, edges), ReadOptions(), False, str).src) == 2
+    assert len(read_graph(*saved(tmp_path, nodes, edges), ReadOptions(), False, str).src) == 2
 
 
 def test_an_edge_counts_once(tmp_path):
@@ -141,10 +140,8 @@ def test_an_edge_counts_once(tmp_path):
         (False, {(0, 1, 3), (1, 0, 3), (1, 2, 5), (2, 1, 5)}),
         (True, {(0, 1, 2), (1, 0, 3), (2, 1, 5)}),
     ):
-        network = read_network(*paths, ReadOptions(), directed, str)
-        assert sorted(zip(network.src, network.dst, network.weight, strict=True)) == sorted(
-            expected
-        )
+        graph = read_graph(*paths, ReadOptions(), directed, str)
+        assert sorted(zip(graph.src, graph.dst, graph.weight, strict=True)) == sorted(expected)
 
 
 NODES, EDGES = "id,x,label\n\na,1,u\nb,2,v\nc,3,u\n", "source,target\na,b\n"
@@ -375,8 +372,8 @@ def test_edge_lists_as_they_are_published(form, clean_club, tmp_path):
 
 def test_hashtags_are_ids_and_spaces_may_leave_a_cell_blank(tmp_path):
     paths = saved(tmp_path, "id x y\n#a  1\n#b 2 \n%c 3 4\n", "#a #b\n%c #a\n")
-    network = read_network(*paths, ReadOptions(), True, str)
-    assert len(network.src) == 2 and network.nodes.original("x").tolist() == ["", "2", "3"]
+    graph = read_graph(*paths, ReadOptions(), True, str)
+    assert len(graph.src) == 2 and graph.nodes.original("x").tolist() == ["", "2", "3"]
 
 
 @pytest.mark.parametrize("ids", [[0, 1, 2], [1, 2, 3], ["c", "a", "b"]], ids=str)
@@ -385,12 +382,12 @@ def test_a_matrix_is_numbered_as_the_nodes_are(ids, tmp_path):
     scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
     (tmp_path / "a.mtx.gz").write_bytes(gzip.compress((tmp_path / "a.mtx").read_bytes()))
     for edges in (tmp_path / "a.mtx", tmp_path / "a.mtx.gz", matrix):
-        network = read_network(pd.DataFrame({"id": ids}), edges, ReadOptions(), True, str)
-        names, (first, second, third) = np.array(network.ids.to_pylist()), map(str, ids)
-        found = set(zip(names[network.src], names[network.dst], network.weight, strict=True))
+        graph = read_graph(pd.DataFrame({"id": ids}), edges, ReadOptions(), True, str)
+        names, (first, second, third) = np.array(graph.ids.to_pylist()), map(str, ids)
+        found = set(zip(names[graph.src], names[graph.dst], graph.weight, strict=True))
         assert found == {(first, second, 2.5), (third, second, 4)}
     with pytest.raises(InputError, match="a matrix of 3 rows, but there are 2 nodes"):
-        read_network(pd.DataFrame({"id": ["a", "b"]}), matrix, ReadOptions(), True, str)
+        read_graph(pd.DataFrame({"id": ["a", "b"]}), matrix, ReadOptions(), True, str)
 
 
 def test_a_workbook_gives_the_clean_result(clean, tmp_path):
@@ -503,10 +500,10 @@ def test_a_small_file_takes_little_memory_and_a_huge_gzip_is_refused_early(tmp_p
     (huge := tmp_path / "huge.csv.gz").write_bytes(gzip.compress(b"a,b\n" * 2**20) * 1100)
     tracemalloc.start()
     try:
-        read_network(nodes, edges, ReadOptions(), False, str)
+        read_graph(nodes, edges, ReadOptions(), False, str)
         assert tracemalloc.get_traced_memory()[1] < 2**24
         with pytest.raises(InputError, match="over 4 GiB"):
-            read_network(nodes, huge, ReadOptions(), False, str)
+            read_graph(nodes, huge, ReadOptions(), False, str)
         assert tracemalloc.get_traced_memory()[1] < 2**28
     finally:
         tracemalloc.stop()

@@ -1,4 +1,4 @@
-"""The `dgl-deepgcn` command: parsing and printing only. Torch is imported once the arguments are sound."""
+"""The `dgl-deepgcn` command: parsing and printing. Torch is imported only after the parse."""
 
 import os
 import sys
@@ -19,14 +19,13 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Results go to stdout and progress to stderr. A user's mistake gives one message and the exit code 2."""
+    """Results go to stdout and progress to stderr. A mistake gives one message and the code 2."""
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command == "--version":
         print(__version__)
     elif command in ("-h", "--help"):
-        print(
-            "usage: dgl-deepgcn COMMAND [--help] [options]\n\nTrain deep graph convolutional networks.\n"
-        )
+        print("usage: dgl-deepgcn COMMAND [--help] [options]\n")
+        print("Train deep graph convolutional networks.\n")
         print("\n".join(f"  {name:<13}{purpose}" for name, purpose in _COMMANDS.items()))
     else:
         try:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dgl_deepgcn.cli.text import RecipeArguments, markdown, note, parse_with_recipe
+from dgl_deepgcn.cli.parsing import RecipeArguments, parse
+from dgl_deepgcn.cli.text import markdown, note
+from dgl_deepgcn.config import SECTIONS
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.files import check_writable, write_text
-from dgl_deepgcn.recipes.scores import RunStore
+from dgl_deepgcn.recipes import load_recipe
 
 
 class Arguments(RecipeArguments):
-    """Run the ten seeds of an OGB entry and print its submission form. The same command resumes."""
+    """Run the ten seeds of an OGB entry and print its form. The same command resumes."""
 
     only: tuple[int, ...] = ()
     """Run just these seeds, as one of several jobs."""
@@ -23,29 +25,35 @@ class Arguments(RecipeArguments):
 
 
 def main(arguments: Sequence[str]) -> None:
-    given, recipe = parse_with_recipe(Arguments, "leaderboard", arguments, seeds=10)
-    if recipe is None:
+    sections = {name: kind for name, kind in SECTIONS.items() if name != "tables"}
+    given, options = parse("leaderboard", arguments, Arguments, **sections)
+    if given.recipe is None:
         raise InputError("Name a recipe with --recipe, such as gcnii-arxiv.")
+    recipe = load_recipe(given.recipe)
 
     from dgl_deepgcn.data.ogb import DATASETS
-    from dgl_deepgcn.recipes.leaderboard import read_records, run_seed, submission
-    from dgl_deepgcn.recipes.runner import Runner
+    from dgl_deepgcn.recipes.leaderboard import SEEDS, read_entries, run_seed, submission
+    from dgl_deepgcn.runs.named_data import Loader, NamedData
+    from dgl_deepgcn.runs.runner import Runner
     from dgl_deepgcn.training.world import joined
 
-    config, out = given.config, given.out or Path("runs") / recipe.name
-    check_choice("OGB dataset", config.dataset, DATASETS)
+    config = recipe.config.updated(**{"seeds": SEEDS, **options})
+    out = given.out or Path("runs") / recipe.name
+    check_choice("OGB dataset", config.data.dataset, DATASETS)
     check_writable(out)
-    with joined(config.device):
-        runner = Runner(given.data_dir, RunStore(out / "runs"), partition_dir=given.partition_dir)
-        for seed in () if given.merge else given.only or range(config.seeds):
-            run_seed(recipe, config, seed, runner, out)
-            note(f"seed {seed} is done")
+    with joined(config.training.device):
+        source = NamedData(config, Loader(given.data_dir, given.partition_dir))
+        runner = Runner(source, out / "runs")
+        if not given.merge:
+            for seed in given.only or range(config.selection.seeds):
+                run_seed(recipe, seed, runner, out)
+                note(f"seed {seed} is done")
     if runner.world.rank:
         return
     for folder in given.merge:
-        if not read_records([folder]):
+        if not read_entries([folder]):
             raise InputError(f"{folder} holds no finished seed.")
-    form = submission(read_records(given.merge or [out]))
+    form = submission(read_entries(given.merge or [out]))
     write_text(out / "submission.json", json.dumps(form, indent=2) + "\n")
     print(json.dumps(form) if given.as_json else _report(form))
 
@@ -55,6 +63,7 @@ def _report(form: dict[str, Any]) -> str:
         "Eligible": "yes" if form["eligible"] else "NOT ELIGIBLE: " + "; ".join(form["objections"]),
         "Dataset": form["dataset"],
         "Method": form["method"],
+        "Settings": form["settings"],
         f"Test {form['metric']}": f"{form['test_mean']:.4f} ± {form['test_std']:.4f}",
         f"Validation {form['metric']}": f"{form['valid_mean']:.4f} ± {form['valid_std']:.4f}",
         "Parameters": f"{form['parameters']:,}",

@@ -2,52 +2,68 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
 import tyro
 
-from dgl_deepgcn.cli.text import note, parse
-from dgl_deepgcn.config import Options, PredictOptions
+from dgl_deepgcn.cli.parsing import DataArguments, parse
+from dgl_deepgcn.cli.text import note
+from dgl_deepgcn.config import DataOptions, PredictOptions
 from dgl_deepgcn.errors import InputError
 
+if TYPE_CHECKING:
+    from dgl_deepgcn.data import Dataset
 
-class Arguments(Options):
-    """Apply a model that was trained on tables to the same graph, a grown one or another, without training."""
+
+class Arguments(DataArguments):
+    """Apply any run's model to the same graph, a grown one or another, without training."""
 
     run: tyro.conf.Positional[Path]
     """The folder that `train --out` wrote, or its model.safetensors."""
-    nodes: Path
+    nodes: Path | None = None
     """The node table, with the columns that the model was trained on, in any order."""
-    edges: Path
+    edges: Path | None = None
     """The edge table: all edges, old and new."""
+    dataset: str | None = None
+    """For a model of a dataset: a name or an .npz file. None takes the one it was trained on."""
     out: Path = Path("predictions.csv")
     """A .csv, .tsv or .parquet file to write."""
     embeddings: Path | None = None
     """Another such file, for each node's hidden vector."""
     force: bool = False
     """Replace these files if they exist."""
-    reading: Annotated[PredictOptions, tyro.conf.arg(name="")] = PredictOptions()
 
 
 def main(arguments: Sequence[str]) -> None:
-    given = parse(Arguments, "predict", arguments)
-
-    from dgl_deepgcn.auto import Predictor
-    from dgl_deepgcn.data.tables.output import check_output, write_frame
-
-    paths = [given.out, *filter(None, [given.embeddings])]
-    if len(
-        {path.resolve() for path in paths} - {given.nodes.resolve(), given.edges.resolve()}
-    ) < len(paths):
+    given, reading = parse("predict", arguments, Arguments, tables=PredictOptions)
+    options = PredictOptions.checked(reading)
+    if (given.nodes is None) != (given.edges is None) or (given.nodes and given.dataset):
+        raise InputError("Give either both --nodes and --edges, or --dataset.")
+    paths = [given.out] if given.embeddings is None else [given.out, given.embeddings]
+    inputs = {path.resolve() for path in (given.nodes, given.edges) if path is not None}
+    if len({path.resolve() for path in paths} - inputs) < len(paths):
         raise InputError(
             "--out and --embeddings must each name a file of its own, and not an input."
         )
+
+    from dgl_deepgcn.runs import Predictor
+    from dgl_deepgcn.tables.output import check_output, write_frame
+
     for path in paths:
         check_output(path, given.force)
-    answer = Predictor.load(given.run).answer(
-        given.nodes, given.edges, given.reading, len(paths) > 1, note
-    )
-    for path, frame in zip(paths, (frame for frame in answer if frame is not None), strict=True):
+    predictor = Predictor.load(given.run)
+    data = given.nodes or _dataset(predictor.card.data, given)
+    answer = predictor.answer(data, given.edges, options, note, with_embeddings=len(paths) > 1)
+    for path, frame in zip(paths, answer, strict=False):
         if escapes := write_frame(frame, path):
             note(f"{path}: {escapes}")
         print(f"{path}: {len(frame):,} rows")
+
+
+def _dataset(trained_on: DataOptions | None, given: Arguments) -> "Dataset":
+    """Prepared as the one that the model was trained on."""
+    from dgl_deepgcn.data.catalog import load_like
+
+    if trained_on is None:
+        raise InputError("This model was trained on tables. Give it --nodes and --edges.")
+    return load_like(trained_on, given.dataset or trained_on.dataset, given.data_dir)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import tyro
 
-from dgl_deepgcn.cli.text import markdown, parse
+from dgl_deepgcn.cli.parsing import parse
+from dgl_deepgcn.cli.text import markdown
 from dgl_deepgcn.config import Options
 from dgl_deepgcn.recipes import load_recipe, recipe_names
 
@@ -17,18 +18,12 @@ class Arguments(Options):
 
 
 def main(arguments: Sequence[str]) -> None:
-    name = parse(Arguments, "recipes", arguments).name
-    if name is not None:
-        print(load_recipe(name).text, end="")
+    given, _ = parse("recipes", arguments, Arguments)
+    if given.name is not None:
+        print(load_recipe(given.name).path.read_text(encoding="utf-8-sig"), end="")
         return
-    rows = [
-        (
-            recipe.name,
-            recipe.config.layers,
-            recipe.config.split,
-            recipe.about.settings,
-            recipe.about.published or "",
-        )
-        for recipe in map(load_recipe, recipe_names())
-    ]
+    rows = []
+    for recipe in map(load_recipe, recipe_names()):
+        layers, split, about = recipe.config.model.layers, recipe.config.data.split, recipe.about
+        rows.append((recipe.name, layers, split, about.settings, about.published or ""))
     print(markdown(("Recipe", "Layers", "Split", "Settings", "Published %"), rows))

@@ -3,19 +3,18 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import tyro
 
-from dgl_deepgcn.cli.text import duration, markdown, note, parse, score
-from dgl_deepgcn.config import Options
+from dgl_deepgcn.cli.parsing import AsJson, DataArguments, parse
+from dgl_deepgcn.cli.text import duration, markdown, mean_score, note
 from dgl_deepgcn.files import check_writable, write_text, writing
-from dgl_deepgcn.recipes.scores import RunStore
-from dgl_deepgcn.recipes.table import Table, cells_of, load_table, table_names
+from dgl_deepgcn.recipes.paper_table import PaperTable, cells_of, load_table, table_names
 
 
-class Arguments(Options):
-    """Run a paper's table and print published beside measured. Finished runs are kept, so it resumes."""
+class Arguments(DataArguments):
+    """Run a paper's table and print published beside measured. The same command resumes."""
 
     table: tyro.conf.Positional[str | None] = None
     """A table's name, or the path of a .toml file. None lists the tables."""
@@ -29,18 +28,16 @@ class Arguments(Options):
     """A torch device."""
     estimate: bool = False
     """Only list the cells and estimate the time."""
-    data_dir: Path | None = None
-    """The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the user's cache folder."""
     out: Path = Path("runs/reproduce")
     """The folder for the finished runs, and for the table as Markdown and JSON."""
     plot: bool = False
     """Also draw each row as a line across the columns, as TABLE.png in that folder."""
-    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
+    as_json: AsJson = False
     """Print JSON in place of Markdown."""
 
 
 def main(arguments: Sequence[str]) -> None:
-    given = parse(Arguments, "reproduce", arguments)
+    given, _ = parse("reproduce", arguments, Arguments)
     if given.table is None:
         tables = {name: load_table(name) for name in table_names()}
         rows = [(name, table.title, len(cells_of(table))) for name, table in tables.items()]
@@ -50,30 +47,31 @@ def main(arguments: Sequence[str]) -> None:
     overrides = given.model_dump(include={"seeds", "split", "device"}, exclude_none=True)
     cells = cells_of(table, given.cells, **overrides)
 
-    from dgl_deepgcn.recipes.reproduce import estimate, is_finished, measure
-    from dgl_deepgcn.recipes.runner import Runner
+    from dgl_deepgcn.recipes.reproduce import Reproduction
 
     check_writable(given.out)
-    runner = Runner(given.data_dir, RunStore(given.out / "runs"))
-    remaining, seconds = estimate(cells, runner)
-    forecast = f"{len(cells)} cells, {remaining} runs to go: about {duration(seconds)} if none stops early."
+    work = Reproduction(given.data_dir, given.out / "runs")
+    remaining, seconds = work.estimate(cells)
+    forecast = (
+        f"{len(cells)} cells, {remaining} runs to go: "
+        f"about {duration(seconds)} if none stops early."
+    )
     if given.estimate:
-        plan = {"cells": [cell.name for cell in cells], "runs": remaining, "seconds": seconds}
-        print(json.dumps(plan) if given.as_json else "\n".join([*plan["cells"], forecast]))  # type: ignore[misc]
+        names = [cell.name for cell in cells]
+        plan = {"cells": names, "runs": remaining, "seconds": seconds}
+        print(json.dumps(plan) if given.as_json else "\n".join([*names, forecast]))
         return
     note(forecast)
     results = []
     for cell in cells:
-        results.append(measure(cell, runner))
-        note(
-            f"cell {len(results)} of {len(cells)}: {cell.name}, validation {score(results[-1], 'valid')}"
-        )
+        results.append(work.measure(cell))
+        valid = mean_score(results[-1], "valid")
+        note(f"cell {len(results)} of {len(cells)}: {cell.name}, validation {valid}")
     # The files also hold the cells that earlier commands finished.
     done = {result["cell"]: result for result in results}
-    others = (
-        cell for cell in cells_of(table) if cell.name not in done and is_finished(cell, runner)
-    )
-    done |= {cell.name: measure(cell, runner) for cell in others}
+    for cell in cells_of(table):
+        if cell.name not in done and not work.remaining(cell):
+            done[cell.name] = work.measure(cell)
     whole = [done[cell.name] for cell in cells_of(table) if cell.name in done]
     for suffix in ("json", "md"):
         write_text(
@@ -88,7 +86,7 @@ def main(arguments: Sequence[str]) -> None:
     print(_document(table, results, given.as_json), end="")
 
 
-def _document(table: Table, results: list[dict[str, Any]], as_json: bool) -> str:
+def _document(table: PaperTable, results: list[dict[str, Any]], as_json: bool) -> str:
     if as_json:
         return (
             json.dumps({"title": table.title, "note": table.note, "cells": results}, indent=2)
@@ -101,22 +99,21 @@ def _table(results: list[dict[str, Any]]) -> str:
     def remarks(cell: dict[str, Any]) -> str:
         collapsed = sum(run["warning"] is not None for run in cell["runs"])
         chosen = [f"{name}={value}" for name, value in cell["chosen"].items()]
-        return ", ".join([cell["settings"], *chosen]) + (
-            f"; {collapsed} predict one class" if collapsed else ""
-        )
+        text = ", ".join([cell["settings"], *chosen])
+        return f"{text}; {collapsed} predict one class" if collapsed else text
 
     rows = [
         (
             cell["cell"],
             cell["published"] or "",
-            score(cell, "test"),
-            score(cell, "valid"),
+            mean_score(cell, "test"),
+            mean_score(cell, "valid"),
             f"{cell['seeds']} on {cell['config'].get('split') or cell['runs'][0]['split']}",
             duration(cell["seconds"]),
             remarks(cell),
         )
         for cell in results
     ]
-    return markdown(
-        ("Cell", "Published %", "Test %", "Validation %", "Seeds", "Time", "Settings"), rows
-    )
+    unit = " %" if all(cell["is_share"] for cell in results) else ""
+    scores = [f"{name}{unit}" for name in ("Published", "Test", "Validation")]
+    return markdown(("Cell", *scores, "Seeds", "Time", "Settings"), rows)

@@ -10,20 +10,23 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.config import DataOptions
+from dgl_deepgcn.config import DataOptions, takes
 from dgl_deepgcn.data import digits, geom_gcn, npz, ogb, planetoid, ppi, reddit
-from dgl_deepgcn.data.dataset import Dataset, feature_tensor
-from dgl_deepgcn.data.source import Source, Split
-from dgl_deepgcn.data.splits import RANDOM_SPLITS, parse_split, random_split
+from dgl_deepgcn.data.arrays import feature_tensor
+from dgl_deepgcn.data.dataset import Dataset
+from dgl_deepgcn.data.raw import RawGraph, Split
+from dgl_deepgcn.data.splits import RANDOM_SPLITS, parse_split, random_by_class, random_shares
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import diffuse
 from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.tasks import Classification, as_task
+from dgl_deepgcn.tasks.choice import likely_task
 
 _RANDOM_WIDTH = 128
 
 
 class _Entry(NamedTuple):
-    read: Callable[[str, Any], Source]
+    read: Callable[[str, Any], RawGraph]
     splits: dict[str, int]  # how many of each kind
     usual_split: str
     normalize_features: bool = False
@@ -57,20 +60,49 @@ CATALOG = {
 }
 
 
+@takes(DataOptions)
 def load(
     dataset: str | Path,
     split: str | None = None,
     data_dir: str | Path | None = None,
     **options: Any,
 ) -> Dataset:
-    """A dataset by name, or an .npz graph by path, with one split. `options` are those of `config.DataOptions`."""
+    """A dataset with one of its splits. Missing files are downloaded.
+
+    Args:
+        dataset: A name, such as `"cora"` or `"ogbn-arxiv"`, or the path of an .npz graph.
+        split: Such as `"public"` or `"geom-gcn:3"`. None takes the dataset's usual one.
+        data_dir: The folder of datasets. None takes $DGL_DEEPGCN_DATA, else the cache folder.
+
+    Example:
+        >>> data = load("digits", "random:1", standardize=True)
+        >>> data.num_nodes, data.num_classes, len(data.train)
+        (1797, 10, 200)
+    """
     checked = DataOptions.checked({"dataset": str(dataset), "split": split, **options})
     names = split_names(checked)
     if len(names) > 1:
         raise InputError(
-            f"The split {split} names {len(names)} splits. Choose one, from {names[0]} to {names[-1]}."
+            f"The split {split} names {len(names)} splits. "
+            f"Choose one, from {names[0]} to {names[-1]}."
         )
     return load_splits(checked, data_dir)[0]
+
+
+def load_like(options: DataOptions, dataset: str, data_dir: str | Path | None) -> Dataset:
+    """`dataset`, prepared as that of `options` was, and with the same split if it has that."""
+    values = {**options.model_dump(), **_preparation(options), "dataset": dataset}
+    if str(options.split).partition(":")[0] not in _entry(dataset.replace("ogbn_", "ogbn-")).splits:
+        values["split"] = None
+    return load_splits(DataOptions.checked(values), data_dir)[0]
+
+
+def _preparation(options: DataOptions) -> dict[str, bool]:
+    """What was asked for, or else what is usual for the dataset."""
+    usual = _entry(options.dataset)
+    asked = options.model_dump(exclude_none=True)
+    names = "normalize_features", "standardize", "inductive"
+    return {name: asked.get(name, getattr(usual, name)) for name in names}
 
 
 def split_names(options: DataOptions) -> list[str]:
@@ -79,34 +111,39 @@ def split_names(options: DataOptions) -> list[str]:
 
 
 def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> list[Dataset]:
-    """One `Dataset` for each split that `options` select. They share the graph and the features."""
+    """A `Dataset` for each split that `options` select. They share the graph and the features.
+
+    Example:
+        >>> [data.split for data in load_splits(DataOptions(dataset="digits", split="random:0-1"))]
+        ['random:0', 'random:1']
+    """
     entry, selected = _entry(options.dataset), _selected(options)
-    normalize, standardize, inductive = (
-        getattr(entry, name) if getattr(options, name) is None else getattr(options, name)
-        for name in ("normalize_features", "standardize", "inductive")
-    )
+    normalize, standardize, inductive = _preparation(options).values()
     if inductive and options.diffusion:
         raise InputError(
-            "Diffusion passes through the validation and test nodes, so it cannot be used inductively."
+            "Diffusion passes through the validation and test nodes, so it cannot be inductive."
         )
-    source = entry.read(options.dataset, data_dir)
-    graph, weight = _graph(source, options)
-    feat = _features(_chosen_features(source, options), normalize)
+    raw = entry.read(options.dataset, data_dir)
+    graph, weight = _graph(raw, options)
+    feat = _features(_chosen_features(raw, options), normalize)
     labels = torch.tensor(
-        source.labels.astype(np.int64) if source.labels.dtype.kind in "iu" else source.labels
+        raw.labels.astype(np.int64) if raw.labels.dtype.kind in "iu" else raw.labels
     )
     common: dict = {"edge_weight": weight, "inductive": inductive, "name": options.dataset}
-    if options.dataset in ogb.DATASETS:
+    common["task"] = options.task
+    task = as_task(options.task or likely_task(labels))
+    task.prepare(labels[:1])  # refuses a wrong shape before a split is drawn
+    if options.dataset in ogb.DATASETS and task.kind == as_task(likely_task(labels)).kind:
         common |= {"metric": ogb.DATASETS[options.dataset].metric, "evaluator": options.dataset}
 
     def nodes(name: str, index: int | None) -> Split:
         if index is None:
-            return source.splits[name]
-        return (
-            random_split(source, index)
-            if name == "random"
-            else geom_gcn.read_split(options.dataset, index, data_dir)
-        )
+            return raw.splits[name]
+        if name == "geom-gcn":
+            return geom_gcn.read_split(options.dataset, index, data_dir)
+        if isinstance(task, Classification):
+            return random_by_class(raw, index)
+        return random_shares(len(labels), index)
 
     datasets = []
     for split, choice in zip(split_names(options), selected, strict=True):
@@ -130,20 +167,18 @@ def _selected(options: DataOptions) -> list[tuple[str, int | None]]:
     return parse_split(options.split or entry.usual_split, entry.splits, options.dataset)
 
 
-def _graph(source: Source, options: DataOptions) -> tuple[dgl.DGLGraph, Tensor | None]:
-    links = source.links.tocoo()
+def _graph(raw: RawGraph, options: DataOptions) -> tuple[dgl.DGLGraph, Tensor | None]:
+    links = raw.links.tocoo()
     graph = dgl.graph(
         (torch.from_numpy(links.col).long(), torch.from_numpy(links.row).long()),
         num_nodes=links.shape[0],
     )
-    if (
-        source.graph_sizes
-    ):  # the links are sorted by destination, so each graph's edges are together
-        graph.set_batch_num_nodes(torch.tensor(source.graph_sizes))
-        graph.set_batch_num_edges(
-            torch.tensor(np.diff(np.searchsorted(links.row, np.cumsum([0, *source.graph_sizes]))))
-        )
-    weight = torch.tensor(links.data, dtype=torch.float32) if source.weighted else None
+    if raw.graph_sizes:
+        # The links are sorted by destination, so each graph's edges are together.
+        first_edges = np.searchsorted(links.row, np.cumsum([0, *raw.graph_sizes]))
+        graph.set_batch_num_nodes(torch.tensor(raw.graph_sizes))
+        graph.set_batch_num_edges(torch.tensor(np.diff(first_edges)))
+    weight = torch.tensor(links.data, dtype=torch.float32) if raw.weighted else None
     if options.diffusion is None:
         return graph, weight
     return diffuse(
@@ -158,10 +193,11 @@ def _graph(source: Source, options: DataOptions) -> tuple[dgl.DGLGraph, Tensor |
 
 
 def standardized(dataset: Dataset) -> Dataset:
-    """Each feature column with zero mean and unit variance over the nodes that training may see."""
+    """Each feature column with zero mean and unit variance over the nodes that training sees."""
     if dataset.feat.is_sparse:
         raise InputError(
-            f"Standardising would make {dataset.name}'s sparse features dense. Use normalize_features."
+            f"Standardising would make {dataset.name}'s sparse features dense. "
+            "Use normalize_features."
         )
     visible = dataset.visible()
     if not dataset.num_features:
@@ -172,16 +208,16 @@ def standardized(dataset: Dataset) -> Dataset:
     return replace(dataset, feat=(dataset.feat - mean).div_(torch.where(spread > 0, spread, 1)))
 
 
-def _chosen_features(source: Source, options: DataOptions) -> sp.spmatrix | np.ndarray:
+def _chosen_features(raw: RawGraph, options: DataOptions) -> sp.spmatrix | np.ndarray:
     if options.features != "given":
-        shape = len(source.labels), _RANDOM_WIDTH if options.features == "random" else 0
+        shape = len(raw.labels), _RANDOM_WIDTH if options.features == "random" else 0
         return np.random.default_rng(0).standard_normal(shape, np.float32)
-    if source.feat is None:
+    if raw.feat is None:
         raise InputError(
-            f"The files of {options.dataset} hold no features (raw/node-feat.csv.gz). Add them, or choose "
-            "--features random as a stand-in, or --features none with --label-input."
+            f"The files of {options.dataset} hold no features (raw/node-feat.csv.gz). Add them, or "
+            "choose --features random as a stand-in, or --features none with --label-input."
         )
-    return source.feat
+    return raw.feat
 
 
 def _features(feat: sp.spmatrix | np.ndarray, normalize: bool) -> Tensor:

@@ -1,48 +1,63 @@
 """A graph with features, labels and one split."""
 
+import copy
 import math
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from dgl_deepgcn import ops
+from dgl_deepgcn.data.arrays import to_features, to_node_ids, to_tensor
 from dgl_deepgcn.data.view import View
-from dgl_deepgcn.errors import InputError, check_choice
+from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph, with_edge_list
-from dgl_deepgcn.ops.features import MAX_DENSITY
 from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.tasks import Task, as_task
+from dgl_deepgcn.tasks.base import is_labelled
+from dgl_deepgcn.tasks.choice import likely_task
 
 PARTS = ("train", "valid", "test")
-_MAX_DENSE = 2**29  # entries
+_MANY_CLASSES = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A node classification task.
+    """A graph, its nodes' features and labels, and which nodes train, validate and test.
 
     Args:
         graph: A DGL graph, or `dgl.batch` of several.
         feat: (nodes, width): a tensor, array, DataFrame or SciPy matrix; may be sparse or mapped.
-        labels: (nodes,) classes from 0, or (nodes, labels) of 0 and 1. NaN means unlabelled, and counts in neither
-            loss nor score. Nodes in no part of the split may hold anything, such as −1.
-        train, valid, test: Node ids or boolean masks, kept as ids. Only `train` is required.
+        labels: (nodes,) or (nodes, columns). NaN means unlabelled, and counts in neither loss nor
+            score. Nodes in no part of the split may hold anything, such as −1.
+        train: Node ids or a boolean mask, kept as ids.
+        valid: The same, if there are any.
+        test: The same, if there are any.
+        task: `"classification"`, `"multi-label"`, `"regression"`, or a `Task` or its class. By
+            default fractions are quantities, one column of whole numbers holds classes from 0,
+            and several columns hold 0 and 1.
+        metric: One of the task's: `"accuracy"`, `"macro-f1"`, `"micro-f1"`, `"roc-auc"`, `"r2"`,
+            `"rmse"` or `"mae"`.
+        evaluator: The name of an OGB dataset, whose `Evaluator` then gives the scores.
         edge_weight: (edges,).
         inductive: Train without the validation and test nodes and their edges.
-        node_time: (nodes,) when each node appeared. Each part of the split then sees the graph as it stood when its
-            own last node appeared. A node whose time is NaN is in none of those graphs.
-        edge_time: (edges,) when each edge appeared, in the same unit. Without it an edge is as old as its later end.
-        metric: `"accuracy"`, or for several labels a node `"micro-f1"` (the default) or `"rocauc"`.
-        evaluator: The name of an OGB dataset, whose `Evaluator` then gives the scores.
+        node_time: (nodes,) when each node appeared. Each part of the split then sees the graph as
+            it stood when its own last node appeared. A node whose time is NaN is in none of them.
+        edge_time: (edges,) in the same unit. Without it an edge is as old as its later end.
         parts: (nodes,) a partition to use in place of METIS's, numbered from 0.
-        name, split: What results call this data.
+        structure: (nodes, width) features of each node's place in the graph, such as degrees, for
+            estimators that read them in place of `feat`.
+        name: What results call this data.
+        split: What results call this split.
+
+    Example:
+        >>> graph, prices = dgl.rand_graph(100, 500), 1000 * torch.rand(100)
+        >>> Dataset(graph, torch.randn(100, 16), prices, train=range(60), valid=range(60, 80))
+        custom: 100 nodes, 500 edges, 16 features, 1 quantity; split custom: 60 train, ...
     """
 
     graph: dgl.DGLGraph | Adjacency
@@ -52,73 +67,114 @@ class Dataset:
     train: Tensor
     valid: Tensor = None  # type: ignore[assignment]
     test: Tensor = None  # type: ignore[assignment]
+    task: str | type[Task] | Task | None = None
+    metric: str | None = None
+    evaluator: str | None = None
     edge_weight: Tensor | None = None
     inductive: bool = False
     node_time: Tensor | None = None
     edge_time: Tensor | None = None
-    metric: str | None = None
-    evaluator: str | None = None
     parts: Tensor | None = None
+    structure: Tensor | None = None
     name: str = "custom"
     split: str = "custom"
-    stored_checksum: str | None = field(default=None, init=False)  # of one that is mapped from disk
+    fitted_task: Task = field(init=False)
+    """The task, with what it learned from the training labels."""
+    stored_checksum: str | None = field(default=None, init=False)
+    """Of a dataset that is mapped from disk."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.graph, Adjacency):
             check_graph(self.graph)
-        nodes = self.num_nodes
-        feat, labels = _features(self.feat), _tensor("labels", self.labels).cpu()
+        self._set(feat=to_features(self.feat), labels=to_tensor("labels", self.labels).cpu())
         for name in ("parts", "edge_weight"):
             if (given := getattr(self, name)) is not None:
-                object.__setattr__(self, name, _tensor(name, given))
-        if feat.dim() != 2 or len(feat) != nodes:
+                self._set(**{name: to_tensor(name, given)})
+        self._check_shapes()
+        self._check_times()
+        self._check_split()
+        self._fit_task()
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)  # the class is frozen
+
+    def _check_shapes(self) -> None:
+        nodes = self.num_nodes
+        if self.feat.dim() != 2 or len(self.feat) != nodes:
             raise InputError(
-                f"The graph has {nodes} nodes, so features must be ({nodes}, width), not {tuple(feat.shape)}."
+                f"The graph has {nodes} nodes, so features must be ({nodes}, width), "
+                f"not {tuple(self.feat.shape)}."
             )
-        if labels.dim() not in (1, 2) or len(labels) != nodes:
+        if self.labels.dim() not in (1, 2) or len(self.labels) != nodes:
             raise InputError(
-                f"Labels must have a row for each of the {nodes} nodes, not the shape {tuple(labels.shape)}."
+                f"Labels must have a row for each of the {nodes} nodes, "
+                f"not the shape {tuple(self.labels.shape)}."
             )
         if self.parts is not None and self.parts.shape != (nodes,):
             raise InputError(f"`parts` must hold a part for each of the {nodes} nodes.")
-        self._check_times()
-        labels = labels.squeeze(1) if labels.dim() == 2 else labels
-        parts = {part: _node_ids(part, getattr(self, part), nodes) for part in PARTS}
-        for part, ids in parts.items():
-            _check_labels(part, ids, labels[ids].double())
+
+    def _check_split(self) -> None:
+        parts = {part: to_node_ids(part, getattr(self, part), self.num_nodes) for part in PARTS}
         for first, second in combinations(PARTS, 2):
-            for node in parts[first][torch.isin(parts[first], parts[second])][:1].tolist():
+            shared = parts[first][torch.isin(parts[first], parts[second])]
+            if len(shared):
                 raise InputError(
-                    f"Node {node} is in both `{first}` and `{second}`, which would leak its label."
+                    f"Node {shared[0]} is in both `{first}` and `{second}`, "
+                    "which would leak its label."
                 )
-        labels = labels.float() if labels.dim() == 2 or labels.isnan().any() else labels.long()
-        for name, value in {"feat": feat, "labels": labels, **parts}.items():
-            object.__setattr__(self, name, value)
-        if self.metric is not None:
-            check_choice(
-                "metric for these labels",
-                self.metric,
-                ("micro-f1", "rocauc") if self.multi_label else ("accuracy",),
-            )
-        if not len(self.labelled("train")):
-            raise InputError("There are no training labels: `train` selects no labelled node.")
+        self._set(**parts)
+
+    def _fit_task(self) -> None:
+        labelled = torch.cat([self.labelled(part) for part in PARTS])
+        task = as_task(self.task or likely_task(self.labels[labelled]))
+        labels = task.prepare(self.labels)
+        self._check_labels(task)
+        self._set(labels=labels)
+        if not task.is_fitted:
+            train = self.labelled("train")
+            if not len(train):
+                raise InputError("There are no training labels: `train` selects no labelled node.")
+            count = task.count_names(labels[labelled])
+            if self.task is None and count > max(_MANY_CLASSES, labels[labelled].numel()):
+                raise InputError(
+                    f"The labels would be {count:,} classes, on {len(labelled):,} nodes. If they "
+                    "are quantities, pass task='regression', and else task='classification'."
+                )
+            task = task.fitted_to(labels[train], count)
+        task = task.with_metric(self.metric or task.metric)
+        if self.evaluator is not None:
+            task = task.model_copy(update={"evaluator": self.evaluator})
+        self._set(fitted_task=task)
+
+    def _check_labels(self, task: Task) -> None:
+        for part in PARTS:
+            ids = getattr(self, part)
+            labels = self.labels[ids].double()
+            wrong = (~(labels.isnan() | task.allows(labels))).nonzero()
+            if len(wrong):
+                place = wrong[0].tolist()
+                raise InputError(
+                    f"Node {ids[place[0]]} of `{part}` has the label {labels[tuple(place)]:g}, "
+                    f"which does not fit the task {task.kind}: {task.rule} (NaN for none)."
+                )
 
     def _check_times(self) -> None:
-        if self.edge_time is not None and (
-            self.node_time is None or isinstance(self.graph, Adjacency)
-        ):
-            raise InputError(
-                "`edge_time` needs `node_time`, which says when each part of the split ends, and a DGL graph."
-            )
-        for name in ("node_time", "edge_time"):
+        counts = {"node_time": self.num_nodes}
+        if self.edge_time is not None:
+            if self.node_time is None or isinstance(self.graph, Adjacency):
+                raise InputError(
+                    "`edge_time` needs a DGL graph, and `node_time`, "
+                    "which says when each part of the split ends."
+                )
+            counts["edge_time"] = self.graph.num_edges()
+        for name, count in counts.items():
             if (given := getattr(self, name)) is not None:
-                times = _tensor(name, given).to("cpu", torch.float64)
-                count = self.num_nodes if name == "node_time" else self.graph.num_edges()  # type: ignore[union-attr]
+                times = to_tensor(name, given).to("cpu", torch.float64)
                 if times.shape != (count,):
                     raise InputError(
                         f"`{name}` must have the shape ({count},), not {tuple(times.shape)}."
                     )
-                object.__setattr__(self, name, times)
+                self._set(**{name: times})
 
     @property
     def num_nodes(self) -> int:
@@ -129,21 +185,53 @@ class Dataset:
         return self.feat.shape[1]
 
     @property
-    def multi_label(self) -> bool:
-        return self.labels.dim() == 2
+    def num_outputs(self) -> int:
+        """The `out_feats` that a model needs."""
+        return self.fitted_task.num_outputs
 
     @property
     def num_classes(self) -> int:
-        """The outputs that a model needs: the labels a node, or one more than the largest class in the split."""
-        if self.multi_label:
-            return self.labels.shape[1]
-        return int(self.labels[torch.cat([self.labelled(part) for part in PARTS])].max()) + 1
+        """One more than the largest class in the split, or else the number of label columns."""
+        return len(self.fitted_task.names)
 
     def labelled(self, part: str) -> Tensor:
         """The nodes of `"train"`, `"valid"` or `"test"` that have a label."""
         ids = getattr(self, part)
-        unknown = self.labels[ids].isnan()
-        return ids[~(unknown.all(1) if self.multi_label else unknown)]
+        return ids[is_labelled(self.labels[ids])]
+
+    def with_metric(self, metric: str) -> "Dataset":
+        """The same data, scored by `metric`."""
+        twin = copy.copy(self)
+        task = self.fitted_task.with_metric(metric)
+        twin._set(task=task, fitted_task=task, metric=None, evaluator=None)
+        return twin
+
+    def with_labels_of(self, nodes: Tensor) -> "Dataset":
+        """The same data and fitted task, with every other node unlabelled."""
+        labels = torch.full(self.labels.shape, torch.nan, dtype=torch.float64)
+        labels[nodes] = self.labels[nodes].double()
+        twin, task = copy.copy(self), self.fitted_task
+        twin._set(labels=task.prepare(labels), task=task, stored_checksum=None)
+        return twin
+
+    def seen_by(self, part: str) -> "Dataset":
+        """The nodes and edges of `view(part)` as a dataset, with that view's node numbers."""
+        view = self.view(part)
+        if view.hides_nothing:
+            return self
+        nodes = view.outside(torch.arange(view.matrix.num_dst))
+        feat = self.feat.index_select(0, nodes)
+        parts = {name: getattr(self, name) for name in PARTS}
+        return Dataset(
+            view.matrix,
+            feat.coalesce() if feat.is_sparse else feat,
+            self.labels[nodes],
+            task=self.fitted_task,
+            structure=None if self.structure is None else self.structure[nodes],
+            name=self.name,
+            split=self.split,
+            **{name: view.inside(ids[torch.isin(ids, nodes)]) for name, ids in parts.items()},
+        )
 
     def visible(self) -> np.ndarray | None:
         """The nodes that training may see, ascending, or None for all."""
@@ -179,6 +267,7 @@ class Dataset:
         return None if seen.all() else seen.nonzero().flatten()
 
     def matrix(self, device: torch.device = HOST) -> Adjacency:
+        """The whole graph, with its edge weights, as a sparse operator."""
         if isinstance(self.graph, Adjacency):
             return self.graph.to(device)
         return adjacency_of(self.graph, self.edge_weight, device=device)
@@ -192,99 +281,11 @@ class Dataset:
         )
 
     def __repr__(self) -> str:
-        edges = (
-            len(self.graph.edges) if isinstance(self.graph, Adjacency) else self.graph.num_edges()
-        )
+        task, graph = self.fitted_task, self.graph
+        edges = len(graph.edges) if isinstance(graph, Adjacency) else graph.num_edges()
+        split = f"{self.split}, inductive" if self.inductive else self.split
         return (
-            f"{self.name}: {self.num_nodes:,} nodes, {edges:,} edges, {self.num_features:,} features, "
-            f"{self.num_classes} {'labels' if self.multi_label else 'classes'}; "
-            f"split {self.split}{', inductive' * self.inductive}: "
+            f"{self.name}: {self.num_nodes:,} nodes, {edges:,} edges, "
+            f"{self.num_features:,} features, {task}; split {split}: "
             f"{len(self.train):,} train, {len(self.valid):,} validation, {len(self.test):,} test"
         )
-
-
-def feature_tensor(feat: sp.spmatrix | np.ndarray, keep_sparse: bool = False) -> Tensor:
-    """In float32. A sparse matrix is made dense, unless it is huge, or mostly zeros and to be kept sparse."""
-    feat = feat.astype(np.float32, copy=False)
-    if isinstance(feat, np.ndarray):
-        return torch.from_numpy(np.ascontiguousarray(feat))
-    size = feat.shape[0] * feat.shape[1]
-    if size <= _MAX_DENSE and not (keep_sparse and feat.nnz < MAX_DENSITY * size):
-        return torch.from_numpy(feat.toarray())
-    entries = feat.tocoo()
-    places = torch.from_numpy(np.stack([entries.row, entries.col]))
-    return torch.sparse_coo_tensor(
-        places, torch.from_numpy(entries.data), feat.shape, check_invariants=True
-    ).coalesce()
-
-
-def _features(feat: Any) -> Tensor:
-    """A tensor or an array, which may be mapped from disk, is not copied."""
-    if sp.issparse(feat):
-        return feature_tensor(sp.csr_matrix(feat), keep_sparse=True)
-    if isinstance(feat, Tensor):
-        return feat
-    array = _array("feat", feat)
-    torch_takes_it = array.dtype.isnative and array.dtype not in (np.uint16, np.uint32, np.uint64)
-    if isinstance(feat, np.ndarray) and torch_takes_it and min(array.strides, default=0) >= 0:
-        return torch.as_tensor(ops.as_table(array))
-    return feature_tensor(np.array(array, np.float32, order="C"))
-
-
-def _array(name: str, values: Any) -> np.ndarray:
-    """Numbers, from anything that NumPy takes. Dates become seconds, and pandas' NA becomes NaN."""
-    array = np.asarray(values.toarray() if sp.issparse(values) else values)
-    if array.dtype.kind == "M":
-        return (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    if array.dtype.kind in "biuf":
-        return array
-    with suppress(TypeError, ValueError):
-        if hasattr(values, "to_numpy"):  # pandas' nullable types, or columns of several types
-            return values.astype(np.float64).to_numpy()
-        if array.dtype.kind == "O":
-            return array.astype(np.float64)
-    raise InputError(f"`{name}` must hold only numbers. For text and categories, see fit_tables.")
-
-
-def _tensor(name: str, values: Any) -> Tensor:
-    """With whole numbers as int64, since smaller types overflow when compared with a count."""
-    if not isinstance(values, Tensor):
-        array = _array(name, values)
-        kind = np.int64 if array.dtype.kind in "iu" else array.dtype.newbyteorder("=")
-        return torch.from_numpy(np.array(array, kind, order="C"))
-    return values if values.is_floating_point() or values.dtype == torch.bool else values.long()
-
-
-def _check_labels(part: str, ids: Tensor, labels: Tensor) -> None:
-    several = labels.dim() == 2
-    sound = labels.isnan() | (
-        (labels >= 0) & (labels == labels.round()) & (labels < (2 if several else 2**24))
-    )
-    for place in (~sound).nonzero()[:1].tolist():
-        rule = (
-            "with several labels a node, each is 0 or 1" if several else "classes are 0, 1, 2, ..."
-        )
-        raise InputError(
-            f"Node {ids[place[0]]} of `{part}` has the label {labels[tuple(place)]:g}; {rule} (NaN for none)."
-        )
-
-
-def _node_ids(part: str, selection: Any, nodes: int) -> Tensor:
-    ids = _tensor(part, [] if selection is None else selection).cpu()
-    # DGL reloads masks as uint8. Bytes past 1 are ids.
-    is_bytes = str(getattr(selection, "dtype", "")).endswith("uint8")
-    if ids.dtype == torch.bool or (is_bytes and len(ids) >= min(nodes, 3) and ids.max() <= 1):
-        if ids.shape != (nodes,):
-            raise InputError(
-                f"The mask `{part}` has the shape {tuple(ids.shape)}, but the graph has {nodes} nodes."
-            )
-        return ids.nonzero().flatten()
-    if ids.dim() != 1 or (len(ids) and ids.is_floating_point()):
-        raise InputError(f"`{part}` must be a vector of node ids or a boolean mask.")
-    for node in ids[(ids < 0) | (ids >= nodes)][:1].tolist():
-        raise InputError(f"`{part}` holds node {node}, but the graph's nodes are 0 to {nodes - 1}.")
-    if len(ids.unique()) < len(ids):
-        raise InputError(
-            f"`{part}` lists a node twice. If it is a mask of 0 and 1, pass it as mask.bool()."
-        )
-    return ids.long()

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dgl_deepgcn.data.source import Source, Split, expect, link_matrix, locate, reading
+from dgl_deepgcn.data.raw import RawGraph, Split, expect, link_matrix, locate, reading
 
 URL = "https://raw.githubusercontent.com/chennnM/GCNII/master"
 SPLITS = 10
-# Nodes and distinct edges. A text file cut at the end of a line still parses, so only these show it.
+# Nodes and distinct edges. Only these show that a file was cut off at the end of a line.
 COUNTS = {
     "chameleon": (2277, 36101),
     "cornell": (183, 298),
@@ -18,7 +18,7 @@ COUNTS = {
 _NODES, _EDGES = "out1_node_feature_label.txt", "out1_graph_edges.txt"
 
 
-def read_web_graph(name: str, data_dir: str | Path | None) -> Source:
+def read_web_graph(name: str, data_dir: str | Path | None) -> RawGraph:
     """The graph stays directed, as in the GCNII paper: the line "u v" makes u read from v."""
     folder = locate(
         name, {file: f"{URL}/new_data/{name}/{file}" for file in (_NODES, _EDGES)}, data_dir
@@ -34,7 +34,7 @@ def read_web_graph(name: str, data_dir: str | Path | None) -> Source:
         dst, src = np.loadtxt(path, np.int64, skiprows=1, unpack=True)
         links = link_matrix(dst, src, nodes)
         expect("edges", links.nnz, edges)
-    return Source(links, table[:, 1:-1], table[:, -1].astype(np.int64))
+    return RawGraph(links, table[:, 1:-1], table[:, -1].astype(np.int64))
 
 
 def read_split(name: str, index: int, data_dir: str | Path | None) -> Split:

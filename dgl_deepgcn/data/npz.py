@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import Source, locate, reading, undirected
+from dgl_deepgcn.data.raw import RawGraph, locate, reading, undirected
 from dgl_deepgcn.errors import InputError
 
 URL = "https://raw.githubusercontent.com/shchur/gnn-benchmark/master/data/npz"
@@ -18,17 +18,17 @@ PUBLISHED_NAMES = {
 }
 
 
-def read_named(name: str, data_dir: str | Path | None) -> Source:
+def read_named(name: str, data_dir: str | Path | None) -> RawGraph:
     file = f"{name}.npz"
     return read_file(
         locate(name, {file: f"{URL}/{PUBLISHED_NAMES[name]}.npz"}, data_dir) / file, weights=False
     )
 
 
-def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -> Source:
+def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -> RawGraph:
     """Members: `adj_*` and `attr_*` (data, indices, indptr, shape) or `attr_matrix`, and `labels`.
 
-    Nothing is unpickled. Edges are made undirected. Their values become weights, unless all are 1.
+    Nothing is unpickled. Edges are made undirected. Their values are weights, unless all are 1.
     """
     path = Path(path).expanduser()
     if not path.is_file():
@@ -47,22 +47,25 @@ def read_file(path: str | Path, data_dir: object = None, weights: bool = True) -
         labels = members["labels"]
     if len({feat.shape[0], len(labels), *links.shape}) > 1:
         raise InputError(
-            f"{path} has {feat.shape[0]} rows of features and {len(labels)} labels for a {links.shape} graph."
-        )
-    if labels.dtype.kind in "US":
-        labels = np.unique(labels, return_inverse=True)[1]
-    elif labels.ndim == 2 and (
-        labels.shape[1] == 1 or ((labels != 0).sum(1) <= 1).all()
-    ):  # a column, or one-hot rows
-        labels = (
-            labels.ravel()
-            if labels.shape[1] == 1
-            else np.where(labels.any(1), labels.argmax(1), -1)
+            f"{path} has {feat.shape[0]} rows of features and {len(labels)} labels "
+            f"for a {links.shape} graph."
         )
     if not (links.data >= 0).all():
         raise InputError(f"{path} has a negative or NaN edge weight in adj_data.")
     links = undirected(links)
-    return Source(links, feat, labels, weighted=weights and bool((links.data != 1).any()))
+    is_weighted = weights and bool((links.data != 1).any())
+    return RawGraph(links, feat, _decoded(labels), weighted=is_weighted)
+
+
+def _decoded(labels: np.ndarray) -> np.ndarray:
+    """Names, a single column and one-hot rows all become one number a node."""
+    if labels.dtype.kind in "US":
+        return np.unique(labels, return_inverse=True)[1]
+    if labels.ndim == 1 or labels.shape[1] == 1:
+        return labels.ravel()
+    if np.isin(labels, (0, 1)).all() and (labels.sum(1) <= 1).all():
+        return np.where(labels.any(1), labels.argmax(1), -1)
+    return labels
 
 
 def _csr_names(prefix: str) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import (
-    Source,
+from dgl_deepgcn.data.raw import (
+    RawGraph,
     data_folder,
     expect,
     link_matrix,
@@ -26,7 +26,7 @@ _VALID = 500  # validation nodes
 
 
 class _Matrix:
-    """Takes the place of a pickled CSR matrix, so that the arrays are checked before SciPy indexes with them."""
+    """Stands in for a pickled CSR matrix, so that its arrays are checked before SciPy uses them."""
 
     def checked(self) -> sp.csr_matrix:
         state = vars(self)
@@ -65,25 +65,26 @@ def _unpickle(path: Path) -> Any:
         return value.checked() if isinstance(value, _Matrix) else value
 
 
-def read_citations(name: str, data_dir: str | Path | None) -> Source:
+def read_citations(name: str, data_dir: str | Path | None) -> RawGraph:
     folder = locate(
         name, {f"ind.{name}.{part}": f"{URL}/ind.{name}.{part}" for part in _PARTS}, data_dir
     )
     return _read(folder, name)
 
 
-def read_nell(name: str, data_dir: str | Path | None) -> Source:
+def read_nell(name: str, data_dir: str | Path | None) -> RawGraph:
     """NELL with one label a class. A relation node has no label, and a one-hot feature."""
     folder = data_folder(data_dir) / name
     files = [f"ind.nell.0.001.{part}" for part in _PARTS]
     if not all((folder / file).is_file() for file in files):
         raise InputError(
-            f"The dataset nell is not in {folder}. Unpack {NELL_URL} and put there: {', '.join(files)}."
+            f"The dataset nell is not in {folder}. "
+            f"Unpack {NELL_URL} and put there: {', '.join(files)}."
         )
     return _read(folder, "nell.0.001", has_relations=True)
 
 
-def _read(folder: Path, stem: str, has_relations: bool = False) -> Source:
+def _read(folder: Path, stem: str, has_relations: bool = False) -> RawGraph:
     path = {part: folder / f"ind.{stem}.{part}" for part in _PARTS}
     y, tx, ty, allx, ally, neighbours = (_unpickle(path[part]) for part in _PARTS[:-1])
     with reading(path["graph"]):
@@ -95,9 +96,7 @@ def _read(folder: Path, stem: str, has_relations: bool = False) -> Source:
     with reading(path["test.index"]):
         text = path["test.index"].read_text()
         test = np.array(text.split(), dtype=np.int64)
-        rows = np.concatenate(
-            [np.arange(allx.shape[0]), test]
-        )  # the node that each stored row belongs to
+        rows = np.concatenate([np.arange(allx.shape[0]), test])  # each stored row's node
         expect("test nodes", len(test), tx.shape[0])
         expect(
             "distinct nodes in range", len(np.unique(rows[(rows >= 0) & (rows < nodes)])), len(rows)
@@ -124,4 +123,4 @@ def _read(folder: Path, stem: str, has_relations: bool = False) -> Source:
     for name, parts in splits.items():
         train, valid, test = (part[labels[part] >= 0] for part in parts)
         splits[name] = train, valid, test
-    return Source(links, feat, labels, splits)
+    return RawGraph(links, feat, labels, splits)

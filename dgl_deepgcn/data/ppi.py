@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import (
-    Source,
+from dgl_deepgcn.data.raw import (
+    RawGraph,
     data_folder,
     expect,
     link_matrix,
@@ -21,8 +21,8 @@ from dgl_deepgcn.data.source import (
 URL = "https://data.dgl.ai/dataset"
 
 
-def read_ppi(name: str, data_dir: str | Path | None) -> Source:
-    """The training, validation and test graphs as one batch. It reads the archive, or its unpacked files."""
+def read_ppi(name: str, data_dir: str | Path | None) -> RawGraph:
+    """The training, validation and test graphs as one batch, from the archive or its files."""
     place = data_folder(data_dir) / name
     if (place / "train_graph.json").is_file():
         with reading(place):
@@ -34,7 +34,7 @@ def read_ppi(name: str, data_dir: str | Path | None) -> Source:
         return _read(zipfile.Path(archive))
 
 
-def _read(root: Path | zipfile.Path) -> Source:
+def _read(root: Path | zipfile.Path) -> RawGraph:
     links, feats, labels, sizes = [], [], [], []
     for part in ("train", "valid", "test"):
         feat, label, graph_id = (
@@ -61,7 +61,7 @@ def _read(root: Path | zipfile.Path) -> Source:
         np.arange(sum(sizes)), np.cumsum([len(feat) for feat in feats[:2]])
     )
     whole = sp.block_diag(links, format="csr")
-    return Source(
+    return RawGraph(
         whole,
         np.vstack(feats),
         np.vstack(labels),

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.source import Source, expect, link_matrix, locate, reading
+from dgl_deepgcn.data.raw import RawGraph, expect, link_matrix, locate, reading
 
 URL = "https://data.dgl.ai/dataset"
 _GRAPH, _DATA = "reddit_graph.npz", "reddit_data.npz"
 
 
-def read_reddit(name: str, data_dir: str | Path | None) -> Source:
+def read_reddit(name: str, data_dir: str | Path | None) -> RawGraph:
     folder = locate(name, {file: f"{URL}/reddit.zip#{file}" for file in (_GRAPH, _DATA)}, data_dir)
     with reading(folder / _DATA) as path, path.open("rb") as stream:
         members = np.load(stream)
@@ -20,4 +20,4 @@ def read_reddit(name: str, data_dir: str | Path | None) -> Source:
         entries = sp.load_npz(stream).tocoo()
         expect("nodes", entries.shape[0], len(labels))
         links = link_matrix(entries.col, entries.row, len(labels))
-    return Source(links, feat, labels, {"public": (kinds == 1, kinds == 2, kinds == 3)})
+    return RawGraph(links, feat, labels, {"public": (kinds == 1, kinds == 2, kinds == 3)})

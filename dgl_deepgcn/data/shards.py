@@ -1,4 +1,4 @@
-"""A dataset on disk with its nodes in the order of their parts, so that a process maps it and reads only its own."""
+"""A dataset on disk, sorted by part, so that a process maps it and reads only its own parts."""
 
 import json
 import zlib
@@ -14,7 +14,7 @@ import torch
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data.checksum import format_1_checksum
 from dgl_deepgcn.data.dataset import PARTS, Dataset
-from dgl_deepgcn.data.source import places
+from dgl_deepgcn.data.raw import places
 from dgl_deepgcn.data.storage import check_format, opening
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest, write_text, writing
@@ -33,17 +33,13 @@ def usual_parts(nodes: int) -> int:
 
 def given_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray | None:
     """The dataset's own partition or, unless a number of parts is asked for, its graphs."""
-    return (
-        dataset.parts.numpy()
-        if dataset.parts is not None
-        else dataset.graph_ids()
-        if num_parts is None
-        else None
-    )
+    if dataset.parts is not None:
+        return dataset.parts.numpy()
+    return dataset.graph_ids() if num_parts is None else None
 
 
 def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
-    """Each node's part from 0, or −1 if training may not see it: the dataset's own, its graphs, or METIS's."""
+    """Each node's part, given or METIS's, from 0. A node that training may not see has −1."""
     visible = dataset.visible()
     nodes = np.arange(dataset.num_nodes) if visible is None else visible
     given = given_parts(dataset, num_parts)
@@ -58,7 +54,7 @@ def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
 
 
 class Shards:
-    """The folder for one split of one dataset, cut into `num_parts`. `root` None is the user's cache folder."""
+    """One split of one dataset, cut into `num_parts`, in a folder under `root` or in the cache."""
 
     def __init__(
         self, options: DataOptions, num_parts: int | None, root: Path | None, data_dir: Path | None
@@ -119,7 +115,7 @@ class Shards:
             tensors: dict[str, Any] = {
                 name: torch.from_numpy(array) for name, array in arrays.items()
             }
-            edges = Edges(arrays["indptr"], arrays["src"], len(arrays["labels"]))
+            edges = Edges(tensors["indptr"], tensors["src"], len(arrays["labels"]))
             matrix = Adjacency(
                 edges,
                 tensors.get("weight"),
@@ -128,7 +124,7 @@ class Shards:
             )
             names = ("feat", "labels", "parts", "node_time", *PARTS)
             fields = {name: tensors[name] for name in names if name in tensors}
-            dataset = Dataset(matrix, **fields, **manifest["facts"])
+            dataset = Dataset(matrix, task=self.options.task, **fields, **manifest["facts"])
         object.__setattr__(dataset, "stored_checksum", manifest["checksum"])
         return dataset, arrays["new_ids"]
 
@@ -148,7 +144,8 @@ class Shards:
             check_format(self.folder, manifest["origin"]["format"], _FORMAT)
             if manifest["origin"] != self._origin():
                 raise InputError(
-                    f"{self.folder} was cut from another graph or config. Delete it, or choose another --partition-dir."
+                    f"{self.folder} was cut from another graph or config. "
+                    "Delete it, or choose another --partition-dir."
                 )
             if "file_checksums" in manifest and not self._verified:
                 for name, found in self._file_checksums(manifest).items():
@@ -193,11 +190,8 @@ class Shards:
             for file in sorted(files)
             if file.is_file()
         ]
-        return {
-            "format": _FORMAT,
-            "config": {**self.options.model_dump(), "parts": self.num_parts},
-            "files": stamps,
-        }
+        options = self.options.model_dump(exclude=None if self.options.task else {"task"})
+        return {"format": _FORMAT, "config": {**options, "parts": self.num_parts}, "files": stamps}
 
 
 def _arrays(dataset: Dataset, parts: np.ndarray) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dgl_deepgcn.data.source import Source, Split
+from dgl_deepgcn.data.raw import RawGraph, Split
 from dgl_deepgcn.errors import InputError, check_choice
 
 RANDOM_SPLITS = 10
@@ -15,7 +15,7 @@ _TRAIN_PER_CLASS, _VALID_PER_CLASS = 20, 30
 def parse_split(
     text: str, offered: Mapping[str, int], dataset: str
 ) -> list[tuple[str, int | None]]:
-    """The splits that NAME, NAME:INDEX or NAME:FIRST-LAST selects, of those `offered` with their counts."""
+    """What NAME, NAME:INDEX or NAME:FIRST-LAST selects. `offered` counts each kind of split."""
     name, colon, choice = text.partition(":")
     check_choice(f"split of {dataset}", name, offered)
     count = offered[name]
@@ -44,23 +44,23 @@ def ranks_within(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return rank, classes, sizes
 
 
-def random_split(source: Source, index: int) -> Split:
-    """Random split `index`, the same on every machine. Nodes with a negative label are left out.
+def random_shares(nodes: int, index: int) -> Split:
+    """Random split `index`, with 60%, 20% and 20% of the nodes. It is the same on every machine."""
+    order = np.random.RandomState(index).permutation(nodes)
+    train, valid, test = np.split(order, nodes * np.array([3, 4]) // 5)
+    return train, valid, test
 
-    Beside a public split it has that one's sizes, as in the GCN paper. Otherwise each class gives 20 training and 30
-    validation nodes, at most a third each, and the rest are test nodes, as in Shchur et al. With several labels a node
-    the shares are 60%, 20% and 20%.
+
+def random_by_class(raw: RawGraph, index: int) -> Split:
+    """Random split `index` of the nodes whose class is not negative.
+
+    Beside a public split it has that one's sizes, as in the GCN paper. Otherwise each class gives
+    20 training and 30 validation nodes, at most a third each, and the rest test (Shchur et al.).
     """
-    if source.labels.ndim == 2:
-        train_ids, valid_ids, test_ids = np.split(
-            np.random.RandomState(index).permutation(len(source.labels)),
-            len(source.labels) * np.array([3, 4]) // 5,
-        )
-        return train_ids, valid_ids, test_ids
-    order = np.random.RandomState(index).permutation(np.flatnonzero(source.labels >= 0))
-    rank, classes, sizes = ranks_within(source.labels[order])
-    if "public" in source.splits:
-        train, valid, test = map(len, source.splits["public"])
+    order = np.random.RandomState(index).permutation(np.flatnonzero(raw.labels >= 0))
+    rank, classes, sizes = ranks_within(raw.labels[order])
+    if "public" in raw.splits:
+        train, valid, test = map(len, raw.splits["public"])
         chosen = rank < max(1, train // len(sizes))
         rest = order[~chosen]
         return order[chosen], rest[:valid], rest[valid : valid + test]

@@ -1,4 +1,4 @@
-"""All the numbers that the report shows of one run. No test label is read, as users act on the report."""
+"""The numbers that the report shows of one run. No test label is read, as users act on them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +9,16 @@ import torch
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from dgl_deepgcn.auto.predictor import shares_of
-from dgl_deepgcn.auto.scoring import correct
 from dgl_deepgcn.diagnostics.geometry import Geometry
 from dgl_deepgcn.diagnostics.layers import measure_layers, smoothing_layer
 from dgl_deepgcn.diagnostics.measures import accuracy_by_degree
-from dgl_deepgcn.diagnostics.runs import SavedRun
+from dgl_deepgcn.diagnostics.mistakes import Outcomes
+from dgl_deepgcn.diagnostics.saved_run import SavedRun
 from dgl_deepgcn.diagnostics.verdict import Scores, Verdict, judge
 from dgl_deepgcn.models import APPNP, GCNII, GraphModel
-from dgl_deepgcn.training.task import task_of
 
 EPSILON = 0.1  # of d_M / ‖X‖, for the smoothing layer
-_MAPPED_NODES, _MISTAKES = 1500, 10
+_MAPPED_NODES = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +30,7 @@ class Diagnosis:
     components: int
     smoothing_layer: int | None
     notes: list[str]
-    tables: dict[
-        str, pd.DataFrame
-    ]  # history, layers, degrees and, in detail, map, confusion and mistakes
+    tables: dict[str, pd.DataFrame]  # by the name of their figure
 
     def summary(self) -> dict[str, Any]:
         facts = {
@@ -54,70 +50,58 @@ class Diagnosis:
 
 
 def diagnose(run: SavedRun, in_detail: bool = True) -> Diagnosis:
-    dataset, model, task = run.dataset, run.model, task_of(run.dataset)
-    matrix, train, valid = dataset.matrix(), dataset.labelled("train"), dataset.labelled("valid")
-    logits, geometry = model.inference(matrix, run.x), Geometry(matrix)
-    layers = measure_layers(
-        model, matrix, run.x, loss=lambda output: task.loss(output[train], train)
-    )
-    guess = (task.targets(train).mean(0) - 0.5).expand(len(train), -1)
-    rise = (
-        1.0
-        if run.history is None
-        else task.loss(logits[valid], valid).item() / (run.history["valid_loss"].min() or 1)
-    )
+    """`in_detail` adds what cannot be overlaid with other runs': the map and the mistakes."""
+    dataset, model, task = run.dataset, run.model, run.dataset.fitted_task
+    examples, matrix = task.examples(dataset), dataset.matrix()
+    train, valid = examples.nodes("train"), examples.nodes("valid")
+    outputs, geometry = model.inference(matrix, run.x), Geometry(matrix)
+    layers = measure_layers(model, matrix, run.x, loss=lambda y: examples.loss(y[train], train))
+    loss_rise = 1.0
+    if run.history is not None:
+        lowest = run.history["valid_loss"].min() or 1
+        loss_rise = examples.loss(outputs[valid], valid).item() / lowest
+    guess = task.guess(dataset.labels[train]).expand(len(train), -1)
     scores = Scores(
-        task.score(logits[train], train),
-        task.score(logits[valid], valid),
-        task.score(guess, train),
-        rise,
+        train=examples.score(outputs[train], train),
+        valid=examples.score(outputs[valid], valid),
+        guess=task.score(guess, dataset.labels[train]),
+        loss_rise=loss_rise,
+        metric=task.main_metric,
     )
-    ends_in_logits = (
-        len(layers) > 1 and layers["width"].iloc[-1] == model.out_feats != layers["width"].iloc[0]
-    )
-    hidden = layers[:-1] if ends_in_logits else layers
+    widths = layers["width"].tolist()
+    ends_in_outputs = widths[-1] == model.out_feats != widths[0]
+    hidden = layers[:-1] if ends_in_outputs else layers
 
     # A collapsed model's logits differ by less than float32's probabilities can.
-    shares = shares_of(logits[valid].double(), 1.0, dataset.multi_label)
-    labels = dataset.labels[valid].numpy()
-    tables = {} if run.history is None else {"history": run.history}
-    tables |= {
-        "layers": layers,
-        "degrees": accuracy_by_degree(geometry, valid, correct(shares, labels)),
-    }
+    outcomes = Outcomes(task, task.predict(outputs[valid].double()), dataset.labels[valid])
+    tables = {"layers": layers, "degrees": accuracy_by_degree(geometry, valid, outcomes.correct())}
+    if run.history is not None:
+        tables["history"] = run.history
     if in_detail:
-        tables |= {
-            "map": _map(run, torch.cat([valid, train])),
-            "confusion": _confusion(shares, labels, run.classes),
-        }
-        if not dataset.multi_label:
-            tables["mistakes"] = _mistakes(run, valid.numpy(), shares, labels.astype(np.int64))
-    notes = (
-        run.notes
-        + ["The graph is directed. It was symmetrised for the energy, d_M and the degrees."]
-        * geometry.symmetrized
-    )
+        tables["map"] = _map(run, torch.cat([valid, train]))
+        tables["confusion"] = outcomes.confusion()
+        tables["mistakes"] = outcomes.worst([run.ids[node] for node in valid.tolist()])
+    notes = list(run.notes)
+    if geometry.symmetrized:
+        notes.append(
+            "The graph is directed. It was symmetrised for the energy, d_M and the degrees."
+        )
     return Diagnosis(
-        run,
-        judge(scores, hidden, model.num_hops, _keeps_input(model)),
-        task.metric,
-        scores,
-        geometry.num_components,
-        smoothing_layer(hidden, EPSILON, relative=True),
-        notes,
-        tables,
+        run=run,
+        verdict=judge(scores, hidden, model.num_hops, _keeps_input(model)),
+        metric=task.metric,
+        scores=scores,
+        components=geometry.num_components,
+        smoothing_layer=smoothing_layer(hidden, EPSILON, relative=True),
+        notes=notes,
+        tables=tables,
     )
 
 
 def _keeps_input(model: GraphModel) -> bool:
-    alpha: Any = (
-        model.convs[0].alpha
-        if isinstance(model, GCNII)
-        else model.alpha
-        if isinstance(model, APPNP)
-        else 0
-    )
-    return alpha >= 0.05
+    """Whether every hop is handed a fair share of the first layer's output."""
+    teleporting: Any = model.convs[0] if isinstance(model, GCNII) else model
+    return isinstance(model, GCNII | APPNP) and teleporting.alpha >= 0.05
 
 
 def _map(run: SavedRun, labelled: Tensor) -> pd.DataFrame:
@@ -130,57 +114,10 @@ def _map(run: SavedRun, labelled: Tensor) -> pd.DataFrame:
         places = TSNE(
             perplexity=min(30, (len(nodes) - 1) / 3), init="random", random_state=0
         ).fit_transform(hidden / spread)
-    labels = run.dataset.labels[nodes].nan_to_num()
-    if run.dataset.multi_label:  # coloured by the rarest label
-        labels = (labels / labels.sum(0).clamp(min=1)).argmax(1)
-    classes = [run.classes[int(label)] for label in labels]
-    return pd.DataFrame(
-        {
-            "id": [run.ids[node] for node in nodes],
-            "class": classes,
-            "x": places[:, 0],
-            "y": places[:, 1],
-        }
-    )
-
-
-def _confusion(shares: np.ndarray, labels: np.ndarray, classes: list[str]) -> pd.DataFrame:
-    """Rows are true classes and columns predicted ones; with several labels a node, each label's four counts."""
-    if labels.ndim == 2:
-        outcomes = {
-            "found": (1, 1),
-            "missed": (1, 0),
-            "false alarm": (0, 1),
-            "rightly absent": (0, 0),
-        }
-        frame = pd.DataFrame(
-            {
-                name: ((labels == a) & ((shares > 0.5) == b)).sum(0)
-                for name, (a, b) in outcomes.items()
-            }
-        )
-    else:
-        pairs = labels.astype(np.int64) * len(classes) + shares.argmax(1)
-        frame = pd.DataFrame(
-            np.bincount(pairs, minlength=len(classes) ** 2).reshape(len(classes), -1),
-            columns=classes,
-        )
-    frame.insert(0, "true class", classes, allow_duplicates=True)
-    return frame
-
-
-def _mistakes(
-    run: SavedRun, nodes: np.ndarray, shares: np.ndarray, labels: np.ndarray
-) -> pd.DataFrame:
-    wrong = np.flatnonzero(shares.argmax(1) != labels)
-    surest = wrong[np.argsort(-shares[wrong].max(1), kind="stable")[:_MISTAKES]]
-    rows = [
-        (
-            run.ids[nodes[i]],
-            run.classes[labels[i]],
-            run.classes[shares[i].argmax()],
-            shares[i].max(),
-        )
-        for i in surest
-    ]
-    return pd.DataFrame(rows, columns=["id", "label", "prediction", "probability"])
+    # With several label columns, a node is coloured by the rarest group that it is in.
+    groupings = run.dataset.fitted_task.groupings(run.dataset.labels[nodes])
+    in_group = np.hstack([codes[:, None] == np.arange(len(names)) for codes, names in groupings])
+    titles = [name for _, names in groupings for name in names]
+    rarest = (in_group / in_group.sum(0).clip(1)).argmax(1)
+    ids, classes = [run.ids[node] for node in nodes], [titles[group] for group in rarest]
+    return pd.DataFrame({"id": ids, "class": classes, "x": places[:, 0], "y": places[:, 1]})

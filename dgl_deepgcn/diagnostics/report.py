@@ -8,12 +8,12 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from dgl_deepgcn.data.tables.output import write_frame
 from dgl_deepgcn.diagnostics import plots
 from dgl_deepgcn.diagnostics.diagnosis import EPSILON, Diagnosis
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import check_writable, write_text, writing
-from dgl_deepgcn.recipes.run_folder import COMPARISON, REPORT, VERDICTS, report_files
+from dgl_deepgcn.runs.folder import COMPARISON, REPORT, VERDICTS, report_files
+from dgl_deepgcn.tables.output import write_frame
 
 _OVERLAID = {"history": plots.history, "layers": plots.layers, "degrees": plots.degrees}
 _SINGLE = {"map": plots.scatter, "confusion": plots.confusion}
@@ -33,7 +33,7 @@ def report_path(folders: Sequence[Path], force: bool) -> Path:
 
 
 def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
-    """With several runs, their curves are overlaid. The folder named as the page gets each figure and table."""
+    """Several runs' curves are overlaid. The folder named as the page gets each figure and table."""
     names = [each.run.folder.resolve().name for each in diagnoses]
     names = [
         name if names.count(name) == 1 else f"{name} ({number})"

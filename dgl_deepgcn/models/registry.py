@@ -1,6 +1,6 @@
 """Models by name, built from options."""
 
-from dgl_deepgcn.config import ModelName, ModelOptions
+from dgl_deepgcn.config import ModelName, ModelOptions, RunConfig
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models.appnp import APPNP, PPNP
 from dgl_deepgcn.models.base import GraphModel
@@ -30,14 +30,23 @@ MODELS: dict[ModelName, type[GraphModel]] = {
     "label-propagation": LabelPropagation,
 }
 _HIDDEN = 64
-_ARGUMENTS = {
-    "layers": "num_layers",
-    "hidden": "hidden_feats",
-}  # where an option's name is not its argument's
+_ARGUMENTS = {"layers": "num_layers", "hidden": "hidden_feats"}  # where an option's name differs
 
 
-def build_model(options: ModelOptions, in_feats: int, out_feats: int) -> GraphModel:
-    """A new model as `options` describe it. An option that this model lacks is an error."""
+def build_model(options: ModelOptions | RunConfig, in_feats: int, out_feats: int) -> GraphModel:
+    """A new model. An option that it lacks is an error.
+
+    Args:
+        options: The architecture, or a run's whole config.
+        in_feats: The width of the input.
+        out_feats: The number of outputs.
+
+    Example:
+        >>> build_model(ModelOptions(model="jknet", layers=6), 16, 3).out_feats
+        3
+    """
+    if isinstance(options, RunConfig):
+        options = options.model
     kind = MODELS[options.model]
     takes = kind.option_names()
     offered = [
@@ -52,7 +61,8 @@ def build_model(options: ModelOptions, in_feats: int, out_feats: int) -> GraphMo
         if (value := getattr(options, name)) is not None:
             if name not in valid:
                 raise InputError(
-                    f"The model {options.model} has no option {name}. It has: {', '.join(valid)}, drop_edge. "
+                    f"The model {options.model} has no option {name}. "
+                    f"It has: {', '.join(valid)}, drop_edge. "
                     f"If a recipe sets it, unset it with --{name.replace('_', '-')} None."
                 )
             arguments[_ARGUMENTS.get(name, name)] = value

@@ -1,4 +1,4 @@
-"""Recipes as data, runs over many seeds, and the papers' tables. Only `runner` and `reproduce` import torch."""
+"""Recipes as data, the papers' tables, and the OGB form. Importing this imports no torch."""
 
 from dgl_deepgcn.recipes.recipe import Recipe, load_recipe, recipe_names
 

@@ -2,74 +2,67 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-
-from dgl_deepgcn.config import Options, RunConfig
-from dgl_deepgcn.errors import InputError, check_choice
+from dgl_deepgcn.config import About, RunConfig, read_config
+from dgl_deepgcn.errors import check_choice
 
 _LIBRARY = Path(__file__).parent / "library"
 
 
-class About(Options):
-    source: str = ""
-    settings: Literal["published", "ours"] = "ours"
-    published: float | None = None  # test score in %
-
-
 @dataclass(frozen=True)
 class Recipe:
-    name: str
-    text: str
-    about: About
+    """A config with a name and an origin.
+
+    Attributes:
+        path: Its file.
+        config: Its options.
+        about: Whose they are, and the published score.
+    """
+
+    path: Path
     config: RunConfig
+    about: About
 
-    def with_options(self, **options: Any) -> RunConfig:
-        """The config, with some options replaced."""
-        return RunConfig.checked({**self.config.model_dump(), **options})
+    @property
+    def name(self) -> str:
+        """That of its file."""
+        return self.path.stem
 
-    def describes(self, config: RunConfig) -> bool:
-        """Whether `config` is the same experiment."""
-        neutral = {"seeds", "device", "backend", "checkpoint", "save_every"}
-        return config.model_dump(exclude=neutral) == self.config.model_dump(exclude=neutral)
-
-    def published_for(self, config: RunConfig) -> float | None:
-        return self.about.published if self.describes(config) else None
+    def about_run(self, config: RunConfig) -> About:
+        """What holds of a run of `config`. It is the published one only if nothing has changed."""
+        is_unchanged = config.experiment() == self.config.experiment()
+        return self.about if is_unchanged else About(source=self.about.source)
 
 
 def recipe_names() -> list[str]:
+    """The built-in recipes.
+
+    Example:
+        >>> "gcnii-cora" in recipe_names()
+        True
+    """
     return sorted(path.stem for path in _LIBRARY.glob("*.toml"))
 
 
-def load_recipe(name: str) -> Recipe:
-    """A built-in recipe by name, or any by the path of its .toml file."""
-    path = find_toml("recipe", name, _LIBRARY)
-    text, values = read_toml(path)
-    try:
-        about = values.pop("about", {})
-        if not isinstance(about, dict):
-            raise InputError("`about` must be a table, headed [about].")
-        if misplaced := [key for key in about if key in RunConfig.model_fields]:
-            raise InputError(
-                f"The option {misplaced[0]} stands under [about]. Move it above that line."
-            )
-        options = {
-            "lambda_" if key == "lambda" else key.replace("-", "_"): value
-            for key, value in values.items()
-        }
-        recipe = Recipe(path.stem, text, About.checked(about), RunConfig.checked(options))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if (
-        path.parent != _LIBRARY
-    ):  # an edited copy of a built-in recipe is no longer the published one
-        originals = [
-            other for other in map(load_recipe, recipe_names()) if other.about == recipe.about
-        ]
-        if originals and not any(other.describes(recipe.config) for other in originals):
-            return replace(recipe, about=About(source=recipe.about.source))
+def load_recipe(name: str | Path) -> Recipe:
+    """Read a recipe.
+
+    Args:
+        name: One of `recipe_names`, or the path of a .toml file such as a run's config.toml.
+
+    Example:
+        >>> recipe = load_recipe("gcnii-cora")
+        >>> recipe.config.model.layers, recipe.about.published
+        (64, 85.5)
+    """
+    path = find_toml("recipe", str(name), _LIBRARY)
+    recipe = Recipe(path, *read_config(path))
+    if path.parent == _LIBRARY or recipe.about.settings != "published":
+        return recipe
+    # An edited copy of a built-in recipe is no longer the published one.
+    originals = [each for each in map(load_recipe, recipe_names()) if each.about == recipe.about]
+    if originals and all(each.about_run(recipe.config) != recipe.about for each in originals):
+        return replace(recipe, about=About(source=recipe.about.source))
     return recipe
 
 
@@ -78,13 +71,3 @@ def find_toml(what: str, name: str, library: Path) -> Path:
         return Path(name).expanduser()
     check_choice(what, name, sorted(path.stem for path in library.glob("*.toml")))
     return library / f"{name}.toml"
-
-
-def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        return text, tomlkit.parse(text).unwrap()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (UnicodeError, TOMLKitError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None

@@ -1,73 +1,74 @@
-"""Measure the cells of a table."""
+"""Measure the cells of a paper's table."""
 
-from functools import cache
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from dgl_deepgcn.config import RunConfig
-from dgl_deepgcn.recipes.runner import Job, Runner, jobs_of
-from dgl_deepgcn.recipes.scores import Run, summarize
-from dgl_deepgcn.recipes.table import Cell
+from dgl_deepgcn.recipes.paper_table import Cell
+from dgl_deepgcn.runs.named_data import Loader, NamedData
+from dgl_deepgcn.runs.records import Job, Record, summarize
+from dgl_deepgcn.runs.runner import Runner
 
 _TIMED_EPOCHS = 3
 
 
-def measure(cell: Cell, runner: Runner) -> dict[str, Any]:
-    """Choose among the cell's candidates by their mean validation score, then finish the winner's runs."""
-    change, config = _choose(
-        cell,
-        [[runner.run(c, job, cell.name) for job in _trials(cell, c)] for _, c in cell.candidates],
-    )
-    runs = [runner.run(config, job, cell.name) for job in jobs_of(config)]
-    return {
-        "cell": cell.name,
-        "published": cell.published,
-        "settings": cell.settings,
-        "chosen": change,
-        "seeds": config.seeds,
-        **summarize(runs),
-        "config": config.model_dump(exclude_none=True),
-    }
+class Reproduction:
+    """Runs cells, and keeps each finished job in `folder`, where other tables find it too."""
+
+    def __init__(self, data_dir: Path | None, folder: Path) -> None:
+        self.loader, self.folder = Loader(data_dir), folder
+
+    def measure(self, cell: Cell) -> dict[str, Any]:
+        """Choose a setting by its mean validation score, and then finish the winner's jobs."""
+        searched = [runner.run(jobs) for runner, jobs in self._search(cell)]
+        change, config = _best_setting(cell, searched)
+        runner = self._runner(config)
+        return {
+            "cell": cell.name,
+            "published": cell.published,
+            "settings": cell.settings,
+            "chosen": change,
+            "seeds": config.selection.seeds,
+            **summarize(runner.run(runner.source.jobs())),
+            "config": config.options(),
+        }
+
+    def estimate(self, cells: list[Cell]) -> tuple[int, float]:
+        """How many jobs remain, and their seconds if none stops early, from a few timed epochs."""
+        remaining: dict[str, tuple[RunConfig, set[Job]]] = {}
+        for config, job in (left for cell in cells for left in self.remaining(cell)):
+            remaining.setdefault(str(config.experiment()), (config, set()))[1].add(job)
+        count, seconds = 0, 0.0
+        for config, jobs in sorted(remaining.values(), key=lambda left: left[0].data.dataset):
+            brief = NamedData(config.updated(epochs=_TIMED_EPOCHS), self.loader)
+            (timed,) = Runner(brief, progress=False).run([min(jobs)])
+            count += len(jobs)
+            seconds += len(jobs) * timed.seconds_per_epoch * config.training.epochs
+        return count, seconds
+
+    def remaining(self, cell: Cell) -> list[tuple[RunConfig, Job]]:
+        """The cell's unfinished jobs, if the setting that leads so far wins."""
+        plan = self._search(cell)
+        finished = [list(filter(None, map(runner.finished, jobs))) for runner, jobs in plan]
+        leader = self._runner(_best_setting(cell, finished)[1])
+        plan.append((leader, leader.source.jobs()))
+        return [
+            (runner.config, job)
+            for runner, jobs in plan
+            for job in jobs
+            if not runner.finished(job)
+        ]
+
+    def _runner(self, config: RunConfig) -> Runner:
+        return Runner(NamedData(config, self.loader), self.folder)
+
+    def _search(self, cell: Cell) -> list[tuple[Runner, list[Job]]]:
+        """For each setting, the jobs that judge it."""
+        runners = [self._runner(config) for _, config in cell.candidates]
+        return [(runner, runner.source.jobs()[: cell.search_runs]) for runner in runners]
 
 
-def estimate(cells: list[Cell], runner: Runner) -> tuple[int, float]:
-    """How many runs remain, and their seconds if none stops early, from a few timed epochs of each config."""
-
-    @cache
-    def seconds(config: RunConfig) -> float:
-        brief = config.model_copy(update={"epochs": _TIMED_EPOCHS})
-        return (
-            runner.train(brief, jobs_of(config)[0], "timing")[0].seconds_per_epoch * config.epochs
-        )
-
-    remaining = {
-        (config, job)
-        for cell in cells
-        for config, job in _plan(cell, runner)
-        if not runner.finished(config, job)
-    }
-    return len(remaining), sum(
-        seconds(config) for config, _ in sorted(remaining, key=lambda left: left[0].dataset)
-    )
-
-
-def is_finished(cell: Cell, runner: Runner) -> bool:
-    return all(runner.finished(config, job) for config, job in _plan(cell, runner))
-
-
-def _trials(cell: Cell, config: RunConfig) -> list[Job]:
-    return jobs_of(config)[: cell.search_runs]
-
-
-def _choose(cell: Cell, trials: list[list[Run]]) -> tuple[dict[str, Any], RunConfig]:
-    scores = [fmean(run.valid for run in runs) if runs else 0.0 for runs in trials]
-    return cell.candidates[scores.index(max(scores))]
-
-
-def _plan(cell: Cell, runner: Runner) -> list[tuple[RunConfig, Job]]:
-    """Every run of the cell, if the candidate that leads so far wins."""
-    trials = [(config, _trials(cell, config)) for _, config in cell.candidates]
-    _, leader = _choose(
-        cell, [[run for job in jobs if (run := runner.finished(c, job))] for c, jobs in trials]
-    )
-    return [(config, job) for config, jobs in [*trials, (leader, jobs_of(leader))] for job in jobs]
+def _best_setting(cell: Cell, records: list[list[Record]]) -> tuple[dict[str, Any], RunConfig]:
+    merits = [fmean(each.merit for each in found) if found else -float("inf") for found in records]
+    return cell.candidates[merits.index(max(merits))]

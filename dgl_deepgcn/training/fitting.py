@@ -4,32 +4,32 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from textwrap import shorten
-from typing import Any
+from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dgl_deepgcn import ops
-from dgl_deepgcn.config import TrainOptions
+from dgl_deepgcn.config import Backend, Regime, TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import CollapseWarning, InputError
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.ops.cpu import simd
 from dgl_deepgcn.runtime.backend import chosen_backend
 from dgl_deepgcn.runtime.draws import new_key
+from dgl_deepgcn.tasks import Classification, Examples, Task
 from dgl_deepgcn.training.inputs import Inputs
-from dgl_deepgcn.training.loop import Callback, diverged, run_epochs
+from dgl_deepgcn.training.loop import Callback, Loop, diverged
 from dgl_deepgcn.training.plan import Plan, make_plan
 from dgl_deepgcn.training.regimes import REGIMES, Setting
-from dgl_deepgcn.training.results import Result
+from dgl_deepgcn.training.results import Epoch, Result
 from dgl_deepgcn.training.resume import Resumer
 from dgl_deepgcn.training.seeding import seed_everything
-from dgl_deepgcn.training.smoothing import correct_and_smooth
-from dgl_deepgcn.training.stopping import EarlyStopping
-from dgl_deepgcn.training.task import task_of
+from dgl_deepgcn.training.smoothing import smoothed
 from dgl_deepgcn.training.world import World
 
 
@@ -37,11 +37,36 @@ def fit(
     model: nn.Module,
     dataset: Dataset,
     *,
+    task: str | type[Task] | Task | None = None,
+    epochs: int = 1000,
+    patience: int = 100,
+    monitor: Literal["loss", "score", "train-mode-loss"] = "loss",
+    lr: float = 0.01,
+    weight_decay: float = 5e-4,
+    conv_weight_decay: float | None = None,
+    schedule: Literal["constant", "cosine"] = "constant",
+    muon_lr: float | None = None,
+    average: float = 0.0,
+    consistency: float = 0.0,
+    temperature: float = 0.5,
+    confidence: float = 0.0,
+    label_input: float = 0.0,
+    correct_and_smooth: bool = False,
+    regime: Regime = "auto",
+    batch_size: int = 1024,
+    fanout: int = 10,
+    parts: int | None = None,
+    parts_per_batch: int | None = None,
+    memory_gb: float | None = None,
+    device: str | torch.device | None = None,
+    precision: Literal["fp32", "bf16"] = "fp32",
+    backend: Backend | None = None,
     seed: int | None = None,
     callbacks: Callback | Iterable[Callback] = (),
     progress: bool | str = True,
     resume: str | Path | None = None,
-    **options: Any,
+    save_every: float = 30.0,
+    **misspelled: Any,
 ) -> Result:
     """Train `model` in place with Adam, and leave it in evaluation mode with its best weights.
 
@@ -49,87 +74,132 @@ def fit(
 
     Args:
         model: One of ours, or any module with `forward(graph, feat)`.
-        seed: Seeds dropout and sampling. For the first weights too, call `seed_everything` before building the model.
-        callbacks: Each is called with every `Epoch`; one that returns True ends training.
+        dataset: The graph, features, labels and split.
+        task: In place of the dataset's, such as a subclass with another loss.
+        epochs: The most epochs to run.
+        patience: Stop after this many epochs without a better validation result.
+        monitor: The validation result that picks the best epoch. `"train-mode-loss"` is read off
+            the training pass, with its dropout.
+        lr: Adam's learning rate.
+        weight_decay: L2 penalty, added to the gradient.
+        conv_weight_decay: The penalty for convolutions that read hidden features, if it differs.
+        schedule: `"cosine"` lets the learning rate fall to zero over `epochs`.
+        muon_lr: Step the square weight matrices with Muon at this rate, without weight decay.
+        average: Validate and keep a moving average of the weights, with this decay a step.
+        consistency: Weight of the disagreement between two random passes, on unlabelled nodes
+            too. It rises to this over a third of `epochs`.
+        temperature: Sharpens the mean of those passes, which both are drawn to.
+        confidence: Only predictions at least this sure count for consistency.
+        label_input: Share of the training labels that join the input in each epoch. The loss
+            reads the rest. `in_feats` grows by one a class or label, or by two a quantity.
+        correct_and_smooth: Refine the final predictions with the training labels.
+        regime: How the graph is batched: `"full"`, `"neighbors"`, `"partitions"` or `"history"`.
+            `"auto"` tries the full graph, then the same with checkpointing, then partitions.
+        batch_size: Training nodes in a step of `"neighbors"`, for each process.
+        fanout: Neighbours sampled for each node and hop; −1 for all.
+        parts: METIS parts. None takes a batch's graphs, else parts of about 16,000 nodes.
+        parts_per_batch: Parts in a step, for each process. None chooses by memory.
+        memory_gb: What training may take beyond the loaded data. None takes 90% of what is free.
+        device: None trains where the model is.
+        precision: `"bf16"` halves the activations. Sums, weights and final logits stay float32.
+        backend: The kernels. None follows `use_backend`, which by default takes the fastest.
+        seed: Seeds dropout and sampling. For the first weights too, call `seed_everything` before
+            building the model.
+        callbacks: Each is called with every `Epoch`. One that returns True ends training.
         progress: Whether to show a bar, or its label.
         resume: A file to save checkpoints in, and to go on from if it exists.
-        options: Those of `config.TrainOptions`, such as `epochs`, `patience`, `lr`, `regime` and `device`.
+        save_every: Seconds between those checkpoints; 0 saves after every epoch.
+        misspelled: Any other name is an `InputError` that suggests the nearest.
+
+    Example:
+        >>> import dgl_deepgcn as dg
+        >>> data = dg.load("digits")
+        >>> model = dg.models.GCNII(data.num_features, 32, data.num_classes, num_layers=4)
+        >>> result = fit(model, data, epochs=50, progress=False)
+        >>> result.metric, result.test > 0.8, result.predictions.shape
+        ('accuracy', True, torch.Size([1797, 10]))
     """
-    if isinstance(options.get("device"), torch.device):
-        options["device"] = str(options["device"])
-    config, world = TrainOptions.checked({"backend": chosen_backend(), **options}), World.current()
-    device = _usable_device(
-        config.device or next((str(parameter.device) for parameter in model.parameters()), "cpu")
-    )
-    if config.precision == "bf16":
-        _check_bf16(device)
-    label = (
-        ""
-        if not progress or world.rank
-        else progress
-        if isinstance(progress, str)
-        else type(model).__name__
-    )
-    model.to(device)
+    backend, device = backend or chosen_backend(), None if device is None else str(device)
+    arguments = locals()
+    options = {name: arguments[name] for name in TrainOptions.model_fields}
+    config = TrainOptions.checked(options | misspelled)
+    if task is not None:
+        dataset = replace(dataset, task=task)
+    world = World.current()
+    model.to(place := _usable_device(model, config))
     if seed is not None:
         seed_everything(seed)
     if world.size > 1:  # the processes must not draw alike
         torch.manual_seed(new_key() + world.rank)
-    task = task_of(dataset)
+    label = _progress_label(model, progress) if world.rank == 0 else ""
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+
     with ops.use_backend(config.backend):
-        inputs = Inputs(model, dataset, task, config.label_input)
-        resumer = (
-            None if resume is None else Resumer(Path(resume), model, dataset, config, seed, world)
-        )
-        plan = (resumer and resumer.plan) or world.decide(
-            lambda: make_plan(model, dataset, inputs, config, device, world)
-        )
+        inputs, resumer = Inputs(model, dataset, config.label_input), None
+        if not len(inputs.train):
+            raise InputError("There are no training labels: `train` selects no labelled node.")
+        if resume is not None:
+            resumer = Resumer(Path(resume), model, dataset, config, seed, world)
+        plan = None if resumer is None else resumer.plan
+        if plan is None:
+            plan = world.decide(lambda: make_plan(model, dataset, inputs, config, place, world))
         _check_combination(config, model, dataset, plan)
         if label and str(plan) != "full":
-            print(
-                f"regime: {plan}; about {plan.peak_bytes / 1e9:.2g} GB beyond the data",
-                file=sys.stderr,
-            )
-        with _following(plan, model):
-            regime = REGIMES[plan.regime](
-                Setting(model, dataset, inputs, config, plan, world, bool(callbacks))
-            )
-            stopping, history = EarlyStopping(model, config.patience), []
-            if any(parameter.requires_grad for parameter in model.parameters()):
-                history = run_epochs(regime, task, stopping, resumer, callbacks, label)
-            stopping.restore()
-            model.eval()
-            logits = regime.predict()
-        if not logits.isfinite().all():
-            raise diverged("prediction", stopping.best_epoch, config)
-        if warning := task.warning(logits, inputs.train):
+            gigabytes = plan.peak_bytes / 1e9
+            print(f"regime: {plan}; about {gigabytes:.2g} GB beyond the data", file=sys.stderr)
+        setting = Setting(model, dataset, inputs, config, plan, world, bool(callbacks))
+        outputs, history, best_epoch = _train(setting, resumer, callbacks, label)
+        warning = dataset.fitted_task.warning(outputs, dataset.labels[dataset.labelled("train")])
+        if warning:
             warnings.warn(warning, CollapseWarning, stacklevel=2)
         if config.correct_and_smooth:
-            logits = correct_and_smooth(
-                dataset.matrix(), logits, inputs.train, task.targets(inputs.train)
-            )
-        backend = ops.backend_for(next(model.parameters(), logits))
-    valid, test = (
-        task.score(logits[ids], ids) if len(ids) else None
-        for ids in map(dataset.labelled, ("valid", "test"))
-    )
+            outputs = smoothed(dataset, outputs)
+        kernels = ops.backend_for(next(model.parameters(), outputs))
+
+    timed = history[1:] or history  # the first epoch also loads the kernels
     return Result(
-        metric=task.metric,
+        metric=dataset.fitted_task.metric,
         split=dataset.split,
-        valid=valid,
-        test=test,
-        best_epoch=stopping.best_epoch,
+        valid=_score(inputs.examples, outputs, "valid"),
+        test=_score(inputs.examples, outputs, "test"),
+        best_epoch=best_epoch,
         epochs=len(history),
-        seconds_per_epoch=fmean(
-            [epoch.seconds for epoch in history[1:] or history] or [0]
-        ),  # the first loads kernels
-        backend=backend,
+        seconds_per_epoch=fmean(epoch.seconds for epoch in timed) if timed else 0.0,
+        backend=kernels,
         regime=str(plan),
         warning=warning,
         history=history,
-        logits=logits,
+        logits=outputs,
+        task=inputs.examples.calibrated_task(outputs),
     )
+
+
+def _train(
+    setting: Setting, resumer: Resumer | None, callbacks: list[Callback], label: str
+) -> tuple[Tensor, list[Epoch], int]:
+    """All nodes' outputs under the best weights, the epochs, and the number of the best."""
+    model, best_epoch = setting.model, 0
+    history: list[Epoch] = []
+    with _following(setting.plan, model):
+        regime = REGIMES[setting.plan.regime](setting)
+        if any(parameter.requires_grad for parameter in model.parameters()):
+            history, best_epoch = Loop(regime, label).run(resumer, callbacks)
+        model.eval()
+        outputs = regime.predict()
+    if not outputs.isfinite().all():
+        raise diverged("prediction", best_epoch, setting.config)
+    return outputs, history, best_epoch
+
+
+def _score(examples: Examples, outputs: Tensor, part: str) -> float | None:
+    nodes = examples.nodes(part)
+    return examples.score(outputs[nodes], nodes) if len(nodes) else None
+
+
+def _progress_label(model: nn.Module, progress: bool | str) -> str:
+    if isinstance(progress, str):
+        return progress
+    return type(model).__name__ if progress else ""
 
 
 @contextmanager
@@ -151,13 +221,15 @@ def _check_combination(
 ) -> None:
     if (config.consistency or config.average or config.muon_lr) and not list(model.parameters()):
         raise InputError(
-            f"{type(model).__name__} has no weights, so consistency, average and muon_lr do nothing."
+            f"{type(model).__name__} has no weights, "
+            "so consistency, average and muon_lr do nothing."
         )
     if config.monitor == "train-mode-loss" and (
         plan.regime != "full" or dataset.visible() is not None
     ):
         raise InputError(
-            "train-mode-loss needs the validation nodes in a full-graph training pass. Monitor loss or score."
+            "train-mode-loss needs the validation nodes in a full-graph training pass. "
+            "Monitor loss or score."
         )
     if config.consistency and plan.regime == "neighbors":
         raise InputError(
@@ -165,15 +237,19 @@ def _check_combination(
         )
     if config.correct_and_smooth and dataset.node_time is not None:
         raise InputError(
-            "correct_and_smooth spreads labels over the whole graph, so later edges would reach the scores."
+            "correct_and_smooth spreads labels over the whole graph, "
+            "so later edges would reach the scores."
         )
-    if config.correct_and_smooth and dataset.multi_label:
+    task = dataset.fitted_task
+    if config.correct_and_smooth and type(task).predict is not Classification.predict:
         raise InputError(
-            "correct_and_smooth needs one class a node, and this dataset has several labels a node."
+            f"correct_and_smooth needs one class a node and a logit a class, not {task.kind} "
+            f"with {task}."
         )
 
 
-def _usable_device(name: str) -> torch.device:
+def _usable_device(model: nn.Module, config: TrainOptions) -> torch.device:
+    name = config.device or str(next(model.parameters(), torch.empty(0)).device)
     try:
         probe = torch.zeros(1, device=name)
         probe.item()
@@ -182,6 +258,8 @@ def _usable_device(name: str) -> torch.device:
         raise InputError(
             f"The device {name!r} cannot be used here ({reason}). The device 'cpu' always can."
         ) from None
+    if config.precision == "bf16":
+        _check_bf16(probe.device)
     return probe.device
 
 
@@ -192,6 +270,6 @@ def _check_bf16(device: torch.device) -> None:
         )
     if device.type != "cuda" and not (device.type == "cpu" and simd.NATIVE_BF16):
         raise InputError(
-            "This processor has no bfloat16 instructions that the kernels use (AVX-512 BF16), so bf16 would be "
-            "slower. Choose the precision fp32."
+            "This processor has no bfloat16 instructions that the kernels use (AVX-512 BF16), "
+            "so bf16 would be slower. Choose the precision fp32."
         )

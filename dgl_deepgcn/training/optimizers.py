@@ -1,6 +1,6 @@
 """What steps the weights: Adam, Muon for square matrices if asked, and a moving average."""
 
-import math
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from packaging.version import Version
 from torch import nn
-from torch.optim import Optimizer
+from torch.optim import Optimizer, swa_utils
+from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.errors import InputError
@@ -16,7 +17,11 @@ from dgl_deepgcn.models import GraphModel
 
 
 class MovingAverage(Optimizer):
-    """The mean of the weights so far, until older ones would count for more than `decay` allows. It moves none."""
+    """An exponential moving average of the weights, which starts as their plain mean.
+
+    It is an optimiser so that checkpoints hold its state. Unlike `swa_utils.AveragedModel` it keeps
+    no second model: recorded passes need the weights at the same addresses.
+    """
 
     def __init__(self, parameters: Iterable[nn.Parameter], decay: float) -> None:
         self._live = list(parameters)
@@ -31,9 +36,8 @@ class MovingAverage(Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         steps = float(self.state[self._live[0]]["step"].add_(1))
-        torch._foreach_lerp_(
-            self._means(), list(self._live), max(1 - self.defaults["decay"], 1 / steps)
-        )
+        update = swa_utils.get_ema_multi_avg_fn(min(self.defaults["decay"], 1 - 1 / steps))
+        update(self._means(), self._live, steps)
 
     @torch.no_grad()
     def swap(self) -> None:
@@ -45,40 +49,28 @@ class MovingAverage(Optimizer):
 
 
 class Optimizers:
+    """All that a step updates. `named` is what a checkpoint saves."""
+
     def __init__(self, model: nn.Module, config: TrainOptions) -> None:
-        self.config, self._parameters = config, list(model.parameters())
-        square = (
-            {} if config.muon_lr is None else dict.fromkeys(filter(_is_square, self._parameters))
-        )
-        groups = [
-            {**group, "params": [p for p in group["params"] if p not in square]}
-            for group in _groups(model, config)
-        ]
-        fusable = all((p.is_cpu or p.is_cuda) and p.is_contiguous() for p in self._parameters)
-        fused = (fusable and Version(torch.__version__) >= Version("2.4")) or None
-        self.named: dict[str, Optimizer] = {
-            "optimizer": torch.optim.Adam(groups, lr=config.lr, fused=fused)
-        }
+        self._parameters = list(model.parameters())
+        square = [] if config.muon_lr is None else list(filter(_is_square, self._parameters))
+        self.named: dict[str, Optimizer] = {"optimizer": _adam(model, config, set(square))}
         if config.muon_lr is not None:
-            if not hasattr(torch.optim, "Muon"):
-                raise InputError(
-                    f"muon_lr needs torch 2.9 or later, not {torch.__version__}. Unset it, or upgrade."
-                )
-            if not square:
-                raise InputError("muon_lr acts on square weight matrices, and this model has none.")
-            self.named["muon"] = torch.optim.Muon(
-                list(square), lr=config.muon_lr, weight_decay=0, momentum=0.9
-            )
+            self.named["muon"] = _muon(square, config.muon_lr)
+        self._schedules = []
+        if config.schedule == "cosine":
+            self._schedules = [CosineAnnealingLR(one, config.epochs) for one in self.named.values()]
         self._average = MovingAverage(self._parameters, config.average) if config.average else None
         if self._average is not None:
             self.named["average"] = self._average
 
-    def start_epoch(self, number: int) -> None:
-        share = (1 + math.cos(math.pi * (number - 1) / self.config.epochs)) / 2
-        for optimizer in self.named.values():
-            if "lr" in optimizer.defaults and self.config.schedule == "cosine":
-                for group in optimizer.param_groups:
-                    group["lr"] = share * optimizer.defaults["lr"]
+    def advance(self, epochs: int) -> None:
+        """Move the learning rates on by that many epochs."""
+        for schedule in self._schedules:
+            with warnings.catch_warnings():  # a resumed run gets here before its first step
+                warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+                for _ in range(epochs):
+                    schedule.step()
 
     def zero_grad(self) -> None:
         for parameter in self._parameters:
@@ -98,6 +90,26 @@ class Optimizers:
         finally:
             if self._average is not None:
                 self._average.swap()
+
+
+def _adam(model: nn.Module, config: TrainOptions, left_out: set[nn.Parameter]) -> Optimizer:
+    groups = [
+        {**group, "params": [each for each in group["params"] if each not in left_out]}
+        for group in _groups(model, config)
+    ]
+    fusable = all((p.is_cpu or p.is_cuda) and p.is_contiguous() for p in model.parameters())
+    fused = fusable and Version(torch.__version__) >= Version("2.4")
+    return torch.optim.Adam(groups, lr=config.lr, fused=True if fused else None)
+
+
+def _muon(matrices: list[nn.Parameter], lr: float) -> Optimizer:
+    if not hasattr(torch.optim, "Muon"):
+        raise InputError(
+            f"muon_lr needs torch 2.9 or later, not {torch.__version__}. Unset it, or upgrade."
+        )
+    if not matrices:
+        raise InputError("muon_lr acts on square weight matrices, and this model has none.")
+    return torch.optim.Muon(matrices, lr=lr, weight_decay=0, momentum=0.9)
 
 
 def _is_square(parameter: nn.Parameter) -> bool:

@@ -1,13 +1,24 @@
 """What training reports."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from torch import Tensor
+
+from dgl_deepgcn.tasks import Task
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """One epoch, counted from 1. The validation figures are None if the dataset has no validation nodes."""
+    """What a callback is told after each epoch.
+
+    Attributes:
+        number: Counted from 1.
+        train_loss: The mean over the epoch's steps, with dropout.
+        valid_loss: None if the dataset has no validation nodes.
+        valid_score: In the task's metric, or None likewise.
+        seconds: Of training and validation.
+    """
 
     number: int
     train_loss: float
@@ -18,7 +29,24 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. Scores, from 0 to 1, are those of the restored best weights; None where a part is empty."""
+    """What `fit` returns. All is of the restored best weights.
+
+    Attributes:
+        metric: What the scores are, such as `"accuracy"`, from 0 to 1, or `"r2"`.
+        split: The name of the dataset's split.
+        valid: The validation score, or None if there are no such nodes.
+        test: The test score, or None likewise.
+        best_epoch: The epoch whose weights were kept.
+        epochs: How many were run.
+        seconds_per_epoch: Their mean time, without the first.
+        backend: The kernels that ran.
+        regime: How the graph was batched.
+        warning: What is suspect about the predictions, if anything.
+        history: Each `Epoch`.
+        logits: (nodes, outputs), on the host: the model's raw outputs.
+        task: Its `predict` turns the model's outputs into predictions, and in a regression its
+            `interval` gives their 90% intervals.
+    """
 
     metric: str
     split: str
@@ -31,4 +59,10 @@ class Result:
     regime: str
     warning: str | None
     history: list[Epoch] = field(repr=False)
-    logits: Tensor = field(repr=False)  # (nodes, classes), on the host
+    logits: Tensor = field(repr=False)
+    task: Task = field(repr=False)
+
+    @cached_property
+    def predictions(self) -> Tensor:
+        """For each node its probabilities, or its quantities in the labels' unit."""
+        return self.task.predict(self.logits)

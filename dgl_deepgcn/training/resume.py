@@ -1,4 +1,4 @@
-"""The file that an interrupted run goes on from: safetensors with JSON, so that loading it runs no code."""
+"""The file that an interrupted run goes on from. It is safetensors with JSON, and runs no code."""
 
 import glob
 import json
@@ -29,7 +29,7 @@ _Saved = tuple[dict[str, Any], dict[str, Tensor]]
 
 
 class Resumer:
-    """Saves the weights, the optimiser, the generators and early stopping. Only the first process touches the file."""
+    """Saves weights, optimisers, generators and early stopping, from the first process only."""
 
     def __init__(
         self,
@@ -148,6 +148,7 @@ class Resumer:
             name: [value.shape, str(value.dtype)] for name, value in self.model.state_dict().items()
         }
         return {
+            "task": digest(self.dataset.fitted_task.model_dump(mode="json")),
             "dataset": checksum(self.dataset),
             "model": digest([shapes, [settings(module) for module in self.model.modules()]]),
             "config": digest(
@@ -157,10 +158,11 @@ class Resumer:
         }
 
     def _check_identity(self, facts: dict[str, Any]) -> None:
-        expected = self._identity
-        if facts["format"] == 1:
-            expected = {**expected, "dataset": format_1_checksum(self.dataset)}
+        expected = dict(self._identity)
         with opening(self.path, "a checkpoint", _ADVICE):
+            if facts["format"] == 1:  # there was one task for each shape of labels
+                del expected["task"]
+                expected["dataset"] = format_1_checksum(self.dataset)
             others = [what for what in expected if facts["identity"][what] != expected[what]]
         if others:
             raise InputError(
@@ -170,12 +172,11 @@ class Resumer:
     def _read(self) -> _Saved | None:
         if self.path.is_dir():
             raise InputError(
-                f"resume needs a file, such as {self.path / 'checkpoint.safetensors'}, not a folder."
+                f"resume needs a file, such as {self.path / 'state.safetensors'}, not a folder."
             )
         check_writable(self.path.parent)
-        for torn in self.path.parent.glob(
-            f".{glob.escape(self.path.name)}.*.part"
-        ):  # left by a kill while saving
+        # A kill while saving leaves these.
+        for torn in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.part"):
             torn.unlink()
         if not self.path.exists():
             return None

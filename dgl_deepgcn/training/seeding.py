@@ -10,7 +10,18 @@ from dgl_deepgcn.stack import dgl
 
 
 def seed_everything(seed: int) -> None:
-    """Seed Python, NumPy, torch and DGL. Call it before building the model, so that its first weights repeat too."""
+    """Seed Python, NumPy, torch and DGL. Call it before building a model, for its first weights.
+
+    Args:
+        seed: A whole number from 0.
+
+    Example:
+        >>> seed_everything(3)
+        >>> first = torch.rand(1)
+        >>> seed_everything(3)
+        >>> first.equal(torch.rand(1))
+        True
+    """
     seed = check_count("The seed", seed, least=0)
     random.seed(seed)
     np.random.seed(seed % 2**32)

@@ -60,7 +60,7 @@ class Regime(ABC):
             self.inputs.keep_on_device()
         self.whole = View(self.dataset.matrix(self.device))
         self.training, self.validation, self.test = map(self._view, ("train", "valid", "test"))
-        self.valid = upload(self.dataset.labelled("valid"), self.device)
+        self.valid = upload(self.inputs.examples.nodes("valid"), self.device)
         self._shared = cache(self._share)
 
     def _view(self, part: str) -> View:
@@ -83,7 +83,7 @@ class Regime(ABC):
     def evaluate(self, view: View) -> Tensor:
         """Exact logits of the view's nodes, with the model in evaluation mode."""
         if self.world.size == 1:
-            x = self.inputs.table(None, view.nodes)
+            x = self.inputs.rows(None, view.nodes)
             return self.model.infer(view.matrix, x, self.plan.inference_rows)
         shared = self._shared(view)
         return shared.logits(self.model, self.inputs.batch(None, view.outside(shared.own)))

@@ -163,6 +163,6 @@ class History(Partitions):
 
         self._stored.clear()
         self._fresh = True
-        x = self.inputs.table(shown, self.training.nodes)
+        x = self.inputs.rows(shown, self.training.nodes)
         with visiting(store):
             return self.model.infer(self.training.matrix, x, self.plan.inference_rows)

@@ -1,1 +1,0 @@
-"""Users' own node and edge tables, from a file's bytes to a `Dataset`, and predictions back to a file."""

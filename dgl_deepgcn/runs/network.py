@@ -1,0 +1,125 @@
+"""One of our models as an estimator."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.config import ModelOptions, TrainOptions
+from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.errors import CollapseWarning, InputError
+from dgl_deepgcn.models import GraphModel, build_model
+from dgl_deepgcn.models.registry import MODELS
+from dgl_deepgcn.runs.estimator import Estimator, Log
+from dgl_deepgcn.training import fit
+from dgl_deepgcn.training.inputs import Inputs, input_width
+from dgl_deepgcn.training.smoothing import smoothed
+
+_TEMPERATURES = (2 ** np.linspace(-1.5, 1.5, 13)).tolist()
+
+
+class Network(Estimator):
+    """A model that `fit` trains, with its outputs calibrated on the validation nodes.
+
+    Example:
+        >>> import dgl_deepgcn as dg
+        >>> data = dg.load("digits")
+        >>> network = Network(model=ModelOptions(model="gcn"), training=TrainOptions(epochs=50))
+        >>> network.fit(data)
+        >>> data.fitted_task.score(network.predict(data), data.labels) > 0.8
+        True
+    """
+
+    model: ModelOptions = ModelOptions()
+    """The architecture."""
+    training: TrainOptions = TrainOptions()
+    """The options of `fit`."""
+    in_feats: int = 0
+    """Set by fitting."""
+    out_feats: int = 0
+    """Set by fitting."""
+    temperature: float = Field(default=1.0, gt=0)
+    """Divides the outputs. Set by fitting."""
+    _module: GraphModel
+
+    def model_post_init(self, _: Any) -> None:
+        uses_labels = self.training.label_input > 0 or self.training.correct_and_smooth
+        self.reads_labels = uses_labels or MODELS[self.model.model].reads_labels
+
+    @property
+    def module(self) -> GraphModel:
+        """The trained torch module, on the host."""
+        return self._module
+
+    @property
+    def num_hops(self) -> int:
+        return self.module.num_hops
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.module.parameters())
+
+    def fit(self, dataset: Dataset) -> None:
+        self.fit_predict(dataset)
+
+    def fit_predict(
+        self, dataset: Dataset, progress: str = "", checkpoint: Path | None = None
+    ) -> tuple[Tensor, Log]:
+        dataset = self._with_own_features(dataset)
+        self.in_feats = input_width(dataset, self.training.label_input)
+        self.out_feats = dataset.num_outputs
+        if not self.in_feats and not MODELS[self.model.model].reads_labels:
+            raise InputError(
+                "Without features the model has no input. "
+                "Give it the training labels: --label-input 0.5"
+            )
+        self._module = build_model(self.model, self.in_feats, self.out_feats)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CollapseWarning)  # the log carries it
+            options = dict(self.training)
+            result = fit(self.module, dataset, progress=progress, resume=checkpoint, **options)
+        self.module.cpu()
+        if self.num_parameters and len(valid := dataset.labelled("valid")):
+            task, outputs, labels = dataset.fitted_task, result.logits[valid], dataset.labels[valid]
+            errors = [task.errors(task.predict(outputs / t), labels).mean() for t in _TEMPERATURES]
+            self.temperature = _TEMPERATURES[int(np.argmin(errors))]
+        return self._predictions(dataset, result.logits), Log.model_validate(vars(result))
+
+    def predict(self, dataset: Dataset) -> Tensor:
+        outputs = self.module.inference(dataset.matrix(), self.input(dataset))
+        if self.training.correct_and_smooth:
+            outputs = smoothed(dataset, outputs)
+        return self._predictions(dataset, outputs)
+
+    def embed(self, dataset: Dataset) -> Tensor:
+        """What the last layer reads, for each node."""
+        return self.module.embed(dataset.matrix(), self.input(dataset))
+
+    def input(self, dataset: Dataset) -> ops.Features:
+        """What the module reads: features, and perhaps the labels of `dataset.train`."""
+        dataset = self._with_own_features(dataset)
+        return Inputs(self.module, dataset, self.training.label_input).batch()
+
+    def state(self) -> dict[str, Tensor]:
+        return self.module.state_dict()
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        with torch.device("meta"):  # so a file cannot ask for more memory than it has weights
+            self._module = build_model(self.model, self.in_feats, self.out_feats)
+        self.module.eval().load_state_dict(state, assign=True)
+
+    def _with_own_features(self, dataset: Dataset) -> Dataset:
+        if self.reads_columns or dataset.structure is None:
+            return dataset
+        return replace(dataset, feat=dataset.structure)
+
+    def _predictions(self, dataset: Dataset, outputs: Tensor) -> Tensor:
+        if self.module.reads_labels:
+            return dataset.fitted_task.predict_from_votes(outputs)
+        return dataset.fitted_task.predict(outputs / self.temperature)

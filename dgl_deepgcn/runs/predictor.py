@@ -1,0 +1,222 @@
+"""A saved model, applied to tables or to a dataset."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dgl_deepgcn.config import PredictOptions, takes
+from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import Note, note_to_stderr
+from dgl_deepgcn.runs.card import Card, read_model, write_model
+from dgl_deepgcn.runs.ensemble import Ensemble
+from dgl_deepgcn.runs.folder import MODEL
+from dgl_deepgcn.runs.named_data import by_node
+from dgl_deepgcn.runs.network import Network
+from dgl_deepgcn.tasks import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dgl_deepgcn.tables.reading import TableLike
+    from dgl_deepgcn.tables.schema import NewTables
+
+_BEARABLE_LOSS = 0.1  # of validation score, if there are no labels to read
+
+
+class Answer(NamedTuple):
+    predictions: "pd.DataFrame"
+    embeddings: "pd.DataFrame | None"
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Any run's model. It applies to the same graph, a grown one, or another with the same columns.
+
+    Example:
+        >>> import dgl_deepgcn as dg
+        >>> files = "examples/tables/nodes.csv", "examples/tables/edges.csv"
+        >>> run = dg.fit_tables(*files, label="sport", model="gcn", epochs=30, progress=False)
+        >>> run.predictor.save("club.safetensors")
+        >>> predictor = Predictor.load("club.safetensors")
+        >>> predictor.classes
+        ['climbing', 'cycling', 'running']
+        >>> len(predictor.predict(*files, progress=False))
+        400
+        >>> predictor.embed(*files, progress=False).shape
+        (400, 65)
+    """
+
+    card: Card
+
+    @property
+    def task(self) -> Task:
+        """What it predicts."""
+        return self.card.ensemble.task
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes, the labels or the quantities."""
+        return self.task.names
+
+    @takes(PredictOptions)
+    def predict(
+        self,
+        nodes: "TableLike | Dataset",
+        edges: "TableLike | None" = None,
+        *,
+        progress: bool = True,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """A row for each row of `nodes`, with the columns of the run's predictions.csv.
+
+        Args:
+            nodes: As for `fit_tables`. A model that was trained on a named dataset takes a
+                `Dataset`, whose training labels it may read.
+            edges: As for `fit_tables`.
+            progress: Whether to say on stderr what was read.
+        """
+        checked, note = PredictOptions.checked(options), note_to_stderr(progress)
+        return self.answer(nodes, edges, checked, note).predictions
+
+    @takes(PredictOptions)
+    def embed(
+        self,
+        nodes: "TableLike | Dataset",
+        edges: "TableLike | None" = None,
+        *,
+        progress: bool = True,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """A row for each row of `nodes`: its id, and what the best network's last layer reads.
+
+        Args:
+            nodes: As for `predict`.
+            edges: As for `predict`.
+            progress: Whether to say on stderr what was read.
+        """
+        checked, note = PredictOptions.checked(options), note_to_stderr(progress)
+        return self.answer(nodes, edges, checked, note, with_embeddings=True).embeddings
+
+    def save(self, path: str | Path, force: bool = False) -> None:
+        """Write the model.
+
+        Args:
+            path: A .safetensors file, or a folder to hold model.safetensors.
+            force: Whether to replace a file that exists.
+        """
+        file = _file(path)
+        if file.exists() and not force:
+            raise InputError(f"{file} exists. Choose another name, or pass force=True.")
+        write_model(self.card, file)
+
+    @staticmethod
+    def load(path: str | Path) -> "Predictor":
+        """Read a model. No code in it can run.
+
+        Args:
+            path: What `save` wrote, or the folder of `dgl-deepgcn train --out`.
+        """
+        file = _file(path)
+        if not file.is_file():
+            raise InputError(
+                f"There is no saved model {file}. Give the folder that `train --out` wrote."
+            )
+        return Predictor(read_model(file))
+
+    def answer(
+        self,
+        nodes: "TableLike | Dataset",
+        edges: "TableLike | None",
+        options: PredictOptions,
+        note: Note,
+        with_embeddings: bool = False,
+    ) -> Answer:
+        """`predict`, and perhaps `embed`, from one reading of the data. `note` is told of it."""
+        card = self.card
+        if card.data is not None and not isinstance(nodes, Dataset):
+            raise InputError(
+                f"This model was trained on the dataset {card.data.dataset}, so it reads no tables. "
+                "Give it a dataset (--dataset), or train with --nodes and --edges."
+            )
+        if card.data is None and isinstance(nodes, Dataset):
+            raise InputError("This model was trained on tables. Give it --nodes and --edges.")
+        if isinstance(nodes, Dataset):
+            return self._on_dataset(nodes, with_embeddings)
+        return self._on_tables(nodes, edges, options, note, with_embeddings)
+
+    def _on_dataset(self, dataset: Dataset, with_embeddings: bool) -> Answer:
+        import pandas as pd
+
+        ensemble, dataset = self.card.ensemble, with_task(dataset, self.task)
+        embeddings = None
+        if with_embeddings:
+            embeddings = pd.DataFrame(
+                {"node": range(dataset.num_nodes), **_hidden(ensemble, dataset)}
+            )
+        return Answer(by_node(self.task, ensemble.predict(dataset)), embeddings)
+
+    def _on_tables(
+        self,
+        nodes: "TableLike",
+        edges: "TableLike | None",
+        options: PredictOptions,
+        note: Note,
+        with_embeddings: bool,
+    ) -> Answer:
+        from dgl_deepgcn.tables.schema import NewTables, Schema, by_row, prediction_table
+
+        ensemble, schema = self.card.ensemble, Schema.model_validate(self.card.tables)
+        tables = NewTables(schema, nodes, edges, options, note)
+        labels = tables.labels(self.task) if ensemble.reads_labels else None
+        if tables.drift.changes and self.card.fallback is not None:
+            self._agree_to_fall_back(tables)
+            ensemble, labels = self.card.fallback, None
+        dataset = tables.dataset(ensemble.task, labels, ensemble.reads_columns)
+        predictions = ensemble.predict(dataset, hide_own_labels=schema.held_out is None)
+        columns = ensemble.task.columns(predictions)
+        return Answer(
+            prediction_table(tables.graph, schema.target, columns, tables.drift),
+            by_row(tables.graph, _hidden(ensemble, dataset)) if with_embeddings else None,
+        )
+
+    def _agree_to_fall_back(self, tables: "NewTables") -> None:
+        loss = self.card.fallback_loss
+        cost = (
+            f"{tables.drift.summary()}. "
+            f"Without labels it scored {100 * loss:.1f} points less on validation."
+        )
+        if loss > _BEARABLE_LOSS and not tables.options.accept_changed:
+            raise InputError(
+                f"The column {cost} Give the labels that you know, or pass --accept-changed."
+            )
+        tables.note(f"Warning: the column {cost}")
+        tables.drift.changes.clear()
+
+
+def with_task(dataset: Dataset, task: Task) -> Dataset:
+    """The dataset with a saved model's `task`, which must be of the same kind and size."""
+    own = dataset.fitted_task
+    if (own.kind, len(own.names)) != (task.kind, len(task.names)):
+        raise InputError(
+            f"This model is for another task: {task.kind} with {task}, "
+            f"but {dataset.name} is for {own.kind} with {own}."
+        )
+    return replace(dataset, task=task, metric=None, evaluator=None)
+
+
+def best_network(ensemble: Ensemble) -> Network:
+    for member in ensemble.members:
+        if isinstance(member, Network) and member.num_parameters:
+            return member
+    raise InputError(f"The model is {ensemble.name}, which has no weights or layers to look into.")
+
+
+def _hidden(ensemble: Ensemble, dataset: Dataset) -> dict[str, Any]:
+    columns = best_network(ensemble).embed(dataset).numpy().T
+    return {f"embedding_{number}": column for number, column in enumerate(columns)}
+
+
+def _file(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    return path if path.suffix == ".safetensors" or path.is_file() else path / MODEL

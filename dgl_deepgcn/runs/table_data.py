@@ -1,0 +1,212 @@
+"""A user's tables, with several candidates."""
+
+import zlib
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dgl_deepgcn.config import (
+    IN_MEMORY,
+    NAMED_DATA_ONLY,
+    SECTIONS,
+    About,
+    RunConfig,
+    takes,
+)
+from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.checksum import bytes_of, checksum
+from dgl_deepgcn.data.dataset import PARTS
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import note_to_stderr
+from dgl_deepgcn.models import build_model
+from dgl_deepgcn.runs.candidates import GCN, MLP, table_candidates
+from dgl_deepgcn.runs.card import Card
+from dgl_deepgcn.runs.estimator import Estimator
+from dgl_deepgcn.runs.evaluation import Evaluation
+from dgl_deepgcn.runs.folder import DATA, RESULTS
+from dgl_deepgcn.runs.pipeline import Run, train
+from dgl_deepgcn.runs.records import Job
+from dgl_deepgcn.runs.selection import Selection
+from dgl_deepgcn.runs.source import Source
+from dgl_deepgcn.tables.drift import Drift
+from dgl_deepgcn.tables.problem import Problem, read_problem
+from dgl_deepgcn.tables.reading import TableLike
+from dgl_deepgcn.tables.schema import prediction_table
+from dgl_deepgcn.tables.snapshot import save_snapshot
+from dgl_deepgcn.tables.table import listed
+from dgl_deepgcn.tasks import Task, as_task
+from dgl_deepgcn.training.world import World
+
+_MOST_MEMBERS = 3
+
+
+@takes(*SECTIONS.values(), without=NAMED_DATA_ONLY)
+def fit_tables(
+    nodes: TableLike,
+    edges: TableLike | None = None,
+    *,
+    task: str | type[Task] | Task | None = None,
+    estimators: Iterable[Estimator] = (),
+    out: str | Path | None = None,
+    force: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> Run:
+    """Learn a label column from a node table and an edge table, each a DataFrame or a file.
+
+    Several models are tried, and the best on the validation rows are averaged. With `model`, that
+    one is kept. Every flag of `dgl-deepgcn train` is a keyword here.
+
+    Args:
+        nodes: Each node's id, any columns, and a label or a blank. Or a NetworkX graph.
+        edges: The ids at the two ends of each edge; also a NetworkX graph or a sparse matrix.
+            None takes the edges of the graph `nodes`.
+        task: `"classification"`, `"multi-label"`, `"regression"`, or a `Task` or its class. None
+            tells it from the labels.
+        estimators: Your own, which compete with ours.
+        out: A folder for the model, the scores and the predictions. The same call goes on after an
+            interruption.
+        force: Replace a finished or different run there. Other files are never replaced.
+        progress: Whether to say on stderr what was read, and show bars.
+
+    Example:
+        >>> files = "examples/tables/nodes.csv", "examples/tables/edges.csv"
+        >>> run = fit_tables(*files, label="sport", model="gcn", epochs=30, progress=False)
+        >>> run.summary["metric"], run.predictions.columns[:3].tolist()
+        ('accuracy', ['member', 'prediction', 'probability_climbing'])
+    """
+    own_task = None if task is None else as_task(task)
+    if own_task is not None:
+        is_own = own_task.class_name().startswith("own.")
+        options["task"] = own_task.class_name() if is_own else own_task.kind
+    for name, table in (("nodes", nodes), ("edges", nodes if edges is None else edges)):
+        options[name] = str(table) if isinstance(table, str | Path) else IN_MEMORY
+    config = RunConfig().updated(**options)
+    source = TableData(config, nodes, edges, own_task, estimators, progress)
+    return train(source, About(), out, force, progress)
+
+
+class TableData(Source):
+    """The tables are read when they are first needed."""
+
+    results = (*RESULTS, DATA)
+
+    def __init__(
+        self,
+        config: RunConfig,
+        nodes: TableLike,
+        edges: TableLike | None,
+        task: Task | None = None,
+        estimators: Iterable[Estimator] = (),
+        progress: bool = True,
+    ) -> None:
+        super().__init__(config)
+        if config.training.correct_and_smooth:
+            raise InputError("correct_and_smooth is not for tables. Use label_input 0.5.")
+        if World.current().size > 1:
+            raise InputError(
+                "Tables are trained in one process, which batches a large graph by itself. "
+                "Leave torchrun out."
+            )
+        self.has_model = "model" in config.model.model_fields_set
+        if self.has_model:
+            build_model(config, 1, 2)  # refuses wrong options before any work
+        self.nodes, self.edges, self.say = nodes, edges, note_to_stderr(progress)
+        self.files = [table for table in (nodes, edges) if isinstance(table, str | Path)]
+        self.task = task or (as_task(config.data.task) if config.data.task else None)
+        self.estimators = list(estimators)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return read_problem(self.nodes, self.edges, self.config, self.task, self._note)
+
+    def splits(self) -> list[str]:
+        return [self.problem.dataset.split]
+
+    def dataset(self, split: str) -> Dataset:
+        return self.problem.dataset
+
+    def labels(self, split: str) -> Tensor:
+        return self.problem.labels
+
+    def fingerprint(self) -> dict[str, Any]:
+        return self._fingerprint
+
+    def candidates(self) -> list[Estimator]:
+        problem = self.problem
+        width = problem.dataset.num_features if problem.encoder.columns else 0
+        ours = table_candidates(self.config, width, has_edges=len(problem.graph.src) > 0)
+        own = deepcopy(self.estimators)
+        for estimator in own:
+            estimator.name = estimator.name or type(estimator).__name__
+        names = [estimator.name for estimator in ours + own]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise InputError(f"Two candidates are named {listed(repeated)}. Set name= on yours.")
+        return ours + own
+
+    def selection(self, split: str) -> Selection:
+        if self.has_model:
+            return Selection(self.problem.dataset, most_members=1, baselines=(MLP, GCN))
+        return Selection(self.problem.dataset, _MOST_MEMBERS, baselines=())
+
+    def details(self, evaluation: Evaluation) -> dict[str, Any]:
+        details = evaluation.details(has_columns=bool(self.problem.encoder.columns))
+        details["warnings"][:0] = [
+            f"The column {listed([name])} all but copies the label, or spells it out. If it is not "
+            "known before the label is, these scores are too good: leave it out with --ignore."
+            for name in self.problem.copies
+        ]
+        return details
+
+    def card(self, evaluation: Evaluation, job: Job) -> Card:
+        selection, schema = evaluation.selection, self.problem.schema(self.config)
+        card = Card(ensemble=evaluation.ensemble, seed=job.seed, tables=schema.model_dump())
+        plain = selection.without_labels(list(selection.fitted.values()))
+        if card.ensemble.reads_labels and plain is not None:
+            metric, score = selection.task.main_metric, selection.score(evaluation.team)
+            loss = metric.merit(score - selection.score(plain))
+            card.fallback = selection.ensemble(plain)
+            card.fallback_loss = loss if metric.higher_is_better else loss / (score or 1)
+        return card
+
+    def predictions(self, evaluation: Evaluation) -> pd.DataFrame:
+        """Rows in the split are as scored. The others see the whole graph and more labels."""
+        problem, dataset, ensemble = self.problem, self.problem.dataset, evaluation.ensemble
+        outside = torch.ones(dataset.num_nodes, dtype=torch.bool)
+        outside[torch.cat([getattr(dataset, part) for part in PARTS])] = False
+        known = torch.cat([dataset.train, dataset.valid])
+        found = []
+        for estimator, predictions, _ in evaluation.team:
+            if outside.any() and (estimator.reads_labels or dataset.node_time is not None):
+                latest = replace(dataset, train=known, valid=known[:0], task=dataset.fitted_task)
+                predictions = torch.where(outside[:, None], estimator.predict(latest), predictions)
+            found.append(predictions)
+        columns = ensemble.task.columns(ensemble.combine(found))
+        drift = problem.drift if ensemble.reads_columns else Drift({})
+        return prediction_table(problem.graph, problem.target, columns, drift)
+
+    def save(self, folder: Path) -> None:
+        graph, dataset, labels = self.problem.graph, self.problem.dataset, self.problem.labels
+        labels = labels.where(dataset.fitted_task.allows(labels), torch.nan)
+        ids = graph.ids.to_pylist() + [""] * graph.others
+        save_snapshot(replace(dataset, labels=labels), ids, folder / DATA)
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any]:
+        dataset, own = self.problem.dataset, [self.problem.dataset.fitted_task, *self.estimators]
+        return {
+            "data": [checksum(dataset), zlib.crc32(bytes_of(self.problem.labels).data)],
+            "own": [each.model_dump(mode="json") for each in own],
+        }
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            self.say(text)

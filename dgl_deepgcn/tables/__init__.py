@@ -1,0 +1,1 @@
+"""Users' node and edge tables: from a file's bytes to a `Dataset`, and predictions back."""

@@ -1,0 +1,152 @@
+"""All the columns of a node table as one feature matrix."""
+
+import math
+import re
+from collections import defaultdict
+
+import numpy as np
+import scipy.sparse as sp
+from pydantic import BaseModel
+from sklearn.preprocessing import normalize
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from dgl_deepgcn.config import ReadOptions
+from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.arrays import feature_tensor
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.tables.drift import Drift
+from dgl_deepgcn.tables.encoders import Block, Encoder, Number, fit_encoder, folded
+from dgl_deepgcn.tables.graph import TableGraph
+from dgl_deepgcn.tables.leaks import LeakFinder
+from dgl_deepgcn.tables.table import key, listed
+from dgl_deepgcn.tables.values import Cells
+from dgl_deepgcn.tables.vectors import entry_names, find_vectors, unpacked
+
+_BAG = 100  # this many flags or more are a bag of words, whose rows are scaled to one length
+_LEAK_SAMPLE = 2000  # rows
+
+
+class FeatureEncoder(BaseModel):
+    """The fitted encoders: of the columns, and of each node's place in the graph."""
+
+    columns: dict[str, Encoder]
+    vectors: dict[str, int] = {}  # the width of each column whose entries are among `columns`
+    structure: list[Number] = []
+    marks_others: bool = False  # whether a last feature sets the nodes without a row apart
+
+    def encode_structure(self, graph: TableGraph) -> Tensor:
+        """(nodes, width): degrees, or 1 if they were not fitted."""
+        blocks = [np.ones((len(graph), 1))]
+        if self.structure:
+            measures = zip(self.structure, _structure(graph), strict=True)
+            blocks = [number.scaled(values) for number, values in measures]
+        return feature_tensor(np.hstack([*blocks, self._mark(graph)]))
+
+    def encode(self, graph: TableGraph, options: ReadOptions, drift: Drift) -> Tensor:
+        """(nodes, width): the columns, or without any the structure. `drift` sees each column."""
+        if not self.columns:
+            return self.encode_structure(graph)
+        table = unpacked(graph.nodes, self.vectors)
+        names = [table.require(name, "that the model was trained on") for name in self.columns]
+        flags: list[Block] = []
+        others: list[Block] = []
+        for name, (trained_as, encoder) in zip(_progress(names), self.columns.items(), strict=True):
+            block, groups = encoder.encode(Cells(table, name, options))
+            (flags if encoder.kind == "flag" else others).append(block)
+            drift.watch(trained_as, groups)
+        if flags:
+            bag = sp.hstack(flags, "csc").tocsr()
+            others.append(normalize(bag) if len(flags) >= _BAG else bag)
+        if all(isinstance(block, np.ndarray) for block in others):
+            dense = graph.by_node(np.hstack(others, dtype=np.float32), 0)
+            return feature_tensor(np.hstack([dense, self._mark(graph)]))
+        blocks = [sp.csr_matrix(block, dtype=np.float32) for block in others]
+        matrix = sp.hstack(blocks, "csr")[graph.rows]
+        if self.marks_others:
+            matrix = sp.block_diag([matrix, np.ones((graph.others, 1))], "csr")
+        return feature_tensor(matrix, keep_sparse=True)
+
+    def _mark(self, graph: TableGraph) -> np.ndarray:
+        """(nodes, 1) or (nodes, 0)."""
+        return graph.by_node(np.zeros((len(graph.rows), int(self.marks_others)), np.float32), 1)
+
+
+def fit_features(
+    graph: TableGraph, kinds: dict[str, str | None], options: ReadOptions, dataset: Dataset
+) -> tuple[FeatureEncoder, list[str]]:
+    """Encoders for the columns in `kinds`, and the columns that give the label away.
+
+    They see only the nodes that the `dataset` shows to training.
+    """
+    may_be_vectors = [name for name, kind in kinds.items() if kind in (None, "vector")]
+    vectors = find_vectors(
+        graph.nodes, may_be_vectors, [name for name in kinds if kinds[name] == "vector"]
+    )
+    table = unpacked(graph.nodes, vectors)
+    entries = {entry: name for name, width in vectors.items() for entry in entry_names(name, width)}
+    visible = dataset.visible()
+    rows = np.sort(
+        graph.rows if visible is None else graph.rows[visible[visible < len(graph.rows)]]
+    )
+    train = dataset.labelled("train")
+    train = train[:: math.ceil(len(train) / _LEAK_SAMPLE)]
+    finder = LeakFinder(dataset.fitted_task, dataset.labels[train])
+    sample = graph.rows[train.numpy()]
+
+    encoders, leaks, found = {}, [], defaultdict(list)
+    for name in _progress(sorted({*kinds, *entries} - set(vectors), key=key)):
+        cells, kind = Cells(table, name, options), kinds.get(name)
+        encoder, values = fit_encoder(cells, rows, kind)
+        is_named_id = kind is None and re.search(r"(^|_)id$", key(name))
+        if is_named_id and len(np.unique(values)) == len(values):
+            encoder = "an id"
+        if name not in entries:
+            what = f"left out ({encoder})" if isinstance(encoder, str) else encoder.kind
+            found[what].append(name)
+        if isinstance(encoder, str):
+            continue
+        encoders[name] = encoder
+        is_words = encoder.kind in ("text", "category")
+        sampled = values[sample]
+        if finder.copies(sampled) or (is_words and finder.spells_out(folded(cells)[sampled])):
+            leaks.append(entries.get(name, name))
+    for name, width in vectors.items():
+        found[f"vector of {width:,}"].append(name)
+    for what, columns in sorted(found.items()):
+        table.note(f"features, {what}: {listed(columns)}")
+
+    if not encoders and not len(graph.src):
+        raise InputError(
+            f"There is nothing to learn from: {table.name} has no usable column, "
+            "and there are no edges."
+        )
+    # With hidden nodes, every degree of the training graph is lower than the whole graph's.
+    structure = list(map(Number.fit, _structure(graph))) if visible is None else []
+    if not encoders:
+        stand_ins = (
+            "degrees and the neighbours' known labels"
+            if structure
+            else "the neighbours' known labels"
+        )
+        table.note(f"features: no column to read, so {stand_ins} stand in")
+    marks_others = graph.roles["other_ids"] is not None
+    features = FeatureEncoder(
+        columns=encoders, vectors=vectors, structure=structure, marks_others=marks_others
+    )
+    return features, list(dict.fromkeys(leaks))
+
+
+def _progress(names: list[str]) -> tqdm:
+    return tqdm(names, desc="features", unit="column", delay=3, leave=False)
+
+
+def _structure(graph: TableGraph) -> np.ndarray:
+    """Degrees in and out, and the mean degree one and two hops away."""
+    src, dst = graph.src, graph.dst
+    links = sp.csr_matrix((np.ones(len(src)), (dst, src)), (len(graph), len(graph)))
+    incoming, outgoing = (
+        np.bincount(end, minlength=len(graph)).astype(float) for end in (dst, src)
+    )
+    near = links @ np.log1p(incoming + outgoing) / np.maximum(incoming, 1)
+    return np.stack([incoming, outgoing, near, links @ near / np.maximum(incoming, 1)]).round(9)

@@ -1,0 +1,322 @@
+"""The two tables as a graph: which columns are which, and which node each end of an edge is."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from dgl_deepgcn.config import ReadOptions
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.tables.edges import (
+    EdgeList,
+    distinct_edges,
+    nodes_at,
+    other_nodes_at,
+    read_weights,
+)
+from dgl_deepgcn.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, with_node_ids
+from dgl_deepgcn.tables.reading import TableLike, is_graph, read_table
+from dgl_deepgcn.tables.table import Note, Table, key, listed
+from dgl_deepgcn.tables.times import timelines
+from dgl_deepgcn.tables.values import Cells
+
+ID_NAMES = ("id", "node", "node_id", "nodeid", "index")
+LABEL_NAMES = ("label", "labels", "class", "target", "y")
+_NUMERIC = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
+
+# The columns read as id, source, target and weight, and as "other_ids" an end of another kind.
+Roles = dict[str, str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class TableGraph:
+    """Nodes are numbered in the order of their ids, so the order of the rows changes nothing.
+
+    After those of the table come the `others`: ends of another kind, which have no row.
+    """
+
+    nodes: Table
+    rows: np.ndarray  # the table's row of each of its nodes
+    ids: pa.Array  # as text, by node
+    others: int
+    src: np.ndarray  # distinct edges without loops; an undirected one stands both ways
+    dst: np.ndarray
+    weight: np.ndarray | None
+    typical_weight: float | None  # the median of those above 0
+    node_time: np.ndarray | None
+    edge_time: np.ndarray | None
+    roles: Roles
+
+    def __len__(self) -> int:
+        return len(self.rows) + self.others
+
+    def by_node(self, by_row: np.ndarray, fill: float) -> np.ndarray:
+        """Values for the table's rows in the order of the nodes, with `fill` for the others."""
+        padding = [(0, self.others)] + [(0, 0)] * (by_row.ndim - 1)
+        return np.pad(by_row[self.rows], padding, constant_values=fill)
+
+    @cached_property
+    def has_edges(self) -> np.ndarray:
+        return (
+            np.bincount(self.src, minlength=len(self)) + np.bincount(self.dst, minlength=len(self))
+            > 0
+        )
+
+    @cached_property
+    def dgl_graph(self) -> dgl.DGLGraph:
+        return dgl.graph(
+            (torch.from_numpy(self.src), torch.from_numpy(self.dst)), num_nodes=len(self)
+        )
+
+    @property
+    def edge_weight(self) -> torch.Tensor | None:
+        return None if self.weight is None else torch.from_numpy(self.weight)
+
+
+def read_graph(
+    nodes: TableLike,
+    edges: TableLike | None,
+    options: ReadOptions,
+    directed: bool,
+    note: Note,
+    known: tuple[str, ...] = (),
+    usual: Roles | None = None,
+    time_columns: tuple[str | None, str | None] = (None, None),
+) -> TableGraph:
+    """Read both tables, and match the ends of the edges to the nodes.
+
+    Args:
+        known: Names of columns of the node table.
+        usual: The roles that held in training.
+        time_columns: The nodes' column of times, if any are wanted, and the edges', if known.
+    """
+    if edges is None and not is_graph(nodes):
+        raise InputError(
+            "Give the edges too. Only a NetworkX graph, or a file of one, holds both tables."
+        )
+    usual, edges = usual or {}, nodes if edges is None else edges
+    node_table = _read_nodes(nodes, options, known, note)
+    id_name = _id_column(node_table, options.id, usual.get("id"))
+    rows, ids = _sorted_ids(node_table, id_name)
+    edge_table = _read_edges(edges, options, ids, note)
+    if edge_table.matrix_shape is not None:
+        edge_table = with_node_ids(edge_table, node_table.text(id_name).combine_chunks())
+    roles = _edge_columns(edge_table, options, usual, ids)
+    unused = [name for name in edge_table.columns if name not in roles.values()]
+    roles = {"id": id_name, **roles}
+
+    other_end = _other_end(edge_table, roles, options, usual, ids)
+    ends, others = [], 0
+    for end in ENDS:
+        if end == other_end:
+            numbers, others = other_nodes_at(edge_table, str(roles[end]))
+            ends.append(len(ids) + numbers)
+        else:
+            ends.append(nodes_at(edge_table, str(roles[end]), node_table, id_name, ids))
+    weight = (
+        None
+        if roles["weight"] is None
+        else read_weights(Cells(edge_table, roles["weight"], options))
+    )
+    typical_weight = (
+        float(np.median(weight[weight > 0])) if weight is not None and weight.any() else None
+    )
+
+    node_time = edge_time = time_name = None
+    if time_columns[0] is not None:
+        cells = Cells(node_table, node_table.require(time_columns[0], "for --split-time"), options)
+        node_time, edge_time, time_name = timelines(
+            cells, edge_table, unused, time_columns[1], options
+        )
+        node_time = np.r_[
+            node_time[rows], np.full(others, -np.inf)
+        ]  # only an edge brings one into play
+    read = {**roles, "time": time_name}
+    note(
+        "columns: "
+        + ", ".join(f"{role} {name!r}" for role, name in read.items() if name is not None)
+    )
+    if unused := [name for name in unused if name != time_name]:
+        hint = "; --weight names a weight" if weight is None else ""
+        note(f"{edge_table.name}: not used: {listed(unused)}{hint}")
+
+    links = distinct_edges(
+        EdgeList(ends[0], ends[1], weight, edge_time), len(ids) + others, directed, edge_table
+    )
+    graph = TableGraph(
+        nodes=node_table,
+        rows=rows,
+        ids=ids,
+        others=others,
+        src=links.src,
+        dst=links.dst,
+        weight=links.weight,
+        typical_weight=typical_weight,
+        node_time=node_time,
+        edge_time=links.time,
+        roles={**roles, "other_ids": other_end},
+    )
+    last = int(rows.argmax())
+    if (
+        key(ids[last].as_py()) in ("total", "totals", "sum", "grand_total")
+        and not graph.has_edges[last]
+    ):
+        raise InputError(
+            f"{node_table.where(rows[last])} looks like a row of totals. Remove it; if it is a node, move it up."
+        )
+    count, kind = (len(links.src), "directed") if directed else (len(links.src) // 2, "undirected")
+    isolated = np.count_nonzero(~graph.has_edges)
+    note(
+        f"graph: {len(graph):,} nodes, {count:,} {kind} edges; nodes without an edge: {isolated:,}"
+    )
+    return graph
+
+
+def _read_nodes(
+    source: TableLike, options: ReadOptions, known: tuple[str, ...], note: Note
+) -> Table:
+    names = {
+        key(name)
+        for name in (*known, options.id or "", *ID_NAMES, *LABEL_NAMES)
+        if not name.isdecimal()
+    } - {""}
+    table = read_table(
+        source,
+        "nodes",
+        options,
+        lambda name, rows: _nodes_have_header(name, rows, names, options.header),
+        note,
+        names,
+    )
+    if not len(table):
+        raise InputError(f"{table.name} has a header but no rows.")
+    return table
+
+
+def _read_edges(source: TableLike, options: ReadOptions, ids: pa.Array, note: Note) -> Table:
+    given = [
+        name
+        for name in (options.source, options.target, options.weight)
+        if name and not name.isdecimal()
+    ]
+    names = {
+        key(name) for name in (*given, *(name for pair in END_NAMES for name in pair), "weight")
+    }
+    return read_table(
+        source,
+        "edges",
+        options,
+        lambda _, rows: _edges_have_header(rows[0], ids, options),
+        note,
+        names,
+    )
+
+
+def _nodes_have_header(
+    name: str, rows: list[list[str]], known: set[str], said: bool | None
+) -> bool:
+    if said is not None:
+        return said
+    columns = [(first, [cell for cell in rest if cell]) for first, *rest in zip(*rows, strict=True)]
+    if any(key(first) in known and rest.count(first) <= len(rest) / 10 for first, rest in columns):
+        return True
+    over_numbers = [first for first, rest in columns if rest and all(map(_NUMERIC.fullmatch, rest))]
+    if any(len(first) > 4 and not _NUMERIC.fullmatch(first) for first in over_numbers):
+        return True
+    recurring = sum(first in rest for first, rest in columns)
+    named = [
+        first for first in over_numbers if not _NUMERIC.fullmatch(first)
+    ]  # short, so perhaps a missing value
+    if named and not recurring:
+        return True
+    counting = [int(first) for first in over_numbers if first.isdecimal() and len(first) < 9]
+    numbered = len(counting) > 1 and set(np.diff(counting)) == {
+        1
+    }  # as pandas names columns, or years
+    if not named and not numbered and (recurring or over_numbers):
+        return False
+    raise InputError(
+        f"{name}: is the first row, {listed(rows[0])}, a header? Pass --header or --no-header."
+    )
+
+
+def _edges_have_header(first: list[str], ids: pa.Array, options: ReadOptions) -> bool:
+    keys = set(map(key, first))
+    named = {
+        key(name) for name in (options.source, options.target) if name and not name.isdecimal()
+    }
+    if (
+        any(keys >= set(pair) for pair in END_NAMES)
+        or named & keys
+        or (options.header and first[:2] == ["0", "1"])
+    ):
+        return True
+    is_node = pc.any(pc.is_in(ids, pa.array(first, ids.type))).as_py()
+    return options.header is not False and not is_node and not any(map(_NUMERIC.fullmatch, first))
+
+
+def _id_column(table: Table, asked: str | None, usual: str | None) -> str:
+    if asked is not None:
+        return table.require(asked, "for --id")
+    return table.find(*filter(None, [usual]), *ID_NAMES) or next(iter(table.columns))
+
+
+def _sorted_ids(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:
+    text = table.text(name).combine_chunks()
+    rows = pc.sort_indices(text).to_numpy().astype(np.int64)
+    ids = text.take(rows)
+    if ids[0].as_py() == "":
+        raise InputError(
+            f"{table.where(rows[0])}: the id in column {name!r} is blank. --id names the column of ids."
+        )
+    if len(repeats := np.flatnonzero(pc.equal(ids[1:], ids[:-1]).to_numpy(zero_copy_only=False))):
+        node = repeats[rows[repeats + 1].argmin()]
+        raise InputError(
+            f"{table.where(rows[node + 1])}: the id {listed([ids[node].as_py()])} in column {name!r} is a duplicate of "
+            f"{table.place(rows[node])}. Each node needs one row; --id names the column of ids."
+        )
+    return rows, ids
+
+
+def _edge_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Array) -> Roles:
+    roles = {
+        role: None
+        if (name := getattr(options, role)) is None
+        else table.require(name, f"for --{role}")
+        for role in ("source", "target", "weight")
+    }
+    if usual and usual["weight"] is None and roles["weight"] is not None:
+        raise InputError("The model was trained without edge weights, so it takes no --weight.")
+    if roles["weight"] is None and (not usual or usual["weight"]):
+        roles["weight"] = (
+            table.find("weight", "weights")
+            if not usual
+            else table.find(str(usual["weight"]), "weight")
+        )
+        if usual and roles["weight"] is None:
+            table.require(
+                str(usual["weight"]),
+                "with the edge weights that the model was trained on (see --weight)",
+            )
+    pairs = [(str(usual["source"]), str(usual["target"]))] if usual else []
+    return {**roles, **find_ends(table, roles, pairs, ids)}
+
+
+def _other_end(
+    table: Table, roles: Roles, options: ReadOptions, usual: Roles, ids: pa.Array
+) -> str | None:
+    if options.other_ids is None and usual:
+        return usual.get("other_ids")
+    if options.other_ids is None:
+        return find_other_end(table, [str(roles[end]) for end in ENDS], str(roles["id"]), ids)
+    end = None if options.other_ids == "neither" else options.other_ids
+    if usual and (end is None) != (usual.get("other_ids") is None):
+        raise InputError(
+            f"The model was trained with --other-ids {usual.get('other_ids') or 'neither'}."
+        )
+    return end

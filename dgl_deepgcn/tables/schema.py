@@ -1,0 +1,149 @@
+"""What a saved model remembers of its tables, and new tables read by that."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from dgl_deepgcn.config import PredictOptions
+from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.files import Note
+from dgl_deepgcn.tables.drift import Drift, describe_change, label_groups
+from dgl_deepgcn.tables.features import FeatureEncoder
+from dgl_deepgcn.tables.graph import Roles, TableGraph, read_graph
+from dgl_deepgcn.tables.output import with_ids
+from dgl_deepgcn.tables.reading import TableLike
+from dgl_deepgcn.tables.target import Target
+from dgl_deepgcn.tasks import Task
+from dgl_deepgcn.tasks.base import is_labelled
+
+_FEWEST_LABELS = 0.25  # times the share of the rows that had one in training
+_MOST_RESCALED = 5  # the factor by which the typical weight may change
+
+
+class Schema(BaseModel):
+    """The columns' roles and encoders. A model of format 2 lacks the fields that have a default."""
+
+    roles: Roles
+    directed: bool
+    unnamed_columns: int | None  # how many columns the node table had, if it had no header
+    target: Target
+    encoder: FeatureEncoder
+    spelling: dict[str, str] = {}  # the options `decimal` and `date_order`, if they were given
+    profiles: dict[str, list[float]] = {}  # by column, the label's too; see `drift`
+    labelled_share: float = 0.0  # of the rows whose labels the members were shown
+    typical_weight: float | None = None
+    held_out: list[str] | None = None  # only in format 2: the ids whose labels it never reads
+
+
+class NewTables:
+    """Tables that a saved model is applied to. `drift` collects how they differ from its own."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        nodes: TableLike,
+        edges: TableLike | None,
+        options: PredictOptions,
+        note: Note,
+    ) -> None:
+        usual: dict[str, Any] = dict(schema.spelling)
+        if schema.unnamed_columns is not None:
+            usual["header"] = False
+        unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
+        self.schema, self.options, self.note = schema, options.model_copy(update=unset), note
+        known = (*schema.encoder.columns, *schema.encoder.vectors, str(schema.roles["id"]))
+        self.graph = read_graph(
+            nodes, edges, self.options, schema.directed, note, known, schema.roles
+        )
+        self.drift = Drift(schema.profiles)
+        self._check_positions()
+
+    def labels(self, task: Task) -> Tensor | None:
+        """By node. If they are absent, mostly gone or recoded, `drift` is told."""
+        schema, changes = self.schema, self.drift.changes
+        columns, why = schema.target.columns, "the model predicts from the neighbours' known labels"
+        if absent := [name for name in columns if self.graph.nodes.find(name) is None]:
+            changes[absent[0]] = f"is absent, but {why}"
+            return None
+        labels = schema.target.read(self.graph, self.options)
+        share = int(is_labelled(labels).sum()) / len(self.graph.rows)
+        if share <= _FEWEST_LABELS * schema.labelled_share:
+            changes[columns[0]] = f"has a label in only {share:.0%} of the rows, but {why}"
+        else:
+            for name, grouping in zip(columns, task.groupings(labels), strict=False):
+                profile = schema.profiles.get(name)
+                if change := describe_change(profile, label_groups(grouping.codes)):
+                    changes[name] = change
+        if schema.held_out is not None:
+            is_held_out = pd.Series(self.graph.ids.to_pylist()).isin(schema.held_out)
+            labels[np.flatnonzero(is_held_out)] = torch.nan
+        return labels.where(task.allows(labels), torch.nan)
+
+    def dataset(self, task: Task, labels: Tensor | None, with_columns: bool) -> Dataset:
+        """The encoded tables, with all labelled nodes in `train`. A changed column is refused."""
+        graph, encoder = self.graph, self.schema.encoder
+        structure = encoder.encode_structure(graph)
+        feat = encoder.encode(graph, self.options, self.drift) if with_columns else structure
+        self._check_changes()
+        if labels is None:
+            width = 1 if task.kind == "classification" else len(task.names)
+            labels = torch.full((len(graph), width), torch.nan)
+        return Dataset(
+            graph.dgl_graph,
+            feat,
+            labels,
+            train=is_labelled(labels),
+            task=task,
+            edge_weight=graph.edge_weight,
+            structure=structure,
+        )
+
+    def _check_positions(self) -> None:
+        """Columns without names must not have moved. Only a label at the end may be missing."""
+        expected, table = self.schema.unnamed_columns, self.graph.nodes
+        found = len(table.columns)
+        ends_in_label = self.schema.target.columns == [str(expected)]
+        if expected not in (None, found) and not (ends_in_label and found + 1 == expected):
+            raise InputError(
+                f"{table.name} has {found} columns, but the model was trained on {expected} "
+                "without a header, which it knows only by their places."
+            )
+
+    def _check_changes(self) -> None:
+        before, now, drift = self.schema.typical_weight, self.graph.typical_weight, self.drift
+        if before and now and not 1 / _MOST_RESCALED < now / before < _MOST_RESCALED:
+            name = str(self.graph.roles["weight"])
+            drift.changes[name] = f"has a median of {now:g}, against {before:g} in training"
+        if drift.changes and not self.options.accept_changed:
+            raise InputError(
+                f"A column no longer means what the model learned: {drift.summary()}. "
+                "Write it as it was in training, train again, or pass --accept-changed to go on "
+                "with less reliable predictions."
+            )
+        if drift.changes:
+            self.note(f"Warning: {drift.summary()}")
+
+
+def by_row(graph: TableGraph, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Columns by node as a table with a row for each row of the node table, ids first."""
+    name, order = str(graph.roles["id"]), np.argsort(graph.rows)
+    ordered = {title: values[order] for title, values in columns.items()}
+    return with_ids(name if graph.nodes.has_header else "id", graph.nodes.original(name), ordered)
+
+
+def prediction_table(
+    graph: TableGraph, target: Target, columns: dict[str, np.ndarray], drift: Drift
+) -> pd.DataFrame:
+    """A task's `columns` by row, in the labels' own type, and with a `warning` for unusual rows."""
+    table = by_row(graph, columns)
+    if target.type != "text":
+        table["prediction"] = target.typed(table["prediction"].to_numpy())
+    table["warning"] = remarks = drift.remarks(graph.has_edges[np.argsort(graph.rows)])
+    if count := np.count_nonzero(remarks != ""):
+        graph.nodes.note(f"unusual rows, marked in the column 'warning': {count:,}")
+    return table
