@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint benchmark gpu install
+.PHONY: demo test lint docs benchmark gpu install
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -16,6 +16,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python docs/build.py site
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/run.py

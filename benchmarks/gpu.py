@@ -17,7 +17,7 @@ from peer_models import Peer, Pyg, PygEdgeList
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig, TrainOptions
+from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.graph.partition import partition
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -47,7 +47,7 @@ CASES = {
     "cora/fit": Case(CORA, peers=("edge list, CUDA graph",)),
     "cora/drop-edge": Case({**CORA, "drop_edge": 0.3}, peers=()),
     "ppi/bf16": Case(
-        {**dg.recipes.load_recipe("gcnii-ppi").config.model_dump(), "precision": "bf16"}, peers=()
+        {**dg.recipes.load_recipe("gcnii-ppi").config.options(), "precision": "bf16"}, peers=()
     ),
 }
 
@@ -63,7 +63,7 @@ class Contender:
 
     def prepare(self, options, way):
         """Build the model, warm it up, and give some of its first logits."""
-        data, self.config, self.way = self.data, RunConfig(**options), way
+        data, self.config, self.way = self.data, RunConfig.of(**options), way
         self.model = self.epoch = self.x = None
         gc.collect()
         torch.set_float32_matmul_precision("highest")
@@ -74,7 +74,7 @@ class Contender:
         )
         if self.library == "PyG":
             self.pyg = (PygEdgeList if "edge list" in way else Pyg)(data.graph, DEVICE)
-            self.model = Peer(self.pyg, self.model, self.config)
+            self.model = Peer(self.pyg, self.model, self.config.model)
         with torch.no_grad():
             self.model.to(DEVICE).eval()
             logits = self.whole()[:2000].cpu().numpy()
@@ -83,7 +83,7 @@ class Contender:
             self.x, self.seconds = None, 1.0
         else:
             self.epoch = self.own_loop()
-            for _ in range(WARM_UPS if self.config.regime == "auto" else 1):
+            for _ in range(WARM_UPS if self.config.training.regime == "auto" else 1):
                 self.epoch()
         self.turn()
         if DEVICE == "cuda":
@@ -93,7 +93,7 @@ class Contender:
     def turn(self):
         if self.way == "fit":
             epochs = 3 + int(SECONDS_A_TURN / self.seconds)
-            options = self.config.section(TrainOptions) | {
+            options = dict(self.config.training) | {
                 "epochs": epochs,
                 "patience": epochs,
                 "lr": 1e-3,
@@ -118,7 +118,7 @@ class Contender:
         recorded = "CUDA graph" in self.way and DEVICE == "cuda"
         optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True, capturable=recorded)
         steps = {"neighbors": self.sampled, "partitions": self.grouped}.get(
-            self.config.regime, self.full
+            self.config.training.regime, self.full
         )
 
         def epoch():
@@ -149,11 +149,11 @@ class Contender:
         indptr, src = self.pyg.raw.crow_indices(), self.pyg.raw.col_indices()
         degrees, convs = indptr.diff(), self.model.convs
         for seeds in self.train[torch.randperm(len(self.train), device=DEVICE)].split(
-            self.config.batch_size
+            self.config.training.batch_size
         ):
             hops, frontier = [], seeds
             for _ in convs:
-                receivers = torch.repeat_interleave(degrees[frontier].clamp(max=self.config.fanout))
+                receivers = torch.repeat_interleave(degrees[frontier].clamp(max=self.config.training.fanout))
                 owners = frontier[receivers]
                 picks = torch.randint(2**31, owners.shape, device=DEVICE) % degrees[owners]
                 senders = src[indptr[owners] + picks]
@@ -171,15 +171,15 @@ class Contender:
         """It keeps the whole graph's normalisation, which is cheaper than ours."""
         if not hasattr(self, "parts"):
             self.parts = torch.tensor(
-                partition(self.data.matrix().edges, self.config.parts), device=DEVICE
+                partition(self.data.matrix().edges, self.config.training.parts), device=DEVICE
             )
             self.entries = self.pyg.looped.to_sparse_coo().coalesce()
             self.is_train = torch.zeros_like(self.y, dtype=torch.bool).index_fill_(
                 0, self.train, True
             )
         whole, ends = self.pyg.looped, self.entries.indices()
-        for group in torch.randperm(self.config.parts, device=DEVICE).split(
-            self.config.parts_per_batch
+        for group in torch.randperm(self.config.training.parts, device=DEVICE).split(
+            self.config.training.parts_per_batch
         ):
             chosen = torch.isin(self.parts, group)
             nodes, edges = (

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from dgl_deepgcn import ops
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.config import ModelOptions
 from dgl_deepgcn.graph.reach import Reach
 from dgl_deepgcn.ops.cpu.simd import NATIVE_BF16
 
@@ -61,7 +61,7 @@ def limit(graph, config):
 
 def rows_of(graph):
     layers, hidden, dropout, variant, rounds = CASES[graph]
-    config = RunConfig(
+    config = ModelOptions(
         model="gcnii", layers=layers, hidden=hidden, dropout=dropout, variant=variant, lambda_=0.5
     )
     half = ["bf16"] * (hidden >= 256 and (NATIVE_BF16 or DEVICE == "cuda"))

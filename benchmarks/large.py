@@ -41,7 +41,7 @@ def deep_step():
 
 
 def communities(share, community=2000, inside=0.9, classes=47):
-    """Nodes in shuffled order, each in a community with one class. Half the edges are the reverses of the others."""
+    """Shuffled nodes in communities of one class each. Every edge stands both ways."""
     nodes, pairs = int(2_449_029 * share) // community * community, int(61_859_140 * share)
     random = np.random.default_rng(0)
     ids, (src, dst) = random.permutation(nodes), np.empty((2, 2 * pairs), np.int64)

@@ -5,7 +5,7 @@ from epochs import Epochs, peers
 from tqdm import tqdm
 
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.config import ModelOptions
 
 GRAPHS = {
     "texas": 64,
@@ -33,7 +33,7 @@ SKIPPED = {("coauthor_physics", "chebnet-2", "PyG")}
 
 
 def row(ask, graph, model):
-    config = RunConfig(**MODELS[model], hidden=None if model.startswith("sgc") else GRAPHS[graph])
+    config = ModelOptions(**MODELS[model], hidden=None if model.startswith("sgc") else GRAPHS[graph])
     others = [name for name in peers() if (graph, model, name) not in SKIPPED]
     names = [*OURS, *others]
     check_agreement({name: ask(name, "prepare", config) for name in names})

@@ -16,12 +16,12 @@ from tqdm import tqdm
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.config import ModelOptions
 from dgl_deepgcn.stack import dgl
 
 FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP = 10, 1024, 4096, 3, 40, 4
 ROUNDS = {"inference": 9, "neighbors": 2, "partitions": 3}
-DEEP = RunConfig(model="gcnii", layers=8, hidden=128, lambda_=0.5, dropout=0.1)
+DEEP = ModelOptions(model="gcnii", layers=8, hidden=128, lambda_=0.5, dropout=0.1)
 
 
 class PeerSage(torch.nn.ModuleList):

@@ -1,4 +1,4 @@
-"""What users wait for on the command line, start to finish: help, compilation, loading, prediction, a report."""
+"""What users wait for on the command line: help, compilation, loading, prediction, a report."""
 
 import os
 import statistics

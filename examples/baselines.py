@@ -2,8 +2,8 @@
 
     python examples/baselines.py [DATASET]
 
-These are short versions built on DGL and scikit-learn, one seed each. Any setting with a choice is chosen on the
-validation nodes. Each method returns its candidates' predictions for all nodes.
+These are short versions built on DGL and scikit-learn, one seed each. Any setting with a choice is
+chosen on the validation nodes. Each method returns its candidates' predictions for all nodes.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def manifold_regularisation(data, links, epochs):
 
 
 def semi_supervised_embedding(data, links, epochs):
-    """Weston et al. (2012): a perceptron whose hidden layer draws neighbours together and pushes others apart."""
+    """Weston et al. (2012): a perceptron that draws neighbours together and others apart."""
     feat, (src, dst) = F.normalize(data.feat), data.graph.edges()
     embed, classify = torch.nn.Linear(data.num_features, 64), torch.nn.Linear(64, data.num_classes)
     optimizer = torch.optim.Adam(
@@ -62,7 +62,7 @@ def semi_supervised_embedding(data, links, epochs):
 
 
 def deepwalk(data, links, epochs):
-    """Perozzi et al. (2014): skip-gram on random walks, then logistic regression. It reads no features."""
+    """Perozzi et al. (2014): skip-gram on random walks, then logistic regression. No features."""
     model = dgl.nn.DeepWalk(data.graph.add_self_loop(), emb_dim=64, walk_length=20, window_size=5)
     optimizer = torch.optim.SparseAdam(model.parameters(), lr=0.02)
     for _ in trange(epochs, desc="walks", leave=False):
@@ -75,7 +75,7 @@ def deepwalk(data, links, epochs):
 
 
 def iterative_classification(data, links, epochs):
-    """Lu and Getoor (2003): classify from the features and the neighbours' current classes, again and again."""
+    """Lu and Getoor (2003): classify from features and the neighbours' classes, repeatedly."""
     feat = normalize(data.feat.numpy())
     predicted = regression(feat, data, 10).predict(feat)
     for _ in range(10):

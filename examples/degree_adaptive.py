@@ -2,7 +2,8 @@
 
     python examples/degree_adaptive.py [DATASET] [--seeds 8] [--layers 16]
 
-Each idea meets two controls on the same seeds: a constant of the same mean, and its values shuffled among the nodes.
+Each idea meets two controls on the same seeds: a constant of the same mean, and its values
+shuffled among the nodes.
 """
 
 import argparse
@@ -52,7 +53,7 @@ class AdaptiveGCNII(GCNII):
 
 
 class BiasedDropEdge(DropEdge):
-    """Drops the share p on average, and an edge the more often, the higher its destination's score."""
+    """Drops the share p on average, and more of the edges into nodes with a high score."""
 
     def __init__(self, p, scores):
         super().__init__(p)

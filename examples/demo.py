@@ -1,4 +1,4 @@
-"""A deep GCNII beside a deep and a shallow GCN, on the nearest-neighbour graph of scikit-learn's digits. Offline."""
+"""A deep GCNII beside a deep and a shallow GCN, on a graph of scikit-learn's digits. Offline."""
 
 import argparse
 import warnings
@@ -34,7 +34,8 @@ figure = Figure(figsize=(7, 4), layout="constrained")
 axes = figure.subplots()
 for name, result in results.items():
     print(
-        f"{name:<18}{100 * result.valid:>14.1f}{100 * result.test:>9.1f}{1000 * result.seconds_per_epoch:>14.1f}"
+        f"{name:<18}{100 * result.valid:>14.1f}{100 * result.test:>9.1f}"
+        f"{1000 * result.seconds_per_epoch:>14.1f}"
     )
     axes.plot(
         [epoch.number for epoch in result.history],

@@ -1,4 +1,4 @@
-"""A new architecture on the base class: a learned gate decides, node by node, how much of each hop to take in.
+"""A new architecture: a learned gate decides, node by node, how much of each hop to take in.
 
 It gets both back ends, edge weights, DropEdge, blocks and `fit` without a line for any of them.
 """
@@ -14,9 +14,8 @@ from dgl_deepgcn.models.parts import Dense
 
 
 class GatedHops(GraphModel):
-    takes_sparse = (
-        True  # `encode` reads x only through `ops` and `Dense`, which are faster on bags of words
-    )
+    # `encode` reads x only through `ops` and `Dense`, which are faster on bags of words.
+    takes_sparse = True
 
     def __init__(self, in_feats, hidden_feats, out_feats, num_layers, **options):
         super().__init__(in_feats, out_feats, num_hops=num_layers, **options)

@@ -1,4 +1,4 @@
-"""What each model does to a signal's frequencies, how Chebyshev filters approach an exact one, and how far hops reach.
+"""Each model's frequency response, the errors of Chebyshev filters, and how far hops reach.
 
 python examples/spectral_view.py [DATASET] [--plot runs/spectral.png]
 """
@@ -68,5 +68,6 @@ if __name__ == "__main__":
     given.plot.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(given.plot, dpi=130)
     print(
-        f"Error at order {orders[-1]}: {errors[-1] / np.linalg.norm(exact):.1e}. The plot is {given.plot}"
+        f"Error at order {orders[-1]}: {errors[-1] / np.linalg.norm(exact):.1e}. "
+        f"The plot is {given.plot}"
     )

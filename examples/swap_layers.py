@@ -1,4 +1,4 @@
-"""An ordinary DGL script. The import of the layers is the only line that differs from its DGL version."""
+"""An ordinary DGL script. Only the import of the layers differs from its DGL version."""
 
 import sys
 

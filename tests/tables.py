@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dgl_deepgcn.config import TableOptions
+from dgl_deepgcn.config import RunConfig
 from dgl_deepgcn.tables.problem import read_problem
+from dgl_deepgcn.tasks import as_task
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "tables"
 QUICK = {"model": "gcnii", "layers": 2, "hidden": 16, "epochs": 15, "progress": False}
@@ -37,9 +38,8 @@ def club(size=300):
     return nodes[["id", "x0", "x1", "x2", "x3", "label"]], edges
 
 
-def read(nodes, edges, split=None, inductive=False, notes=None, **options):
-    note = str if notes is None else notes.append
-    return read_problem(nodes, edges, TableOptions.checked(options), split, inductive, note)
+def read(nodes, edges, task=None, **options):
+    return read_problem(nodes, edges, RunConfig.of(**options), task and as_task(task), str)
 
 
 def saved(folder, nodes, edges):
@@ -55,7 +55,7 @@ def contents(problem):
     data, graph = problem.dataset, problem.graph
     arrays = (
         data.feat.to_dense(),
-        np.nan_to_num(problem.labels, nan=-9),
+        np.nan_to_num(problem.labels.numpy(), nan=-9),
         data.train,
         graph.src,
         graph.dst,
@@ -63,7 +63,7 @@ def contents(problem):
     weight = None if graph.weight is None else graph.weight.tolist()
     return (
         graph.ids.to_pylist(),
-        problem.target.classes,
+        problem.target.names,
         weight,
         *(array.tolist() for array in arrays),
     )

@@ -6,15 +6,16 @@ import sys
 
 import pytest
 import torch
-from dgl_deepgcn.recipes.scores import Run, summarize
 from safetensors.torch import load_file
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import stack
 from dgl_deepgcn.data.catalog import split_names
 from dgl_deepgcn.models import build_model
-from dgl_deepgcn.recipes import load_recipe, recipe_names, runner
+from dgl_deepgcn.recipes import load_recipe, recipe_names
 from dgl_deepgcn.recipes.paper_table import cells_of, load_table, table_names
+from dgl_deepgcn.runs import network
+from dgl_deepgcn.runs.records import Record, summarize
 from tests.test_data import write_npz
 
 QUICK = ["train", "--recipe", "gcnii-digits", "--layers", "2", "--epochs", "15"]
@@ -35,7 +36,7 @@ def trainings(monkeypatch):
             raise KeyboardInterrupt
         return dg.fit(*args, **options)
 
-    monkeypatch.setattr(runner, "fit", fit)
+    monkeypatch.setattr(network, "fit", fit)
     return calls
 
 
@@ -106,12 +107,12 @@ def test_a_printed_recipe_runs_as_a_file(run, tmp_path):
 
 def test_a_published_score_stands_only_beside_its_own_experiment():
     recipe = load_recipe("gcnii-cora")
-    assert [
-        recipe.published_for(recipe.with_options(**change))
-        for change in ({"seeds": 5}, {"layers": 2})
-    ] == [
-        85.5,
-        None,
+    changes = {"seeds": 5, "device": "cpu"}, {"layers": 2}, {"tune": 3}
+    found = [recipe.about_run(recipe.config.updated(**change)) for change in changes]
+    assert [(about.settings, about.published) for about in found] == [
+        ("published", 85.5),
+        ("ours", None),
+        ("ours", None),
     ]
 
 
@@ -188,7 +189,7 @@ def test_reproduce_estimates_chooses_and_resumes(run, tmp_path, trainings):
 
 
 def test_the_spread_is_unbiased():
-    runs = [Run.model_construct(valid=0, test=0.7 + i / 100, **RUN_FACTS) for i in range(10)]
+    runs = [Record.model_construct(valid=0, test=0.7 + i / 100, **RUN_FACTS) for i in range(10)]
     summary = summarize(runs)
     assert (summary["test_mean"], summary["test_std"]) == pytest.approx((0.745, 0.0303), abs=1e-4)
 
@@ -210,7 +211,7 @@ def test_every_recipe_and_cell_builds():
     }
     for config in configs:
         with torch.device("meta"):
-            assert build_model(config, 4, 2).out_feats == 2 and split_names(config)
+            assert build_model(config, 4, 2).out_feats == 2 and split_names(config.data)
 
 
 @pytest.mark.parametrize(
@@ -304,7 +305,7 @@ def test_gcn_on_real_cora(run, real_data):
 
 
 def test_an_edited_copy_of_a_recipe_is_not_the_published_one(tmp_path):
-    path, text = tmp_path / "mine.toml", load_recipe("gcnii-cora").text
+    path, text = tmp_path / "mine.toml", load_recipe("gcnii-cora").path.read_text()
     for edited, expected in (
         (text.replace("lambda_", "lambda"), 85.5),
         (text.replace("layers = 64", "layers = 2"), None),

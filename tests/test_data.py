@@ -132,7 +132,7 @@ def test_nell_gives_relation_nodes_a_feature_and_stays_sparse(tmp_path, monkeypa
     with pytest.raises(InputError, match=r"ind\.nell\.0\.001\.graph"):
         dg.load("nell", data_dir=tmp_path)
     write_planetoid(tmp_path / "nell", "nell.0.001")
-    monkeypatch.setattr("dgl_deepgcn.data.dataset._MAX_DENSE", 100)
+    monkeypatch.setattr("dgl_deepgcn.data.arrays._MAX_DENSE", 100)
     data = dg.load("nell", data_dir=tmp_path)
     relations = sorted(set(range(STORED, NODES)) - set(TEST))
     assert data.feat.is_sparse and (data.labels[relations] == -1).all()
@@ -269,7 +269,7 @@ def test_npz_labels_in_other_forms(tmp_path, labels):
 
 def test_an_npz_graph_with_several_labels_a_node(tmp_path):
     data = dg.load(write_npz(tmp_path / "graph.npz", labels=1 - np.eye(3)[LABELS]))
-    assert (data.multi_label, len(data.train), len(data.test)) == (True, 372, 124)
+    assert (data.fitted_task.kind, len(data.train), len(data.test)) == ("multi-label", 372, 124)
 
 
 @pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64])

@@ -1,20 +1,25 @@
 """The docs' samples and the examples run, and their links and commands are real."""
 
 import contextlib
+import doctest
+import inspect
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from dgl_deepgcn.recipes.runner import Runner
 
+import dgl_deepgcn as dg
 from dgl_deepgcn.cli import main
 from dgl_deepgcn.models import GCNII
+from dgl_deepgcn.runs.named_data import Loader
 from tests.graphs import communities
 
 ROOT = Path(__file__).parent.parent
@@ -48,20 +53,47 @@ def test_commands_run_unless_they_need_a_download(page, in_a_clone, monkeypatch,
     class Reached(Exception):
         pass
 
-    def offline(runner, config, split, load=Runner.dataset):
-        if config.dataset != "digits":
+    def offline(loader, config, split, load=Loader.load):
+        if config.data.dataset != "digits":
             raise Reached
-        return load(runner, config, split)
+        return load(loader, config, split)
 
-    monkeypatch.setattr(Runner, "dataset", offline)
+    monkeypatch.setattr(Loader, "load", offline)
     for line in re.findall(r"^dgl-deepgcn (.*)", "".join(samples(page, "sh")), flags=re.M):
         command, _, target = line.split("#")[0].partition(" > ")
-        command += " --epochs 5" * command.startswith("train")
+        if command.startswith("train"):
+            command += " --epochs 5"
         capsys.readouterr()
         with contextlib.suppress(Reached):
             assert main(shlex.split(command)) == 0, line
         if target:
             Path(target.strip()).write_text(capsys.readouterr().out)
+
+
+def modules_with_examples():
+    """By their text, so that no module is imported that needs Triton."""
+    files = (file for file in (ROOT / "dgl_deepgcn").rglob("*.py") if b">>>" in file.read_bytes())
+    names = (".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files)
+    return sorted(name.removesuffix(".__init__") for name in names)
+
+
+@pytest.mark.parametrize("name", modules_with_examples())
+def test_docstring_examples_run(name, in_a_clone):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    failed, attempted = doctest.testmod(import_module(name), optionflags=flags, verbose=False)
+    assert attempted and not failed
+
+
+def test_the_api_reference_has_every_public_name(tmp_path):
+    pytest.importorskip("pdoc")
+    reference = runpy.run_path(str(ROOT / "docs" / "build.py"))
+    public = {name for name in dg.__all__ if inspect.ismodule(getattr(dg, name))}
+    assert {f"dgl_deepgcn.{name}" for name in public} < set(reference["MODULES"])
+    subprocess.run([sys.executable, ROOT / "docs" / "build.py", tmp_path], check=True)
+    for module in map(import_module, reference["MODULES"]):
+        page = (tmp_path / f"{module.__name__.replace('.', '/')}.html").read_text(encoding="utf-8")
+        names = set(getattr(module, "__all__", ())) - public
+        assert not [name for name in names if f'<section id="{name}">' not in page]
 
 
 def test_links_lead_somewhere():
@@ -79,6 +111,12 @@ def run_example(monkeypatch, capsys, name, *arguments):
 @pytest.mark.parametrize("name", ["swap_layers.py", "own_model.py"])
 def test_examples_learn(name, monkeypatch, capsys):
     assert float(run_example(monkeypatch, capsys, name).split()[-1]) > 0.9
+
+
+def test_a_new_task_and_a_new_estimator_learn(monkeypatch, capsys):
+    assert float(run_example(monkeypatch, capsys, "own_task.py").split()[-1]) < 0.5  # a guess: 1.3
+    *_, name, _, _, score = run_example(monkeypatch, capsys, "own_estimator.py").split()
+    assert name == "NeighborLogistic" and float(score) > 0.7
 
 
 def test_the_demo_prints_its_table_and_draws_its_plot(tmp_path, monkeypatch, capsys):

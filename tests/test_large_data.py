@@ -99,7 +99,8 @@ def test_ogbs_addresses_are_those_of_its_package(monkeypatch):
 
 def test_importing_ogb_asks_no_server(tmp_path):
     (tmp_path / "outdated.py").write_text("raise SystemExit('the version check was imported')")
-    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from dgl_deepgcn.data.ogb import import_ogb\n"
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
+    script += "from dgl_deepgcn.stack import import_ogb\n"
     subprocess.run(
         [sys.executable, "-c", script + "assert import_ogb('ogb.version').check_outdated is None"],
         check=True,
@@ -141,7 +142,8 @@ def test_jobs_merge_into_one_form(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(ogb.DATASETS, "ogbn-arxiv", ogb.DATASETS["ogbn-arxiv"]._replace(nodes=150))
     monkeypatch.chdir(tmp_path)
     Path("mine.toml").write_text(
-        'dataset = "ogbn-arxiv"\nlayers = 1\nepochs = 1\nlabel_input = 0.5\ncorrect_and_smooth = true'
+        'dataset = "ogbn-arxiv"\nlayers = 1\nepochs = 1\n'
+        "label_input = 0.5\ncorrect_and_smooth = true"
     )
 
     def form(*arguments, code=0):

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from dgl_deepgcn.training.task import task_of
 from torch.testing import assert_close
 
 import dgl_deepgcn as dg
@@ -74,7 +73,7 @@ def test_the_consistency_loss_by_hand():
     ]
     sharp = torch.tensor([0.64, 0.04]) / 0.68  # the second node is not sure enough
     assert_close(
-        task_of(communities()).disagreement(passes, 0.5, 0.6),
+        communities().fitted_task.disagreement(passes, 0.5, 0.6),
         -(sharp * (passes[0][0] + passes[1][0])).sum() / 4,
     )
 

@@ -55,9 +55,8 @@ def test_two_ranks_have_one_processs_gradients_stop_together_and_resume(tmp_path
         together, (cut, resumed, whole) = torch.load(tmp_path / f"rank{rank}.pt")
         assert_close(together, alone)
         assert (cut[0], resumed[0]) == (3, 5) and torch.equal(resumed[1], whole[1])
-        assert_close(
-            whole[1], whole[2]
-        )  # shared inference against this rank's own model on the whole graph
+        # Shared inference, against this rank's own model on the whole graph.
+        assert_close(whole[1], whole[2])
 
 
 def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
@@ -146,7 +145,8 @@ def test_kernels_of_a_read_only_install_are_cached_for_the_user(tmp_path):
     )
     for module in list(package.rglob("__init__.py")):
         (module.parent / "__pycache__").touch()  # a file in the folder's place stops root too
-    code = "import torch; from dgl_deepgcn import ops; print(int(ops.linear(torch.ones(2, 3), torch.ones(3, 4)).sum()))"
+    code = "import torch; from dgl_deepgcn import ops\n"
+    code += "print(int(ops.linear(torch.ones(2, 3), torch.ones(3, 4)).sum()))"
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
     assert (
         int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment))

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
-from dgl_deepgcn.cli.text import parse
-from dgl_deepgcn.config import ModelOptions, RunConfig
+from dgl_deepgcn.cli.parsing import parse
+from dgl_deepgcn.config import SECTIONS, ModelOptions, Options
 from dgl_deepgcn.data.catalog import standardized
 from dgl_deepgcn.models import GCN, GCNII, PPNP, build_model
 from dgl_deepgcn.recipes import load_recipe
@@ -233,7 +233,7 @@ def test_several_graphs_and_labels(metric, regime):
 
 
 def test_the_ppi_recipe_steps_once_for_each_training_graph(monkeypatch):
-    config, steps = load_recipe("gcnii-ppi").with_options(hidden=8, epochs=1), []
+    config, steps = load_recipe("gcnii-ppi").config.updated(hidden=8, epochs=1), []
     data = several_graphs()
     data = replace(
         data, train=torch.arange(300), valid=torch.arange(300, 400), test=torch.arange(400, 450)
@@ -242,7 +242,7 @@ def test_the_ppi_recipe_steps_once_for_each_training_graph(monkeypatch):
     model.output.register_forward_hook(
         lambda module, _, logits: steps.append((module.training, len(logits)))
     )
-    dg.fit(model, data, progress=False, **config.section(dg.config.TrainOptions))
+    dg.fit(model, data, progress=False, **dict(config.training))
     assert steps[-4:] == [(True, 150), (True, 150), (False, 150), (False, 450)]
 
 
@@ -289,8 +289,8 @@ def test_a_refusal_comes_at_once_with_a_setting_that_fits(monkeypatch, request_,
     ):
         patch.delattr(Regime, "__init__")  # nothing may get that far
         planned(memory_gb, **request_)
-    advice = parse(RunConfig, "train", str(error.value).split("GB: ")[1].split())
-    assert planned(memory_gb, **advice.model_dump(exclude_defaults=True)).startswith(advice.regime)
+    _, advice = parse("train", str(error.value).split("GB: ")[1].split(), Options, **SECTIONS)
+    assert planned(memory_gb, **advice).startswith(advice["regime"])
 
 
 def test_impossible_requests():

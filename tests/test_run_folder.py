@@ -41,7 +41,7 @@ def publish(path, name, results=("model", "extra"), force=True):
         folder.begin(name)
         for result in results:
             write_text(folder.staged / result, name)
-        folder.publish({"name": name}, {"name": name})
+        folder.publish(name, {"name": name})
 
 
 def with_an_old_run(path):
@@ -110,7 +110,8 @@ def test_those_failures_reach_the_last_step(tmp_path, monkeypatch):
 
 
 def test_a_second_run_is_refused_while_one_works(tmp_path, run):
-    code = "import sys; from dgl_deepgcn.runs.folder import RunFolder as F\nwith F(sys.argv[1], ()): input('in')"
+    code = "import sys; from dgl_deepgcn.runs.folder import RunFolder as F\n"
+    code += "with F(sys.argv[1], ()): input('in')"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdin=-1, stdout=-1) as other:
         assert other.stdout.read(2) == b"in"
         assert "Another run is working" in run(*DIGITS, "--out", tmp_path, "--force", code=2)

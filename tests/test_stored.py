@@ -1,6 +1,7 @@
 """Stored state is verified, and what the first releases stored still opens.
 
-fixtures/released.zip was written by commit da5df34. It holds a graph as graph.npz and as two tables, and:
+fixtures/released.zip was written by commit da5df34.
+It holds a graph as graph.npz and as two tables, and:
 
     recipe/, parts/    RECIPE --partition-dir parts --parts 3
     tables/            TABLES
@@ -31,8 +32,7 @@ from dgl_deepgcn.data import storage
 from dgl_deepgcn.data.checksum import checksum
 from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.graph.partition import partition
-from dgl_deepgcn.recipes import runner
-from dgl_deepgcn.runs import selection
+from dgl_deepgcn.runs import network
 from tests.graphs import communities
 from tests.test_training import train
 
@@ -176,23 +176,53 @@ def test_a_released_run_is_diagnosed_guarded_and_replaced(released, run, folder)
     assert len(list(Path(folder).glob("[!.]*"))) == 5
 
 
-def test_a_released_model_that_reads_labels_predicts_as_it_did(released, run):
-    run("predict", "labels", *TABLES[1:5], "--out", "now.csv")
-    assert_frame_equal(
-        pd.read_csv("now.csv").drop(columns="warning"), pd.read_csv("labels.csv"), atol=1e-4
+@pytest.mark.parametrize(
+    "folder, data, then",
+    [
+        ("labels", TABLES[1:5], "labels.csv"),
+        ("tables", TABLES[1:5], "tables/predictions.csv"),
+        ("recipe", [], "recipe/predictions.csv"),
+    ],
+)
+def test_a_released_model_predicts_as_it_did_and_again_once_saved(
+    released, run, folder, data, then
+):
+    dg.Predictor.load(folder).save("again")
+    for model in (folder, "again"):
+        run("predict", model, *data, "--out", "now.csv", "--force")
+        now = pd.read_csv("now.csv").drop(columns="warning", errors="ignore")
+        assert_frame_equal(now, pd.read_csv(then), atol=1e-4)
+
+
+def test_a_released_config_repeats_and_its_weights_need_it(released, run):
+    summary = json.loads(run("train", "--recipe", "recipe/config.toml", "--json"))
+    assert (
+        summary["config"].items()
+        >= json.loads(Path("recipe/scores.json").read_text())["config"].items()
     )
+    Path("recipe/config.toml").unlink()
+    assert "only weights" in run("predict", "recipe", code=2)
+
+
+def test_a_released_series_keeps_its_best_model(released, run):
+    (record,) = Path("recipe-cut").rglob("*seed0.json")
+    record.write_text(json.dumps({**json.loads(record.read_text()), "valid": 1}))
+    before = pd.read_csv("recipe-cut/predictions.csv"), pd.read_csv("recipe-cut/history.csv")
+    run(*RECIPE, *CUT, "--seeds", 2, "--out", "recipe-cut")
+    assert_frame_equal(pd.read_csv("recipe-cut/predictions.csv"), before[0], atol=1e-4)
+    assert_frame_equal(pd.read_csv("recipe-cut/history.csv"), before[1])
 
 
 @pytest.mark.parametrize(
-    "command, module, first_epochs",
+    "command, first_epochs",
     [
-        ([*RECIPE, "--seeds", 2, "--out", "recipe-cut"], runner, [6]),
-        ([*TABLES, "--out", "tables-cut"], selection, [6, 1, 1]),
+        ([*RECIPE, "--seeds", 2, "--out", "recipe-cut"], [6]),
+        ([*TABLES, "--out", "tables-cut"], [6, 1, 1]),
     ],
     ids=["recipe", "tables"],
 )
 def test_a_released_run_that_was_interrupted_goes_on(
-    released, run, monkeypatch, command, module, first_epochs
+    released, run, monkeypatch, command, first_epochs
 ):
     trained = []
 
@@ -200,7 +230,7 @@ def test_a_released_run_that_was_interrupted_goes_on(
         trained.append(epochs := [])
         return dg.fit(*arguments, callbacks=epochs.append, **options)
 
-    monkeypatch.setattr(module, "fit", fit)
+    monkeypatch.setattr(network, "fit", fit)
     summary = json.loads(run(*command, *CUT, "--json"))
     assert [epochs[0].number for epochs in trained] == first_epochs
     (report,) = json.loads(run("diagnose", command[-1], "--json"))["runs"]

@@ -225,6 +225,7 @@ def test_the_future_changes_no_score_and_no_scored_prediction(columns, run, tmp_
         == (scored[1].to_numpy().argmax(1) == NODES["label"][180:])[60:].mean()
     )
     assert_frame_equal(*scored, atol=1e-5)
-    assert load_snapshot(tmp_path / "after" / "data.safetensors")[0].edge_time.max() > 20_000
+    snapshot, _ = load_snapshot(tmp_path / "after" / "data.safetensors", after.predictor.task)
+    assert snapshot.edge_time.max() > 20_000
     reports = json.loads(run("diagnose", tmp_path / "before", tmp_path / "after", "--json"))["runs"]
     assert [report["valid"] for report in reports] == pytest.approx([before.summary["valid"]] * 2)

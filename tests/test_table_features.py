@@ -27,9 +27,7 @@ def test_each_column_gets_its_kind_and_ids_and_labels_none():
     )
     kinds = {
         name: encoder.kind
-        for name, encoder in read(
-            nodes, edges, label="sport", ignore="AGE"
-        ).features.columns.items()
+        for name, encoder in read(nodes, edges, label="sport", ignore="AGE").encoder.columns.items()
     }
     assert kinds == {
         "about": "text",
@@ -85,7 +83,7 @@ def test_a_stratified_split_keeps_shares_and_trains_on_a_lone_example():
     problem = read(*chain(["a"] * 50 + ["b"] * 10 + ["c"] + [""] * 9))
     data = problem.dataset
     counts = [
-        np.bincount(problem.labels[ids.numpy()].astype(int), minlength=3).tolist()
+        np.bincount(problem.labels[ids].long(), minlength=3).tolist()
         for ids in (data.train, data.valid, data.test)
     ]
     assert counts == [[30, 6, 1], [10, 2, 0], [10, 2, 0]]
@@ -102,7 +100,7 @@ def test_a_split_column_is_followed_and_is_no_feature():
         split_column="part",
     )
     assert (problem.dataset.valid.tolist(), len(problem.dataset.test)) == (list(range(50, 70)), 25)
-    assert not problem.features.columns
+    assert not problem.encoder.columns
     carved = read(*chain(LABELS, split=["train"] * 80 + ["test"] * 20)).dataset
     assert (len(carved.train), len(carved.valid), carved.test.min()) == (60, 20, 80)
     with pytest.raises(InputError, match="row 100: 'holdout' in column 'part'"):
@@ -137,7 +135,7 @@ def test_failed_formulas_are_missing_numbers_at_any_share():
         for mark in ("#DIV/0!", "")
     )
     first, second = (read(*chain(["a", "b"] * 20, size=column)) for column in (failed, blank))
-    assert first.features.columns["size"].kind == "number" and first.dataset.feat.equal(
+    assert first.encoder.columns["size"].kind == "number" and first.dataset.feat.equal(
         second.dataset.feat
     )
 
@@ -147,7 +145,7 @@ def test_failed_formulas_are_missing_numbers_at_any_share():
 )
 def test_a_bar_always_separates_labels(cells):
     target = read(*chain(cells * 10)).target
-    assert target.multi_label and target.classes == ["a", "b", "c"]
+    assert target.task == "multi-label" and target.names == ["a", "b", "c"]
 
 
 PART = np.resize(["train", "train", "valid", "test", ""], 100)
@@ -173,8 +171,8 @@ def test_a_split_is_found_and_is_never_a_feature(columns):
     for part in ("train", "valid", "test"):
         assert getattr(problem.dataset, part).tolist() == np.flatnonzero(part == PART).tolist()
     assert (
-        not problem.features.columns
-        and not read(*chain(LABELS, **columns), split="stratified").features.columns
+        not problem.encoder.columns
+        and not read(*chain(LABELS, **columns), split="stratified").encoder.columns
     )
 
 
@@ -201,7 +199,7 @@ def test_what_only_resembles_a_split_is_a_feature():
         "mode": ["train", "bus", "car", "train"] * 25,
         "split": np.arange(100) % 3,
     }
-    assert set(read(*chain(LABELS, **columns), kind="split=category").features.columns) == set(
+    assert set(read(*chain(LABELS, **columns), kind="split=category").encoder.columns) == set(
         columns
     )
 
@@ -213,7 +211,7 @@ def test_a_flag_sets_a_columns_kind():
         "tag": PART,
     }
     kinds = {"zip": "category", "size": "number", "tag": "text"}
-    found = read(*chain(LABELS, **columns), kind=kinds).features.columns
+    found = read(*chain(LABELS, **columns), kind=kinds).encoder.columns
     assert {name: encoder.kind for name, encoder in found.items()} == kinds
     for kind, message in {
         "tag=date": "is not a date",

@@ -307,7 +307,7 @@ def test_ambiguous_values_name_the_flag(tmp_path):
 )
 def test_labels(labels, options, classes, first):
     problem = read(*chain(labels * 6), **options)
-    assert (problem.target.classes, contents(problem)[4][: len(first)]) == (classes, first)
+    assert (problem.target.names, contents(problem)[4][: len(first)]) == (classes, first)
 
 
 def test_minus_one_beside_zero_and_one_is_asked_about():
@@ -317,7 +317,7 @@ def test_minus_one_beside_zero_and_one_is_asked_about():
 
 def test_a_class_for_each_row_is_refused():
     with pytest.raises(InputError, match="300 classes in 300 labelled rows"):
-        read(*chain(np.arange(300) / 7))
+        read(*chain([f"c{number}" for number in range(300)]))
 
 
 def test_formulas_are_escaped_in_text_files_only(tmp_path):
@@ -470,7 +470,7 @@ def test_what_is_no_vector():
     }
     kinds = {
         name: each.kind
-        for name, each in read(*chain(["a", "b"] * 30, **columns)).features.columns.items()
+        for name, each in read(*chain(["a", "b"] * 30, **columns)).encoder.columns.items()
     }
     assert kinds == {"grouped": "number", "price": "number", "tags": "text"}
     with pytest.raises(InputError, match=r"row 60: .* is not a vector of 2 numbers"):

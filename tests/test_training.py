@@ -1,3 +1,4 @@
+import inspect
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ from torch.testing import assert_close
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
-from dgl_deepgcn.config import ModelOptions
+from dgl_deepgcn.config import ModelOptions, TrainOptions
 from dgl_deepgcn.errors import CollapseWarning, DivergedError
 from dgl_deepgcn.models import GCN, GCNII, GraphModel, LabelPropagation, State, build_model
 from dgl_deepgcn.models.registry import MODELS
@@ -147,7 +148,13 @@ def test_labels_beyond_the_models_outputs():
     [
         ({"train": torch.zeros(150, dtype=torch.bool)}, "no training labels"),
         ({"labels": -torch.ones(150)}, "Node 0 of `train` has the label -1"),
-        ({"labels": torch.full((150,), 0.5)}, "label 0.5"),
+        ({"labels": torch.full((150,), 0.5)}, "does not vary"),
+        ({"labels": torch.rand(150), "task": "classification"}, "does not fit the task classif"),
+        ({"labels": torch.ones(150, 2), "task": "classification"}, "one label a node, not 2"),
+        ({"labels": 1 / torch.arange(150)}, "Node 0 .* inf, .* a finite number"),
+        ({"labels": 1000 * torch.arange(150)}, "149,001 classes, .* task='regression'"),
+        ({"task": "regresion"}, "Did you mean 'regression'"),
+        ({"metric": "rmse"}, "metric for classification"),
         ({"labels": torch.full((150,), torch.nan)}, "no training labels"),
         ({"labels": torch.full((150, 2), 2)}, "each is 0 or 1"),
         ({"labels": torch.zeros(149)}, "each of the 150 nodes"),
@@ -198,3 +205,10 @@ def test_options_that_need_weights_or_a_file_say_so(tmp_path):
         dg.fit(dg.models.LabelPropagation(3), data, average=0.9)
     with pytest.raises(dg.InputError, match="not a folder"):
         dg.fit(dg.models.MLP(12, 8, 3), data, resume=tmp_path)
+
+
+def test_the_signature_shows_and_explains_every_option():
+    parameters = inspect.signature(dg.fit).parameters
+    defaults = {name: parameters[name].default for name in TrainOptions.model_fields}
+    assert defaults == TrainOptions().model_dump() | {"backend": None}
+    assert all(f"\n        {name}: " in dg.fit.__doc__ for name in parameters)

@@ -14,7 +14,7 @@ from tests.graphs import communities, weights
 
 
 def experiments(ranks):
-    """Each step holds every label, unevenly shared, so the gradients must be those of one process."""
+    """Each step holds every label, unevenly shared, so the gradients must be one process's."""
     data = communities()
     data = replace(data, edge_weight=weights(data.graph), train=data.train[:49])
     feat, labels = data.feat.repeat(2, 1), data.labels.repeat(2)

@@ -1,4 +1,4 @@
-"""The one parse of a command line, into a command's own arguments and the options that were given."""
+"""The one parse of a command line: a command's own arguments, and the options that were given."""
 
 from collections.abc import Sequence
 from dataclasses import make_dataclass
@@ -40,7 +40,7 @@ def parse(
     """The fields of `own`, and by name those options of the `sections` that flags have set."""
     groups: list[Any] = [(name, _optional_flags(kind)) for name, kind in sections.items()]
     try:
-        parsed = tyro.cli(
+        parsed: Any = tyro.cli(
             make_dataclass("Flags", [("own", Annotated[own, tyro.conf.arg(name="")]), *groups]),
             args=_spelled_out(arguments, list(sections.values())),
             prog=f"dgl-deepgcn {command}",
@@ -63,7 +63,7 @@ def _optional_flags(section: type[Options]) -> type:
             aliases=_ALIASES.get(name),
             metavar="[{True,False}]" if _is_switch(field.annotation) else None,
         )
-        flags[name] = Annotated[field.annotation, described, tyro.conf.FlagConversionOff]  # type: ignore[name-defined]
+        flags[name] = Annotated[field.annotation, described, tyro.conf.FlagConversionOff]
     kind = TypedDict(section.__name__, flags, total=False)  # type: ignore[misc]
     kind.__doc__ = section.__doc__
     return kind

@@ -54,7 +54,8 @@ def main(arguments: Sequence[str]) -> None:
     predictor = Predictor.load(given.run)
     data = given.nodes or _dataset(predictor.card.data, given)
     answer = predictor.answer(data, given.edges, options, note, with_embeddings=len(paths) > 1)
-    for path, frame in zip(paths, answer, strict=False):
+    frames = [frame for frame in answer if frame is not None]
+    for path, frame in zip(paths, frames, strict=True):
         if escapes := write_frame(frame, path):
             note(f"{path}: {escapes}")
         print(f"{path}: {len(frame):,} rows")

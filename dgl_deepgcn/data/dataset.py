@@ -221,16 +221,19 @@ class Dataset:
             return self
         nodes = view.outside(torch.arange(view.matrix.num_dst))
         feat = self.feat.index_select(0, nodes)
-        parts = {name: getattr(self, name) for name in PARTS}
+        parts = (getattr(self, name) for name in PARTS)
+        train, valid, test = (view.inside(ids[torch.isin(ids, nodes)]) for ids in parts)
         return Dataset(
             view.matrix,
             feat.coalesce() if feat.is_sparse else feat,
             self.labels[nodes],
+            train=train,
+            valid=valid,
+            test=test,
             task=self.fitted_task,
             structure=None if self.structure is None else self.structure[nodes],
             name=self.name,
             split=self.split,
-            **{name: view.inside(ids[torch.isin(ids, nodes)]) for name, ids in parts.items()},
         )
 
     def visible(self) -> np.ndarray | None:

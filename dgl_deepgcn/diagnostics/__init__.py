@@ -1,4 +1,4 @@
-"""Over-smoothing: measures by layer, the papers' theorems as functions, and the report of `dgl-deepgcn diagnose`."""
+"""Over-smoothing: measures by layer, the papers' theorems as functions, and the HTML report."""
 
 from dgl_deepgcn.diagnostics.dropping import (
     as_edges_drop,

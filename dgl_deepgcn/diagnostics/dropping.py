@@ -16,9 +16,21 @@ from dgl_deepgcn.sampling import DropEdge
 
 
 def relaxed_smoothing_layer(distance: float, epsilon: float, s: float, contraction: float) -> float:
-    """⌈log(ε / d_M(X)) / log(sλ)⌉: from this layer on, a GCN without biases is within ε of the limit subspace.
+    """The layer from which a GCN without biases is within ε of the limit subspace.
 
-    `s` is the weights' largest singular value. The layer is 0 if X is that close already, else infinite if sλ ≥ 1.
+        ⌈log(ε / d_M(X)) / log(sλ)⌉
+
+    It is 0 if X is that close already, and else infinite if sλ ≥ 1.
+
+    Args:
+        distance: d_M(X), of the input.
+        epsilon: ε.
+        s: The weights' largest singular value.
+        contraction: λ, as `Geometry.contraction` gives it.
+
+    Example:
+        >>> relaxed_smoothing_layer(1.0, 0.01, s=1.0, contraction=0.5)
+        7
     """
     if not epsilon > 0 or min(distance, s, contraction) < 0:
         raise InputError(
@@ -27,13 +39,9 @@ def relaxed_smoothing_layer(distance: float, epsilon: float, s: float, contracti
     if distance <= epsilon:
         return 0
     rate = s * contraction
-    return (
-        math.inf
-        if rate >= 1
-        else 1
-        if rate == 0
-        else math.ceil(math.log(epsilon / distance) / math.log(rate))
-    )
+    if rate >= 1:
+        return math.inf
+    return math.ceil(math.log(epsilon / distance) / math.log(rate)) if rate else 1
 
 
 def as_edges_drop(
@@ -44,7 +52,25 @@ def as_edges_drop(
     s: float = 1.0,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """For each share of the edges dropped, both ways: M components, the information loss N − M, λ, and that layer."""
+    """How dropping edges delays smoothing: a row for each share.
+
+    The columns are the M `components`, the `information_loss` N − M, the `contraction` λ, the
+    `distance` of `x` from the limit subspace, and the `relaxed_layer`.
+
+    Args:
+        graph: A DGL graph.
+        x: A signal, (nodes,) or (nodes, width).
+        shares: Of the edges to drop. An edge and its reverse go together.
+        epsilon: As for `relaxed_smoothing_layer`.
+        s: Likewise.
+        seed: Of the draws.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> as_edges_drop(path, [1, 0, 0], shares=[0, 1])["components"].tolist()
+        [1, 3]
+    """
     rows = []
     for share in tqdm(shares, desc="dropping", delay=3, leave=False):
         geometry = Geometry(DropEdge(share, symmetric=True).draw(adjacency_of(graph), seed))
@@ -67,10 +93,23 @@ def as_edges_drop(
 def renormalization_bias(
     graph: Any, shares: Sequence[float], draws: int = 200, symmetric: bool = False
 ) -> pd.DataFrame:
-    """How far the mean of `draws` dropped operators is from P, as a share of ‖P‖ in Frobenius norm.
+    """How far the mean of many dropped operators is from P, as a share of ‖P‖ (Frobenius).
 
-    `renormalized` drops and then normalises, as the paper does. `rescaled` drops P's own entries and divides by the
-    share kept, which is unbiased, so it shows the noise of the draws. `self_weight` is the mean renormalised diagonal.
+    `renormalized` drops and then normalises, as the paper does. `rescaled` drops P's own entries
+    and divides by the share kept. That is unbiased, so it shows the noise of the draws.
+    `self_weight` is the mean diagonal of the renormalised operators.
+
+    Args:
+        graph: A DGL graph.
+        shares: Of the edges to drop; a row for each.
+        draws: How many operators are averaged.
+        symmetric: Whether an edge and its reverse go together.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> renormalization_bias(path, shares=[1], draws=2)["self_weight"].tolist()
+        [1.0]
     """
 
     raw, rows = adjacency_of(graph), []

@@ -1,4 +1,4 @@
-"""Graph filters g(L̃)x with L̃ = I − P: exact, by Chebyshev polynomials, and as a GCNII (its Theorem 2)."""
+"""Graph filters g(L̃)x with L̃ = I − P: exact, by Chebyshev polynomials, and as a GCNII."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -21,15 +21,22 @@ class LinearWeights(NamedTuple):
 
     @property
     def survives_relu(self) -> bool:
-        """Whether ReLU changes nothing for x ≥ 0. It zeroes the whole output of a layer with a negative γ."""
+        """Whether ReLU changes nothing for x ≥ 0. It zeroes a layer whose γ is negative."""
         return bool((self.gammas >= 0).all())
 
 
 def gcnii_weights(theta: Sequence[float]) -> LinearWeights:
-    """The len(θ) layers of a linear GCNII that equal the filter Σ θₗ L̃ˡ.
+    """The len(θ) layers of a linear GCNII that equal the filter Σ θₗ L̃ˡ (its Theorem 2).
 
-    Write the filter as Σ cₗPˡ. The last layer has γ = c₀, and the one l before it γ = cₗ / cₗ₋₁. Where a cₗ is zero,
-    that layer takes no initial residual and γ = 1, and the next ratio skips it.
+    Write the filter as Σ cₗPˡ. The last layer has γ = c₀, and the one l before it γ = cₗ / cₗ₋₁.
+    Where a cₗ is zero, that layer has no initial residual and γ = 1, and the next ratio skips it.
+
+    Args:
+        theta: The filter's coefficients, from θ₀.
+
+    Example:
+        >>> gcnii_weights([1.0, -0.5]).gammas.tolist()
+        [1.0, 0.5]
     """
     values = np.asarray(theta, np.float64)
     if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
@@ -42,7 +49,20 @@ def gcnii_weights(theta: Sequence[float]) -> LinearWeights:
 
 
 def linear_gcnii(graph: Any, x: Any, weights: LinearWeights, relu: bool = False) -> np.ndarray:
-    """The output of the layers that `gcnii_weights` describes."""
+    """The output of the layers that `gcnii_weights` describes.
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        x: A signal, (nodes,) or (nodes, width).
+        weights: What `gcnii_weights` returned.
+        relu: Whether each layer ends in a ReLU.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> linear_gcnii(path, [1, 0, 0], gcnii_weights([1.0, -1.0])).round(2).tolist()  # Px
+        [0.5, 0.41, 0.0]
+    """
     if not isinstance(weights, LinearWeights):
         raise InputError("weights must be what gcnii_weights(theta) returns.")
     geometry = Geometry.of(graph)
@@ -55,18 +75,43 @@ def linear_gcnii(graph: Any, x: Any, weights: LinearWeights, relu: bool = False)
 
 
 def exact_filter(graph: Any, x: Any, response: Response) -> np.ndarray:
-    """U g(Λ) Uᵀx, by a dense eigendecomposition."""
+    """U g(Λ) Uᵀx, by a dense eigendecomposition of up to 5,000 nodes.
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        x: A signal, (nodes,) or (nodes, width).
+        response: g, a function of an array of frequencies from 0 to 2.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> exact_filter(path, [1, 1, 0], lambda frequency: 1 - frequency).round(2).tolist()
+        [0.91, 0.74, 0.41]
+    """
     geometry = Geometry.of(graph)
     if geometry.num_nodes > MAX_EXACT_NODES:
         raise InputError(
-            f"The exact filter takes up to {MAX_EXACT_NODES:,} nodes. chebyshev_filter has no limit."
+            f"The exact filter takes up to {MAX_EXACT_NODES:,} nodes. Use chebyshev_filter."
         )
     values, vectors = np.linalg.eigh(geometry.operator.toarray())
     return (vectors * response(1 - values)) @ (vectors.T @ geometry.signal(x))
 
 
 def chebyshev_filter(graph: Any, x: Any, response: Response, order: int) -> np.ndarray:
-    """Σ cₖTₖ(L̃ − I)x, with g interpolated on [0, 2]. It takes `order` sparse products, so it reaches as many hops."""
+    """Σ cₖTₖ(L̃ − I)x, with g interpolated on [0, 2].
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        x: A signal, (nodes,) or (nodes, width).
+        response: g, a function of an array of frequencies from 0 to 2.
+        order: The polynomial's degree, and so the number of hops.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> chebyshev_filter(path, [1, 1, 0], lambda frequency: 1 - frequency, 1).round(2).tolist()
+        [0.91, 0.74, 0.41]
+    """
     geometry = Geometry.of(graph)
     first, *others = Chebyshev.interpolate(
         response, check_count("order", order, least=0), domain=[0, 2]

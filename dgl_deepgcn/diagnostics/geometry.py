@@ -1,4 +1,4 @@
-"""A graph's symmetric operator P, and the subspace that its powers tend to. All is sparse, and in float64."""
+"""A graph's symmetric operator P, and the subspace that its powers tend to, in sparse float64."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -32,9 +32,21 @@ def as_array(x: Any) -> np.ndarray:
 class Geometry:
     """P = D̃^-½ Ã D̃^-½, and the limit subspace M, which √degree on each connected component spans.
 
-    A directed graph is symmetrised by the larger weight of each pair. `normalization` and `self_loops` are a model's:
-    they set the loops and, for an operator that averages, make the constant signal the smooth one. Signals `x` have
-    the shape (nodes,) or (nodes, width).
+    A directed graph is symmetrised by the larger weight of each pair. Signals `x` have the shape
+    (nodes,) or (nodes, width).
+
+    Args:
+        graph: A DGL graph.
+        edge_weight: (edges,).
+        normalization: A model's. If it averages, the constant signal is the smooth one.
+        self_loops: A model's.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> geometry = Geometry(path)
+        >>> geometry.num_components, round(geometry.gap, 3)
+        (1, 0.5)
     """
 
     def __init__(
@@ -70,13 +82,16 @@ class Geometry:
 
     @staticmethod
     def of(graph: Any) -> "Geometry":
+        """The geometry of a graph. A `Geometry` stands for itself."""
         return graph if isinstance(graph, Geometry) else Geometry(graph)
 
     def signal(self, x: Any) -> np.ndarray:
+        """`x` as a float64 array, if it has a row for each node."""
         array = as_array(x)
         if array.ndim not in (1, 2) or len(array) != self.num_nodes:
             raise InputError(
-                f"A signal needs a row for each of the {self.num_nodes} nodes, not the shape {array.shape}."
+                f"A signal needs a row for each of the {self.num_nodes} nodes, "
+                f"not the shape {array.shape}."
             )
         return array
 
@@ -85,7 +100,12 @@ class Geometry:
         return self._basis @ (self._basis.T @ self.signal(x))
 
     def smoothness(self, x: Any) -> dict[str, float]:
-        """`distance` d_M(X) = ‖X − π‖, `relative_distance` = d_M / ‖X‖, and `energy` = tr(Xᵀ(I − P)X) / ‖X‖²."""
+        """How near the signal X is to the limit subspace.
+
+        distance = d_M(X) = ‖X − π‖
+        relative_distance = d_M(X) / ‖X‖
+        energy = tr(Xᵀ(I − P)X) / ‖X‖²
+        """
         x = (
             x.detach().to_dense()
             if isinstance(x, Tensor)
@@ -94,9 +114,8 @@ class Geometry:
         total = rest = energy = 0.0
         for columns in (x[:, None] if x.dim() == 1 else x).split(_COLUMNS, 1):
             block = self.signal(columns.contiguous()) * (1 if self._scale is None else self._scale)
-            residue = block - self.limit(
-                block
-            )  # I − P is zero on M, and this spares a subtraction of near equals
+            # I − P is zero on M, and taking M out first spares a subtraction of near equals.
+            residue = block - self.limit(block)
             total, rest = total + np.vdot(block, block), rest + np.vdot(residue, residue)
             energy += np.vdot(residue, residue - self.operator @ residue)
         return {
@@ -107,7 +126,7 @@ class Geometry:
 
     @cached_property
     def slowest_mode(self) -> tuple[float, np.ndarray]:
-        """The spectral gap, which is the least eigenvalue of I − P above 0, and its eigenvector. Without edges, 1."""
+        """The spectral gap and its eigenvector."""
         if self.num_components == self.num_nodes:
             return 1.0, np.zeros(self.num_nodes)
         value, vector = self._outside_limit("LA")
@@ -115,6 +134,7 @@ class Geometry:
 
     @property
     def gap(self) -> float:
+        """The least eigenvalue of I − P above 0. Without edges it is 1."""
         return self.slowest_mode[0]
 
     @cached_property
@@ -123,7 +143,7 @@ class Geometry:
         return 0.0 if self.num_components == self.num_nodes else abs(self._outside_limit("LM")[0])
 
     def _outside_limit(self, which: Literal["LA", "LM"]) -> tuple[float, np.ndarray]:
-        """P's largest eigenpair, by value or magnitude, once M's eigenvalue is moved out of the way."""
+        """P's largest eigenpair outside M, by value or by magnitude."""
 
         def apply(x: np.ndarray) -> np.ndarray:
             return self.operator @ x - (2 if which == "LA" else 1) * self.limit(x)

@@ -28,27 +28,32 @@ def measure_layers(
     layers: Iterable[str] | None = None,
     loss: Any = None,
 ) -> pd.DataFrame:
-    """One row a layer, in evaluation mode. The model's mode, gradients and random state stay as they were.
+    """A row for each layer, in evaluation mode. The model and the random state are left alone.
 
-    Columns: `layer`, `name`, `width`; `energy`, `distance` and `relative_distance` as in `Geometry.smoothness`;
-    `rank`; `norm`, the root mean square; `change`, the distance from the layer before when both have length 1; and
-    `gradient`, the norm of the loss's gradient at the layer's output.
+    The columns are `layer`, `name` and `width`; `energy`, `distance` and `relative_distance` as in
+    `Geometry.smoothness`; `rank`; `norm`, the root mean square; `change`, the distance from the
+    layer before when both have length 1; and `gradient`, the norm of the loss's gradient there.
 
     Args:
         model: One of ours, whose layers are its hops, or any module with `forward(graph, feat)`.
-        layers: Names from `model.named_modules()` to hook instead. For other models the default is the modules that
-            take a graph, or else those with parameters.
+        graph: A DGL graph.
+        feat: (nodes, in_feats).
+        edge_weight: (edges,).
+        layers: Names from `model.named_modules()` to hook instead. For other models the default is
+            the modules that take a graph, or else those with parameters.
         loss: From the logits to a scalar. The default is their sum with fixed random signs.
+
+    Example:
+        >>> import dgl_deepgcn as dg
+        >>> data = dg.load("digits")
+        >>> measure_layers(dg.models.GCN(64, 16, 10, 3), data.graph, data.feat)["width"].tolist()
+        [16, 16, 10]
     """
-    ours = isinstance(model, GraphModel)
-    geometry = Geometry(
-        graph, edge_weight, *((model.normalization, model.self_loops) if ours else ())
-    )
+    operator = (model.normalization, model.self_loops) if isinstance(model, GraphModel) else ()
+    geometry = Geometry(graph, edge_weight, *operator)
     with _undisturbed(model), ExitStack() as stack:
-        recorder = _Recorder(
-            geometry,
-            stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False)),
-        )
+        bar = stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False))
+        recorder = _Recorder(geometry, bar)
         if isinstance(model, GraphModel) and model.num_hops and layers is None:
             stack.enter_context(visiting(partial(_after_hop, recorder)))
         else:
@@ -60,20 +65,24 @@ def measure_layers(
                 "No layer gave a tensor with a row for each node. Name some with layers=[...]."
             )
         if logits.requires_grad:
-            signs = (
-                torch.randint(2, logits.shape, generator=torch.Generator().manual_seed(0)).to(
-                    logits
-                )
-                * 2
-                - 1
-            )
-            value = (logits * signs).sum() if loss is None else loss(logits)
+            bits = torch.randint(2, logits.shape, generator=torch.Generator().manual_seed(0))
+            value = (logits * (2 * bits.to(logits) - 1)).sum() if loss is None else loss(logits)
             torch.autograd.grad(value, recorder.probe, allow_unused=True)
     return pd.DataFrame(recorder.rows)
 
 
 def smoothing_layer(measures: pd.DataFrame, epsilon: float, relative: bool = False) -> int | None:
-    """DropEdge's ε-smoothing layer: the first from which d_M, or d_M / ‖X‖, stays below ε. None if there is none."""
+    """DropEdge's ε-smoothing layer: the first from which d_M stays below ε, or None.
+
+    Args:
+        measures: What `measure_layers` returned.
+        epsilon: ε.
+        relative: Whether to take d_M / ‖X‖ instead.
+
+    Example:
+        >>> smoothing_layer(pd.DataFrame({"layer": [1, 2, 3], "distance": [2, 0.05, 0.01]}), 0.1)
+        2
+    """
     below = measures["relative_distance" if relative else "distance"] < epsilon
     settled = below[::-1].cummin()[::-1]
     return int(measures["layer"][settled].iloc[0]) if settled.any() else None
@@ -83,9 +92,7 @@ class _Recorder:
     def __init__(self, geometry: Geometry, bar: tqdm) -> None:
         self.geometry, self.bar = geometry, bar
         self.rows: list[dict[str, Any]] = []
-        self.probe = torch.zeros(
-            (), requires_grad=True
-        )  # backward runs to here, and so past every layer
+        self.probe = torch.zeros((), requires_grad=True)  # backward runs past every layer to here
         self._before: Tensor | None = None
 
     def hook(self, name: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:

@@ -15,7 +15,15 @@ _LAST_BUCKET = 5  # degrees of 2⁵ and more
 
 
 def effective_rank(x: Any) -> float:
-    """exp of the entropy of the singular values' shares (Roy and Vetterli, 2007): 1 for one direction, 0 for zeros."""
+    """exp of the entropy of the singular values' shares (Roy and Vetterli, 2007).
+
+    Args:
+        x: (nodes, width). Its rank is 1 if all rows point one way, and 0 if all are zero.
+
+    Example:
+        >>> round(effective_rank(torch.eye(4)), 6)
+        4.0
+    """
     x = torch.as_tensor(x).detach().to_dense().reshape(len(x), -1)
     tall = x if len(x) >= x.shape[1] else x.T
     gram = sum(rows.T @ rows for rows in (part.cpu().double() for part in tall.split(_ROWS)))
@@ -27,7 +35,19 @@ def effective_rank(x: Any) -> float:
 
 
 def accuracy_by_degree(graph: Any, nodes: Any, correct: Any) -> pd.DataFrame:
-    """The mean of `correct`, which has an entry for each of `nodes`, by their number of neighbours in powers of two."""
+    """The accuracy of some nodes by their number of neighbours, in powers of two.
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        nodes: Node ids.
+        correct: For each of them, 1 if it is predicted right and else 0.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> accuracy_by_degree(path, [0, 1, 2], [1, 1, 0]).values.tolist()
+        [['1', 2, 0.5], ['2–3', 1, 1.0]]
+    """
     degrees = Geometry.of(graph).degrees[as_array(nodes).astype(np.int64)]
     bucket = np.minimum(np.frexp(degrees)[1], _LAST_BUCKET + 1)
     names = [
@@ -41,7 +61,19 @@ def accuracy_by_degree(graph: Any, nodes: Any, correct: Any) -> pd.DataFrame:
 
 
 def share_within(graph: Any, hops: int, samples: int = 200) -> pd.DataFrame:
-    """The mean share of the graph within 0 to `hops` hops of a node, over all nodes or `samples` of them."""
+    """The mean share of the graph that lies within 0, 1, 2, ... hops of a node.
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        hops: The most.
+        samples: The most nodes to average over.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> share_within(path, 2)["share"].round(2).tolist()
+        [0.33, 0.78, 1.0]
+    """
     geometry, counts = Geometry.of(graph), np.zeros(check_count("hops", hops, least=0) + 2)
     indptr, columns = (
         geometry.links.indptr.astype(np.int64),

@@ -1,4 +1,4 @@
-"""The figures. Their text stays text in SVG, so any script shows, and none of it is read as a formula."""
+"""The figures. Their text stays text in SVG, so any script shows and no formula is parsed."""
 
 import io
 import warnings
@@ -181,7 +181,7 @@ def confusion(table: pd.DataFrame) -> Figure:
 
 
 def table_rows(cells: list[dict[str, Any]]) -> Figure:
-    """The cells of `reproduce`: one line for each row, across the columns, with a standard deviation either side."""
+    """The cells of `reproduce`: a line for each row, in a band of one standard deviation."""
     figure = Figure((7.5, 3.8))
     axes, frame = figure.subplots(), pd.DataFrame(cells)
     frame[["row", "column"]] = frame["cell"].str.rsplit("/", n=1, expand=True)

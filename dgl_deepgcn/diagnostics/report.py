@@ -33,7 +33,7 @@ def report_path(folders: Sequence[Path], force: bool) -> Path:
 
 
 def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
-    """Several runs' curves are overlaid. The folder named as the page gets each figure and table."""
+    """Several runs' curves are overlaid. Each figure and table is also a file beside the page."""
     names = [each.run.folder.resolve().name for each in diagnoses]
     names = [
         name if names.count(name) == 1 else f"{name} ({number})"

@@ -1,4 +1,4 @@
-"""GCNII's Theorem 1: the lazy walk ((I + P) / 2)ᴷ x tends to π. `graph` is a DGL graph or its `Geometry`."""
+"""GCNII's Theorem 1: the lazy walk ((I + P) / 2)ᴷ x tends to π."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -21,7 +21,19 @@ def _walk(geometry: Geometry, h: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def lazy_walk(graph: Any, x: Any, steps: int) -> np.ndarray:
-    """((I + P) / 2)^steps x."""
+    """((I + P) / 2)ᴷ x.
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        x: A signal, (nodes,) or (nodes, width).
+        steps: K.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> lazy_walk(path, [1, 0, 0], steps=1).round(2).tolist()
+        [0.75, 0.2, 0.0]
+    """
     geometry = Geometry.of(graph)
     return next(
         islice(_walk(geometry, geometry.signal(x)), check_count("steps", steps, least=0), None)
@@ -29,19 +41,29 @@ def lazy_walk(graph: Any, x: Any, steps: int) -> np.ndarray:
 
 
 def walk_bounds(graph: Any, x: Any, steps: int) -> pd.DataFrame:
-    """For K = 0 to `steps`, how far the walk h is from π, beside two bounds in the spectral gap λ.
+    """For each K, how far the walk h is from π, beside two bounds in the spectral gap λ.
 
         largest_error = max |h − π|  ≤  paper_bound = (Σ|x|)(1 − λ² / 2)ᴷ
         error         = ‖h − π‖₂     ≤  tight_bound = ‖x − π‖₂ (1 − λ / 2)ᴷ
 
-    The paper has Σx for x ≥ 0, and one connected, unweighted graph. With Σ|x|, π taken on each component, and λ capped
-    at 1, which only weights can exceed, its bound holds for every signal and graph.
+    The paper has Σx for x ≥ 0, and one connected, unweighted graph. Its bound holds for every
+    signal and graph with Σ|x|, π taken on each component, and λ capped at 1.
+
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        x: A signal, (nodes,) or (nodes, width).
+        steps: The largest K.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> walk_bounds(path, [1, 0, 0], steps=2)["paper_bound"].round(3).tolist()
+        [1.0, 0.875, 0.766]
     """
     geometry = Geometry.of(graph)
     x, powers = geometry.signal(x), np.arange(check_count("steps", steps, least=0) + 1)
-    errors = islice(
-        _walk(geometry, x - geometry.limit(x)), len(powers)
-    )  # the walk leaves π as it is
+    # The walk leaves π as it is, so the error walks by itself.
+    errors = islice(_walk(geometry, x - geometry.limit(x)), len(powers))
     largest, lengths = zip(
         *((abs(error).max(), np.linalg.norm(error)) for error in errors), strict=True
     )
@@ -59,10 +81,20 @@ def walk_bounds(graph: Any, x: Any, steps: int) -> pd.DataFrame:
 def smoothing_depths(
     graph: Any, x: Any = None, epsilon: float = 0.05, most: int = 256
 ) -> pd.DataFrame:
-    """For each node, its `degree` and the `depth` from which its row of the walk stays within ε of π's.
+    """Each node's `degree`, and the `depth` from which its row of the walk stays within ε of π's.
 
-    `most` + 1 stands for more than `most`. Without `x`, random signals estimate the distance of the node's own row of
-    ((I + P) / 2)ᴷ from its limit, which depends on the graph alone.
+    Args:
+        graph: A DGL graph or, for edge weights, its `Geometry`.
+        x: A signal. Without one, random signals estimate how far the node's own row of
+            ((I + P) / 2)ᴷ is from its limit, which depends on the graph alone.
+        epsilon: ε.
+        most: The most steps. A depth of `most` + 1 stands for any more.
+
+    Example:
+        >>> import dgl
+        >>> path = dgl.graph(([0, 1], [1, 2]))
+        >>> smoothing_depths(path, [1, 0, 0])["depth"].tolist()
+        [9, 3, 9]
     """
     geometry = Geometry.of(graph)
     nodes = geometry.num_nodes

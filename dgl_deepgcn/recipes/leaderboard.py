@@ -65,6 +65,7 @@ def run_seed(recipe: Recipe, seed: int, runner: Runner, folder: Path) -> None:
         f"not the official graph: it has {nodes:,} nodes": nodes != official.nodes,
     }
     packages = {name: version(name) for name in ("ogb", "torch", "numba")}
+    threads = f"{runner.world.size} × {run.threads} threads"
     entry = Entry(
         recipe=recipe.name,
         settings=recipe.about_run(config).settings,
@@ -77,7 +78,7 @@ def run_seed(recipe: Recipe, seed: int, runner: Runner, folder: Path) -> None:
             **packages,
             "python": platform.python_version(),
         },
-        hardware=f"{_hardware(config.training.device)}; {runner.world.size} × {run.threads} threads",
+        hardware=f"{_hardware(config.training.device)}; {threads}",
         command=shlex.join(["python", *sys.argv]),
     )
     if runner.world.rank == 0:

@@ -6,6 +6,7 @@ from dgl_deepgcn.config import ModelOptions, RunConfig, TrainOptions
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.network import Network
+from dgl_deepgcn.tasks import Task
 
 MLP, GCN = "mlp-2", "gcn-2"  # the baselines
 _TRAINING = {"epochs": 400, "patience": 40, "average": 0.9}
@@ -53,29 +54,33 @@ _CANDIDATES: list[dict[str, Any]] = [
 ]
 _SUIT_ANY_MODEL = {"hidden", "dropout", "input_dropout", "checkpoint"}
 _WIDE = 100  # features, from which dropout acts on them too
+# With few features, these replace the candidates' own. Much dropout blurs a quantity.
+_FOR_TASK = {"regression": {"dropout": 0.2, "weight_decay": 1e-4}}
 _LABEL_INPUT = {"label_input": 0.5}
 
 
-def table_candidates(config: RunConfig, width: int, has_edges: bool) -> list[Estimator]:
+def table_candidates(config: RunConfig, task: Task, width: int, has_edges: bool) -> list[Estimator]:
     """The baselines, and then the user's model or else ours. Options that were given override.
 
     Args:
         width: Of the features that the columns give. With none, every network reads the labels.
     """
     defaults = {**_TRAINING, "input_dropout": width >= _WIDE, **({} if width else _LABEL_INPUT)}
+    for_task = _FOR_TASK.get(task.kind, {}) if width < _WIDE else {}
     architecture = config.model.model_dump(exclude_unset=True)
     training = config.training.model_dump(exclude_unset=True)
     if "model" in architecture:
         if architecture["model"] == "label-propagation":
             raise InputError("label-propagation reads no columns. Use --label-input 0.5 instead.")
-        baselines = [{**defaults, **base, **training} for base in _BASELINES]
+        baselines = [{**defaults, **base, **for_task, **training} for base in _BASELINES]
         del defaults["input_dropout"]
-        return _networks([*baselines, {**defaults, **architecture, **training}])
+        return _networks([*baselines, {**defaults, **for_task, **architecture, **training}])
 
     def with_given(base: dict[str, Any]) -> dict[str, Any]:
         """Depth, alpha and the like are meant for the deep models."""
         suiting = architecture if base["model"] == "gcnii" else _SUIT_ANY_MODEL & set(architecture)
-        return {**defaults, **base, **{name: architecture[name] for name in suiting}, **training}
+        given = {name: architecture[name] for name in suiting} | training
+        return {**defaults, **base, **for_task, **given}
 
     candidates = _networks(list(map(with_given, _BASELINES + _CANDIDATES)))
     if width and has_edges and "label_input" not in training:

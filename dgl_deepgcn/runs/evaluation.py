@@ -1,4 +1,4 @@
-"""How good the chosen model is, and whether the graph and depth help. Only this reads test labels."""
+"""How good the chosen model is, and whether the graph helps. Only this reads test labels."""
 
 from functools import cached_property
 from itertools import chain

@@ -225,7 +225,7 @@ class RunFolder:
                 read.exists() and read.samefile(file) for read in self._inputs
             ):
                 raise InputError(
-                    f"{file} is an input of this run, which would replace it. Choose another folder."
+                    f"{file} is an input of this run, which would replace it. Choose another --out."
                 )
             if file.exists() and name not in ours:
                 raise InputError(

@@ -1,4 +1,4 @@
-"""What the first releases stored, in today's forms: models of formats 1 and 2, and unfinished runs."""
+"""What the first releases stored, in today's forms: older models, and unfinished runs."""
 
 import csv
 import json
@@ -37,7 +37,7 @@ batch_size fanout parts parts_per_batch memory_gb save_every device precision ba
 
 
 def from_format_1(path: Path, facts: dict[str, str], weights: dict[str, Tensor]) -> dict[str, Any]:
-    """The card of a run on a named dataset. The file holds only weights; its folder has the rest."""
+    """The card of a run on a named dataset. The file has only weights, and its folder the rest."""
     if not all(path.with_name(name).is_file() for name in (CONFIG, SCORES)):
         raise InputError(
             f"{path} has format 1, which holds only weights. "

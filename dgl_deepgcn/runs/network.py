@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 from torch import Tensor
 
 from dgl_deepgcn import ops
@@ -46,7 +46,7 @@ class Network(Estimator):
     """Set by fitting."""
     temperature: float = Field(default=1.0, gt=0)
     """Divides the outputs. Set by fitting."""
-    _module: GraphModel
+    _module: GraphModel = PrivateAttr()
 
     def model_post_init(self, _: Any) -> None:
         uses_labels = self.training.label_input > 0 or self.training.correct_and_smooth

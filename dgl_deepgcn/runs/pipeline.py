@@ -63,7 +63,8 @@ def train(
         folder = None if out is None else RunFolder(out, source.results, force, source.files)
         runner = Runner(source, None if folder is None else _begin(folder, source, held), progress)
         jobs = source.jobs()
-        runner.note(repr(source.dataset(jobs[0].split)))
+        if not source.notes:  # it has not said itself what it read
+            runner.note(repr(source.dataset(jobs[0].split)))
         records = runner.run(jobs, keep_best=True)
         best = runner.best(records)
         summary = {

@@ -136,7 +136,7 @@ class Predictor:
         card = self.card
         if card.data is not None and not isinstance(nodes, Dataset):
             raise InputError(
-                f"This model was trained on the dataset {card.data.dataset}, so it reads no tables. "
+                f"This model was trained on {card.data.dataset}, and reads no tables. "
                 "Give it a dataset (--dataset), or train with --nodes and --edges."
             )
         if card.data is None and isinstance(nodes, Dataset):

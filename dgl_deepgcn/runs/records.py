@@ -58,7 +58,7 @@ class Record(BaseModel):
 
 
 def summarize(records: Sequence[Record]) -> dict[str, Any]:
-    """With each part's mean and unbiased standard deviation: 0 for one record, None for no score."""
+    """With each part's mean and unbiased standard deviation, which is 0 for one record."""
     first = records[0]
     summary = first.model_dump(include={"metric", "higher_is_better", "is_share"})
     for part in ("valid", "test"):
@@ -84,4 +84,5 @@ def score_text(score: float | None, is_share: bool, decimals: int = 1) -> str:
         return ""
     if is_share:
         return f"{100 * score:.{decimals}f}"
+    score = round(score, 4) + 0.0 if -1e-3 < score < 0 else score  # a guess's R² is about 0
     return f"{score:,.0f}" if 1e4 <= abs(score) < 1e15 else f"{score:.4g}"

@@ -142,7 +142,8 @@ class TableData(Source):
     def candidates(self) -> list[Estimator]:
         problem = self.problem
         width = problem.dataset.num_features if problem.encoder.columns else 0
-        ours = table_candidates(self.config, width, has_edges=len(problem.graph.src) > 0)
+        task, has_edges = problem.dataset.fitted_task, len(problem.graph.src) > 0
+        ours = table_candidates(self.config, task, width, has_edges)
         own = deepcopy(self.estimators)
         for estimator in own:
             estimator.name = estimator.name or type(estimator).__name__

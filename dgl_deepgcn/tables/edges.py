@@ -49,18 +49,17 @@ def nodes_at(edges: Table, name: str, nodes: Table, id_name: str, ids: pa.Array)
     if found.null_count:
         row = pc.index(found.is_null(), True).as_py()
         raise InputError(
-            f"{edges.where(row)}: {listed([ends[row].as_py()])} in column {name!r} is not an id in column {id_name!r} "
-            f"of {nodes.name} (rows like it: {found.null_count:,} of {len(ends):,}). {_why(ends, row, nodes, ids)}"
+            f"{edges.where(row)}: {listed([ends[row].as_py()])} in column {name!r} is not an id in "
+            f"column {id_name!r} of {nodes.name} (rows like it: {found.null_count:,} of "
+            f"{len(ends):,}). {_why(ends, row, nodes, ids)}"
         )
     return found.to_numpy().astype(np.int64)
 
 
 def _why(ends: pa.ChunkedArray, row: int, nodes: Table, ids: pa.Array) -> str:
     """A likely cause of an unknown id."""
-    value, sample = (
-        ends[row].as_py(),
-        pa.chunked_array([*ends[row : row + 1].chunks, *ends[:1000].chunks]),
-    )
+    value = ends[row].as_py()
+    sample = pa.chunked_array([*ends[row : row + 1].chunks, *ends[:1000].chunks])
     for other, cells in nodes.columns.items():
         distinct = not pa.types.is_nested(cells.type) and len(pc.unique(cells[:50])) == min(
             50, len(cells)
@@ -71,10 +70,12 @@ def _why(ends: pa.ChunkedArray, row: int, nodes: Table, ids: pa.Array) -> str:
     def loose(text: pa.Array) -> pa.Array:
         return pc.utf8_ltrim(pc.utf8_lower(pc.replace_substring_regex(text, _WHOLE, r"\1")), "0 ")
 
-    if value and len(
-        similar := ids.filter(pc.equal(loose(ids), loose(pa.array([value], ids.type))[0]))
-    ):
-        return f"Ids are exact text, and the nodes have {listed(similar.to_pylist())}: spell them alike in both files."
+    similar = ids.filter(pc.equal(loose(ids), loose(pa.array([value], ids.type))[0]))
+    if value and len(similar):
+        return (
+            f"Ids are exact text, and the nodes have {listed(similar.to_pylist())}: "
+            "spell them alike in both files."
+        )
     if re.fullmatch(r"\d[.,]\d+[eE]\+?\d+", value):
         return "A spreadsheet has rounded this id. Save the column as text."
     return (
@@ -115,14 +116,11 @@ def distinct_edges(edges: EdgeList, nodes: int, directed: bool, table: Table) ->
         )
     kept = np.diff(pairs, prepend=-1) != 0
     if loops := len(src) - len(pairs):
-        table.note(
-            f"{table.name}: left out edges from a node to itself, which every node gets anyway: {loops:,}"
-        )
+        table.note(f"{table.name}: left out self-loops, which every node gets anyway: {loops:,}")
     if repeats := np.count_nonzero(~kept):
-        table.note(
-            f"{table.name}: edges listed again{'' if directed else ', or the other way'}, that count once"
-            f"{'' if weight is None else ', with their largest weight'}: {repeats:,}"
-        )
+        again = "again" if directed else "again, or the other way,"
+        once = "once" if weight is None else "once, with their largest weight"
+        table.note(f"{table.name}: edges listed {again} that count {once}: {repeats:,}")
     if weight is not None and repeats and time is None:
         weight = np.maximum.reduceat(weight, np.flatnonzero(kept))[kept.cumsum() - 1]
     elif weight is not None and repeats:

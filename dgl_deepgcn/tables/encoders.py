@@ -1,4 +1,4 @@
-"""One column as numbers. An encoder is the plain data that rebuilds a scikit-learn transformer, so it saves as JSON."""
+"""One column as numbers. An encoder is plain data, so it saves as JSON."""
 
 import re
 import unicodedata
@@ -20,7 +20,8 @@ from dgl_deepgcn.tables.values import MISSING, Cells, is_missing
 MAX_CATEGORIES, MAX_WORDS = 1000, 5000  # the commonest of a column
 _QUANTILES, _FARTHEST = 200, 3.0  # standard deviations
 _MOSTLY_ZERO = 0.3  # the largest share of other values
-WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # Chinese and Japanese by the character
+# Chinese and Japanese are taken by the character.
+WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 _CYCLES = 365.2425, 7.0  # days
 _GROUPS = 10  # of a column of numbers
 
@@ -33,7 +34,7 @@ class Encoded(NamedTuple):
 
 
 class Number(BaseModel):
-    """The rank, as a normal variable, so no tail or unit matters; and whether it is missing, if any was."""
+    """The rank as a normal variable, so no tail or unit matters, and a flag for a missing one."""
 
     kind: Literal["number"] = "number"
     quantiles: list[float]
@@ -63,9 +64,8 @@ class Number(BaseModel):
             np.quantile(self.quantiles, np.arange(1, _GROUPS) / _GROUPS, method="lower")
         )
         deciles = deciles[deciles < distinct[-1]]
-        cuts = (
-            deciles + distinct[np.searchsorted(distinct, deciles) + 1]
-        ) / 2  # no rounding crosses these
+        # Halfway between two values, so that no rounding crosses a cut.
+        cuts = (deciles + distinct[np.searchsorted(distinct, deciles) + 1]) / 2
         margin = (
             np.ptp(distinct) * (0.5 if len(distinct) > 2 * _GROUPS else 0.01)
             + 1e-6 * abs(distinct).max()
@@ -77,7 +77,7 @@ class Number(BaseModel):
 
 
 class Flag(BaseModel):
-    """0 and 1, or a count that is mostly 0, on a logarithmic scale. Zeros stay zeros, so wide tables stay sparse."""
+    """0 and 1, or a count that is mostly 0, as a logarithm. Zeros stay, so tables stay sparse."""
 
     kind: Literal["flag"] = "flag"
     largest: float = Field(gt=0)
@@ -168,7 +168,9 @@ def fit_encoder(
         numbers = cells.numbers(required=kind is not None)
     if kind == "date" or (kind is None and numbers is None):
         days = cells.dates(required=kind is not None)
-    values = numbers if numbers is not None else days if days is not None else cells.column.codes
+    values = days if numbers is None else numbers
+    if values is None:
+        values = cells.column.codes
     seen = values[rows]
     known = seen[~np.isnan(seen)]
     gaps = len(known) < len(seen)

@@ -157,9 +157,8 @@ def with_node_ids(table: Table, ids_by_row: pa.Array) -> Table:
             "nodes, and their ids do not count its rows."
         )
     columns, by_count = dict(table.columns), numbers.max() < size + first
-    table.note(
-        f"{table.name}: the first row is the node {listed([first if by_count else ids_by_row[0].as_py()])}"
-    )
+    first_id = first if by_count else ids_by_row[0].as_py()
+    table.note(f"{table.name}: the first row is the node {listed([first_id])}")
     for end in ENDS if is_square else ENDS[:1]:
         places = columns[end]
         columns[end] = (

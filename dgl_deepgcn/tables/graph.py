@@ -133,9 +133,8 @@ def read_graph(
         node_time, edge_time, time_name = timelines(
             cells, edge_table, unused, time_columns[1], options
         )
-        node_time = np.r_[
-            node_time[rows], np.full(others, -np.inf)
-        ]  # only an edge brings one into play
+        # The others are there from the start, but only an edge brings one into play.
+        node_time = np.r_[node_time[rows], np.full(others, -np.inf)]
     read = {**roles, "time": time_name}
     note(
         "columns: "
@@ -167,7 +166,8 @@ def read_graph(
         and not graph.has_edges[last]
     ):
         raise InputError(
-            f"{node_table.where(rows[last])} looks like a row of totals. Remove it; if it is a node, move it up."
+            f"{node_table.where(rows[last])} looks like a row of totals. "
+            "Remove it; if it is a node, move it up."
         )
     count, kind = (len(links.src), "directed") if directed else (len(links.src) // 2, "undirected")
     isolated = np.count_nonzero(~graph.has_edges)
@@ -229,15 +229,13 @@ def _nodes_have_header(
     if any(len(first) > 4 and not _NUMERIC.fullmatch(first) for first in over_numbers):
         return True
     recurring = sum(first in rest for first, rest in columns)
-    named = [
-        first for first in over_numbers if not _NUMERIC.fullmatch(first)
-    ]  # short, so perhaps a missing value
+    # These are short, and so perhaps missing values.
+    named = [first for first in over_numbers if not _NUMERIC.fullmatch(first)]
     if named and not recurring:
         return True
     counting = [int(first) for first in over_numbers if first.isdecimal() and len(first) < 9]
-    numbered = len(counting) > 1 and set(np.diff(counting)) == {
-        1
-    }  # as pandas names columns, or years
+    # Years count up, and so do the names that pandas gives columns.
+    numbered = len(counting) > 1 and set(np.diff(counting)) == {1}
     if not named and not numbered and (recurring or over_numbers):
         return False
     raise InputError(
@@ -272,37 +270,31 @@ def _sorted_ids(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:
     ids = text.take(rows)
     if ids[0].as_py() == "":
         raise InputError(
-            f"{table.where(rows[0])}: the id in column {name!r} is blank. --id names the column of ids."
+            f"{table.where(rows[0])}: the id in column {name!r} is blank. "
+            "--id names the column of ids."
         )
     if len(repeats := np.flatnonzero(pc.equal(ids[1:], ids[:-1]).to_numpy(zero_copy_only=False))):
         node = repeats[rows[repeats + 1].argmin()]
         raise InputError(
-            f"{table.where(rows[node + 1])}: the id {listed([ids[node].as_py()])} in column {name!r} is a duplicate of "
-            f"{table.place(rows[node])}. Each node needs one row; --id names the column of ids."
+            f"{table.where(rows[node + 1])}: the id {listed([ids[node].as_py()])} in column "
+            f"{name!r} is a duplicate of {table.place(rows[node])}. Each node needs one row; "
+            "--id names the column of ids."
         )
     return rows, ids
 
 
 def _edge_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Array) -> Roles:
-    roles = {
-        role: None
-        if (name := getattr(options, role)) is None
-        else table.require(name, f"for --{role}")
-        for role in ("source", "target", "weight")
-    }
+    roles: Roles = dict.fromkeys(("source", "target", "weight"))
+    for role in roles:
+        if (name := getattr(options, role)) is not None:
+            roles[role] = table.require(name, f"for --{role}")
     if usual and usual["weight"] is None and roles["weight"] is not None:
         raise InputError("The model was trained without edge weights, so it takes no --weight.")
-    if roles["weight"] is None and (not usual or usual["weight"]):
-        roles["weight"] = (
-            table.find("weight", "weights")
-            if not usual
-            else table.find(str(usual["weight"]), "weight")
-        )
-        if usual and roles["weight"] is None:
-            table.require(
-                str(usual["weight"]),
-                "with the edge weights that the model was trained on (see --weight)",
-            )
+    if roles["weight"] is None and not usual:
+        roles["weight"] = table.find("weight", "weights")
+    elif roles["weight"] is None and (trained := usual["weight"]):
+        purpose = "with the edge weights that the model was trained on (see --weight)"
+        roles["weight"] = table.find(trained, "weight") or table.require(trained, purpose)
     pairs = [(str(usual["source"]), str(usual["target"]))] if usual else []
     return {**roles, **find_ends(table, roles, pairs, ids)}
 

@@ -29,15 +29,13 @@ MAX_BYTES = 2**32  # of a text file or a workbook, unpacked
 _PIECE, _ENOUGH_TO_TELL = 2**20, 2**26  # bytes
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _GRAPHS = {".graphml": nx.read_graphml, ".gexf": nx.read_gexf, ".gml": nx.read_gml}
-_DAMAGE = (
-    OSError,
-    EOFError,
-    SyntaxError,
-    ValueError,
-    TypeError,
-    MemoryError,
+_DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, MemoryError)
+_LIBRARY_ERRORS = (
     zlib.error,
     zipfile.BadZipFile,
+    pa.ArrowException,
+    CalamineError,
+    nx.NetworkXError,
 )
 
 
@@ -54,18 +52,12 @@ def read_table(
     name = str(source) if is_file else f"The {what} table"
     try:
         found = _load(Path(source).expanduser(), what) if is_file else source
-        if isinstance(found, nx.Graph):
-            found = (
-                _node_frame(found)
-                if what == "nodes"
-                else nx.to_pandas_edgelist(found).fillna({"weight": 1})
-            )
+        found = _as_frame(found, what) if isinstance(found, nx.Graph) else found
     except InputError:
         raise
-    except (*_DAMAGE, pa.ArrowException, CalamineError, nx.NetworkXError) as error:
-        raise InputError(
-            f"Cannot read {name}: {getattr(error, 'strerror', None) or error}."
-        ) from None
+    except _DAMAGE + _LIBRARY_ERRORS as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {name}: {cause}.") from None
     if is_file and isinstance(found, bytes):
         return Delimited(found, name, options, note).table(has_header, names)
     if isinstance(found, pd.DataFrame):
@@ -83,9 +75,8 @@ def read_table(
 
 
 def is_graph(source: TableLike) -> bool:
-    return isinstance(source, nx.Graph) or (
-        isinstance(source, str | Path) and _suffix(Path(source)) in _GRAPHS
-    )
+    is_file = isinstance(source, str | Path)
+    return _suffix(Path(source)) in _GRAPHS if is_file else isinstance(source, nx.Graph)
 
 
 def _suffix(path: Path) -> str:
@@ -149,41 +140,32 @@ def _sheet(data: bytes, path: Path, what: str) -> pd.DataFrame:
     return sheets[chosen[0]]
 
 
-def _node_frame(graph: nx.Graph) -> pd.DataFrame:
+def _as_frame(graph: nx.Graph, what: str) -> pd.DataFrame:
+    if what == "edges":
+        return nx.to_pandas_edgelist(graph).fillna({"weight": 1})
     frame = pd.DataFrame([attributes for _, attributes in graph.nodes(data=True)])
     return frame.rename(columns={"id": "own_id"}).assign(id=list(graph))
 
 
 def _from_frame(frame: pd.DataFrame, name: str, note: Note) -> Table:
-    series = [(str(label), column) for label, column in frame.items()]
+    """An index that is named, or that does not just number the rows, counts as columns."""
     if (any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index)) and len(frame):
-        levels = [
-            (str(level or "index"), frame.index.get_level_values(i))
-            for i, level in enumerate(frame.index.names)
-        ]
-        series = [
-            (label, pd.Series(level)) for label, level in levels if label not in frame.columns
-        ] + series
-    if not series:
+        index = frame.index.to_frame(name=[str(level or "index") for level in frame.index.names])
+        frame = pd.concat([index.drop(columns=frame.columns, errors="ignore"), frame], axis=1)
+    if frame.columns.empty:
         raise InputError(f"{name} is empty.")
-    check_names(name, [label for label, _ in series])
-    return Table(
-        name,
-        {label: _cells(column) for label, column in series},
-        lambda row: f"row {row + 1}",
-        note,
-    )
+    check_names(name, list(map(str, frame.columns)))
+    columns = {str(label): _cells(column) for label, column in frame.items()}
+    return Table(name, columns, lambda row: f"row {row + 1}", note)
 
 
 def _cells(column: pd.Series) -> pa.ChunkedArray:
     try:
         array = pa.array(np.asarray(column) if isinstance(column.dtype, pd.SparseDtype) else column)
-    except (
-        pa.ArrowException,
-        OverflowError,
-    ):  # mixed types, tensors, or whole numbers past 64 bits
-        plain = column.map(
-            lambda cell: str(cell.tolist() if hasattr(cell, "tolist") else cell), na_action="ignore"
-        )
-        array = pa.array(plain)
+    except (pa.ArrowException, OverflowError):  # mixed types, tensors, or numbers past 64 bits
+        array = pa.array(column.map(_as_text, na_action="ignore"))
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def _as_text(cell: object) -> str:
+    return str(cell.tolist() if hasattr(cell, "tolist") else cell)

@@ -18,7 +18,7 @@ MAX_COLUMNS = 50_000
 
 
 def key(name: str) -> str:
-    """What spellings of one column name share: case, padding and the mark between words do not count."""
+    """What spellings of a name share. Case, padding and the mark between words do not count."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
@@ -51,7 +51,7 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 
 class Column(NamedTuple):
-    """Row i holds `values[codes[i]]`. Parsing only the distinct values is what makes wide tables cheap."""
+    """Row i holds `values[codes[i]]`. Only distinct values are parsed, which is far cheaper."""
 
     codes: np.ndarray
     values: pa.Array  # text; a missing one is ""
@@ -92,7 +92,8 @@ class Table:
             else " It has no header, so they are numbered; if it has one, pass --header."
         )
         raise InputError(
-            f"{self.name} has no column {name!r} {purpose}.{hint} Its columns are {listed(self.columns)}.{numbered}"
+            f"{self.name} has no column {name!r} {purpose}.{hint} "
+            f"Its columns are {listed(self.columns)}.{numbered}"
         )
 
     def is_plain(self, name: str) -> bool:
@@ -148,17 +149,16 @@ class Table:
                 cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
             elif pa.types.is_floating(cells.type):
                 cells = pc.if_else(pc.is_nan(cells), None, cells)
-                if pc.all(
-                    pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
-                ).as_py():
-                    cells = cells.cast(
-                        pa.int64()
-                    )  # whole numbers that a missing value turned into floats
+                is_whole = pc.and_(
+                    pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53)
+                )
+                if pc.all(is_whole).as_py():  # as when a missing value has turned ints into floats
+                    cells = cells.cast(pa.int64())
             return cells.cast(pa.large_string()).fill_null("")
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise InputError(
-                f"{self.name}: column {name!r} holds {cells.type}, which is neither text, numbers nor dates. "
-                "Convert it, or leave it out with --ignore."
+                f"{self.name}: column {name!r} holds {cells.type}, which is neither text, numbers "
+                "nor dates. Convert it, or leave it out with --ignore."
             ) from None
 
 
@@ -169,6 +169,6 @@ def check_names(table: str, names: list[str]) -> None:
     for number, name in enumerate(names, 1):
         if (first := seen.setdefault(key(name), number)) != number:
             raise InputError(
-                f"{table}: columns {first} and {number} are both named {name!r}. Rename one or, if the first row is "
-                "no header, pass --no-header."
+                f"{table}: columns {first} and {number} are both named {name!r}. Rename one or, if "
+                "the first row is no header, pass --no-header."
             )

@@ -10,22 +10,8 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.table import Table, listed, words
 from dgl_deepgcn.tables.values import Cells
 
-TIME_WORDS = frozenset(
-    [
-        "time",
-        "timestamp",
-        "ts",
-        "date",
-        "datetime",
-        "year",
-        "month",
-        "week",
-        "day",
-        "created",
-        "when",
-        "since",
-    ]
-)
+TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "created", "when", "since"}
+TIME_WORDS |= {"year", "month", "week", "day"}
 _NO_TIME = "or --edge-time '' if the edges have none"
 _SECONDS_A_DAY = 86_400
 
@@ -132,9 +118,7 @@ def _as_days(numbers: np.ndarray) -> np.ndarray | None:
     if not len(known):
         return None
     low, high = known.min(), known.max()
-    if (
-        low >= 1800 and high <= 2200
-    ):  # a year stands for its last day, so that it hides no later edge
+    if low >= 1800 and high <= 2200:  # a year stands for its end, so it hides no later edge
         years = np.nan_to_num(numbers, nan=1970).astype(np.int64) + 1 - 1970
         ends = (
             years.astype("datetime64[Y]").astype("datetime64[D]").astype(float) - 1 / _SECONDS_A_DAY

@@ -1,4 +1,4 @@
-"""Numbers, truth values and dates, as people write them. Each reader gives a float for each row, NaN if missing."""
+"""Numbers, truth values and dates as people write them, read as a float a row, NaN if missing."""
 
 import re
 import warnings
@@ -17,21 +17,21 @@ MISSING = frozenset(
 )
 TRUTH = dict.fromkeys(["true", "yes", "y", "t", "wahr", "vrai"], 1.0)
 TRUTH |= dict.fromkeys(["false", "no", "n", "f", "falsch", "faux"], 0.0)
-_MOST_STRAYS = (
-    0.05  # the share of a column's cells that may be something else, and then count as missing
-)
+_MOST_STRAYS = 0.05  # the share of the cells that may be something else, and count as missing
 _FAILED_FORMULA = r"^#[A-Z/0]+[!?]$"  # such as #DIV/0!; any share of these is missing
 _ORNAMENTS = r"[\s\x{a0}\x{202f}\x{2009}'’$€£¥%]"
 _SEVERAL_NUMBERS = r"\d,\s+[\d.+-]|\d\s+(\d{1,2}|\d{4,})(\D|$)"
 _NUMBER = {
-    point: rf"^[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{point}\d*)?|\{point}\d+)([eE][+-]?\d+)?$"
+    point: rf"^[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})"
+    rf"(\{point}\d*)?|\{point}\d+)([eE][+-]?\d+)?$"
     for point, group in (".,", ",.")
 }
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](?:\d{4}|\d{2})\b"
 _DATE = (
-    rf"(?i)^(\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-](\d{{4}}|\d\d)|\d\d?[ -]{_MONTH},?[ -]\d{{2,4}}"
-    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ T,].{{0,32}})?$|^(19|20)\d\d-(0[1-9]|1[0-2])$"
+    rf"(?i)^(\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-](\d{{4}}|\d\d)"
+    rf"|\d\d?[ -]{_MONTH},?[ -]\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})"
+    rf"([ T,].{{0,32}})?$|^(19|20)\d\d-(0[1-9]|1[0-2])$"
 )
 
 
@@ -63,7 +63,7 @@ def _bare(values: pa.Array, is_one_number: bool = False) -> pa.Array:
 
 
 class Cells:
-    """One column of a table, read in any of three ways. A reader gives None if the column is of another kind."""
+    """One column of a table. A reader gives None if the column is of another kind."""
 
     def __init__(self, table: Table, name: str, options: ReadOptions) -> None:
         self.table, self.name, self.options = table, name, options
@@ -87,16 +87,13 @@ class Cells:
             numbers = cells.cast(pa.float64(), safe=False).to_numpy()
             return np.where(np.isfinite(numbers), numbers, np.nan)
         codes, values = self.column
-        if len(values) <= 3 and set(plain := values.to_pylist()) <= {
-            "0",
-            "1",
-            "",
-        }:  # most columns of a wide table
+        # Most columns of a wide table are like this.
+        if len(values) <= 3 and set(plain := values.to_pylist()) <= {"0", "1", ""}:
             return np.array([float(value or "nan") for value in plain])[codes]
         return self._by_row(self._distinct_numbers(required), "a number", required)
 
     def dates(self, required: bool = False, day_first: bool | None = None) -> np.ndarray | None:
-        """Days since 1970. `day_first` settles the order only where neither the dates nor the options do."""
+        """Days since 1970. `day_first` counts only where neither dates nor options tell."""
         values = self.column.values
         likely = matches(values, _DATE)
         if self._by_row(np.where(likely, 0.0, np.nan), "a date", required, quiet=True) is None:
@@ -147,7 +144,7 @@ class Cells:
 
         def read(point: str) -> np.ndarray:
             digits = pc.replace_substring(
-                pc.replace_substring(text, ",."[point == ","], ""), ",", "."
+                pc.replace_substring(text, "." if point == "," else ",", ""), ",", "."
             )
             return _flags(
                 pc.if_else(fits[point], pc.utf8_ltrim(digits, "+"), None).cast(pa.float64())
@@ -168,7 +165,7 @@ class Cells:
         return np.where(np.isinf(numbers), np.nan, numbers)
 
     def _decimal_of_file(self, unsure: int) -> str:
-        """For a column of numbers such as 1.234: the mark of the other columns, or that goes with the separator."""
+        """For numbers such as 1.234: the other columns' mark, or the separator's usual one."""
         point, comma = (matches(self.table.sample, pattern) for pattern in _NUMBER.values())
         if (point & ~comma).any() != (comma & ~point).any():
             return "." if (point & ~comma).any() else ","
@@ -207,6 +204,5 @@ class Cells:
         """About the first row that holds the distinct value `code`."""
         codes, values = self.column
         value = listed([values[int(code)].as_py()])
-        return InputError(
-            f"{self.table.where((codes == code).argmax())}: {value} in column {self.name!r} {problem}."
-        )
+        where = self.table.where((codes == code).argmax())
+        return InputError(f"{where}: {value} in column {self.name!r} {problem}.")

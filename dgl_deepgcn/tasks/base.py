@@ -73,8 +73,6 @@ class Task(Storable, ABC):
 
     def model_post_init(self, _: Any) -> None:
         self.metric = self.metric or next(iter(self.metrics))
-        asked = _OGB_SPELLINGS.get(self.metric, self.metric)
-        check_choice(f"metric for {self.kind}", asked, self.metrics)
 
     def __str__(self) -> str:
         one, several = self.nouns
@@ -190,9 +188,10 @@ class Task(Storable, ABC):
 
     def with_metric(self: Same, metric: str) -> Same:
         """A copy that scores by `metric`."""
+        check_choice(f"metric for {self.kind}", _OGB_SPELLINGS.get(metric, metric), self.metrics)
         if metric == self.metric:
             return self
-        return self.model_validate({**dict(self), "metric": metric, "evaluator": None})
+        return self.model_copy(update={"metric": metric, "evaluator": None})
 
     def score(self, predictions: Tensor, labels: Tensor) -> float:
         """The main metric."""

@@ -148,7 +148,7 @@ class Regression(Task):
         return (self._encoded(predictions) - self._encoded(labels)).square().nanmean(1)
 
     def adjustments(self, predictions: Tensor, labels: Tensor, guess: Tensor) -> list["Regression"]:
-        """With normal errors of variance σ² under asinh, the mean is exp(σ² / 2) times as far out."""
+        """Normal errors of variance σ² under asinh put the mean exp(σ² / 2) times as far out."""
         variances = (self._encoded(predictions) - self._encoded(labels)).square().nanmean(0)
         stds = torch.tensor([scale.std if scale.bend else 0 for scale in self.scales or []])
         factors = (variances.nan_to_num() * stds**2 / 2).exp()

@@ -1,7 +1,7 @@
 """Ten seeds on ogbn-arxiv, and the leaderboard's submission form.
 
-The default is the GCNII authors' model. Also: --recipe gcn-arxiv, --recipe gcn-arxiv-tuned, --label-input 0.5,
---correct-and-smooth.
+The default is the GCNII authors' model. Also: --recipe gcn-arxiv, --recipe gcn-arxiv-tuned,
+--label-input 0.5, --correct-and-smooth.
 
     python examples/ogb/arxiv.py                             # resumes if interrupted
     python examples/ogb/arxiv.py --only 0 1 2 3 4 --out a    # one of several jobs
