@@ -61,7 +61,8 @@ def test_two_ranks_have_one_processs_gradients_stop_together_and_resume(tmp_path
 
 def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
     places = ["--partition-dir", tmp_path / "parts", "--out", tmp_path / "run"]
-    summary = json.loads(torchrun("dgl_deepgcn", *QUICK, "--epochs", 12, *places))
+    flags = ["--epochs", 12, "--split", "random:0-1"]
+    summary = json.loads(torchrun("dgl_deepgcn", *QUICK, *flags, *places))
     assert summary["regime"].startswith("partitions") and summary["test_mean"] > 0.8
     data, rows = (
         dg.load("digits"),
@@ -69,7 +70,7 @@ def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
     )
     predicted = torch.tensor([int(row.split(",")[1]) for row in rows])
     assert (predicted == data.labels)[data.test].double().mean() == pytest.approx(
-        summary["test_mean"]
+        summary["runs"][0]["test"]
     )
 
 

@@ -96,6 +96,16 @@ def test_an_error_is_monitored_downward_and_consistency_works():
     assert result.valid == pytest.approx(min(epoch.valid_score for epoch in result.history))
 
 
+def test_a_module_may_give_one_number_a_node():
+    class Flat(torch.nn.Linear):
+        def forward(self, graph, feat):
+            return super().forward(feat).squeeze(1)
+
+    data = communities()
+    data = replace(data, labels=7 + 300 * data.feat[:, 0])
+    assert dg.fit(Flat(12, 1), data, epochs=150, lr=0.05, progress=False).test > 0.99
+
+
 def test_no_label_but_a_training_nodes_sets_the_scale_or_the_input():
     data = priced()
     other = replace(data, labels=torch.cat([data.labels[:100], 9 * data.labels[100:]]))

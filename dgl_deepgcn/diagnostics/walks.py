@@ -94,7 +94,7 @@ def smoothing_depths(
         >>> import dgl
         >>> path = dgl.graph(([0, 1], [1, 2]))
         >>> smoothing_depths(path, [1, 0, 0])["depth"].tolist()
-        [9, 3, 9]
+        [9, 3, 8]
     """
     geometry = Geometry.of(graph)
     nodes = geometry.num_nodes

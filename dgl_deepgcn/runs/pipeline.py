@@ -67,8 +67,9 @@ def train(
             runner.note(repr(source.dataset(jobs[0].split)))
         records = runner.run(jobs, keep_best=True)
         best = runner.best(records)
+        dataset = source.dataset(jobs[0].split)  # in all processes, as they map it together
         summary = {
-            "dataset": best.selection.dataset.name,
+            "dataset": dataset.name,
             "split": config.data.split or jobs[0].split,
             "task": best.task.kind,
             **summarize(records),

@@ -84,5 +84,5 @@ def score_text(score: float | None, is_share: bool, decimals: int = 1) -> str:
         return ""
     if is_share:
         return f"{100 * score:.{decimals}f}"
-    score = round(score, 4) + 0.0 if -1e-3 < score < 0 else score  # a guess's R² is about 0
+    score = round(score, 4) + 0.0 if -0.1 < score < 0 else score  # a guess's R² is about 0
     return f"{score:,.0f}" if 1e4 <= abs(score) < 1e15 else f"{score:.4g}"

@@ -9,6 +9,7 @@ from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.runs.ensemble import Ensemble, mean_of
 from dgl_deepgcn.runs.estimator import Fitted
 from dgl_deepgcn.runs.records import Trial
+from dgl_deepgcn.tasks import Task
 
 Team = list[Fitted]  # the best first
 
@@ -33,6 +34,7 @@ class Selection:
         self.guess = self.task.guess(dataset.labels[dataset.labelled("train")])
         self.fitted: dict[str, Fitted] = {}
         self.trials: list[Trial] = []
+        self._ensembles: dict[tuple[int, ...], Ensemble] = {}
 
     @property
     def eligible(self) -> list[Fitted]:
@@ -65,13 +67,10 @@ class Selection:
 
     def ensemble(self, team: Team) -> Ensemble:
         """The team, with the task adjusted to its metric and then calibrated."""
-        mean, labels = self._mean(team), self.labels
-        task = max(
-            self.task.adjustments(mean, labels, self.guess),
-            key=lambda task: task.main_metric.merit(task.score(task.adjust(mean), labels)),
-        )
         members = [fitted.estimator for fitted in team]
-        return Ensemble(task=task.calibrated(task.adjust(mean), labels), members=members)
+        if (key := tuple(map(id, members))) not in self._ensembles:
+            self._ensembles[key] = Ensemble(task=self._task_for(self._mean(team)), members=members)
+        return self._ensembles[key]
 
     def predictions(self, team: Team, nodes: Tensor) -> Tensor:
         return self.ensemble(team).combine([fitted.predictions[nodes] for fitted in team])
@@ -83,6 +82,14 @@ class Selection:
     def error(self, team: Team) -> float:
         """The mean squared error on the validation nodes."""
         return float(self._errors(team).mean())
+
+    def _task_for(self, mean: Tensor) -> Task:
+        def merit(task: Task) -> float:
+            metric = task.main_metric
+            return metric.merit(metric.compute(task.adjust(mean), self.labels))
+
+        task = max(self.task.adjustments(mean, self.labels, self.guess), key=merit)
+        return task.calibrated(task.adjust(mean), self.labels)
 
     def _best_team(self, among: list[Fitted]) -> Team:
         ranked = sorted(among, key=lambda fitted: self.error([fitted]))

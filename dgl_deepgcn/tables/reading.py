@@ -150,7 +150,8 @@ def _as_frame(graph: nx.Graph, what: str) -> pd.DataFrame:
 def _from_frame(frame: pd.DataFrame, name: str, note: Note) -> Table:
     """An index that is named, or that does not just number the rows, counts as columns."""
     if (any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index)) and len(frame):
-        index = frame.index.to_frame(name=[str(level or "index") for level in frame.index.names])
+        levels = [str(level or "index") for level in frame.index.names]
+        index = frame.index.to_frame().set_axis(levels, axis=1)
         frame = pd.concat([index.drop(columns=frame.columns, errors="ignore"), frame], axis=1)
     if frame.columns.empty:
         raise InputError(f"{name} is empty.")

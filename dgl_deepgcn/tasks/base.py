@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError, check_choice
@@ -243,8 +242,9 @@ def is_labelled(labels: Tensor) -> Tensor:
     return ~(unknown.all(1) if labels.dim() == 2 else unknown)
 
 
-def as_columns(labels: Tensor) -> Tensor:
-    return torch.unsqueeze(labels, 1) if labels.dim() == 1 else labels
+def as_columns(values: Tensor) -> Tensor:
+    """A vector as a matrix of one column."""
+    return values.unsqueeze(1) if values.dim() == 1 else values
 
 
 def powers_of(factors: Tensor) -> list[list[float]]:

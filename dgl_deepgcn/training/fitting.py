@@ -22,6 +22,7 @@ from dgl_deepgcn.ops.cpu import simd
 from dgl_deepgcn.runtime.backend import chosen_backend
 from dgl_deepgcn.runtime.draws import new_key
 from dgl_deepgcn.tasks import Classification, Examples, Task
+from dgl_deepgcn.tasks.base import as_columns
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.loop import Callback, Loop, diverged
 from dgl_deepgcn.training.plan import Plan, make_plan
@@ -185,7 +186,7 @@ def _train(
         if any(parameter.requires_grad for parameter in model.parameters()):
             history, best_epoch = Loop(regime, label).run(resumer, callbacks)
         model.eval()
-        outputs = regime.predict()
+        outputs = as_columns(regime.predict())
     if not outputs.isfinite().all():
         raise diverged("prediction", best_epoch, setting.config)
     return outputs, history, best_epoch

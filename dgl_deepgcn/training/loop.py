@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.errors import DivergedError
 from dgl_deepgcn.runtime.transfer import download
+from dgl_deepgcn.tasks.base import as_columns
 from dgl_deepgcn.training.optimizers import Optimizers
 from dgl_deepgcn.training.regimes import FullGraph, Regime
 from dgl_deepgcn.training.results import Epoch
@@ -166,8 +167,8 @@ def diverged(what: str, epoch: int, config: TrainOptions) -> DivergedError:
 
 
 def _widened(outputs: Tensor) -> Tensor:
-    """In float32 at least."""
-    return outputs if outputs.element_size() > 2 else outputs.float()
+    """As a matrix, in float32 at least."""
+    return as_columns(outputs if outputs.element_size() > 2 else outputs.float())
 
 
 def _is_true(answer: object) -> bool:
