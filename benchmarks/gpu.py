@@ -153,7 +153,9 @@ class Contender:
         ):
             hops, frontier = [], seeds
             for _ in convs:
-                receivers = torch.repeat_interleave(degrees[frontier].clamp(max=self.config.training.fanout))
+                receivers = torch.repeat_interleave(
+                    degrees[frontier].clamp(max=self.config.training.fanout)
+                )
                 owners = frontier[receivers]
                 picks = torch.randint(2**31, owners.shape, device=DEVICE) % degrees[owners]
                 senders = src[indptr[owners] + picks]

@@ -33,7 +33,9 @@ SKIPPED = {("coauthor_physics", "chebnet-2", "PyG")}
 
 
 def row(ask, graph, model):
-    config = ModelOptions(**MODELS[model], hidden=None if model.startswith("sgc") else GRAPHS[graph])
+    config = ModelOptions(
+        **MODELS[model], hidden=None if model.startswith("sgc") else GRAPHS[graph]
+    )
     others = [name for name in peers() if (graph, model, name) not in SKIPPED]
     names = [*OURS, *others]
     check_agreement({name: ask(name, "prepare", config) for name in names})

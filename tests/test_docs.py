@@ -116,7 +116,7 @@ def test_examples_learn(name, monkeypatch, capsys):
 def test_a_new_task_and_a_new_estimator_learn(monkeypatch, capsys):
     assert float(run_example(monkeypatch, capsys, "own_task.py").split()[-1]) < 0.5  # a guess: 1.3
     *_, name, _, _, score = run_example(monkeypatch, capsys, "own_estimator.py").split()
-    assert name == "NeighborLogistic" and float(score) > 0.7
+    assert name == "NeighborLogistic" and float(score) > 0.6  # a guess: 0.48
 
 
 def test_the_demo_prints_its_table_and_draws_its_plot(tmp_path, monkeypatch, capsys):

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.models import GCNII, MLP, LabelPropagation
-from dgl_deepgcn.tasks import Classification, MultiLabel, Regression
+from dgl_deepgcn.tasks import Classification, Examples, MultiLabel, Regression
 from tests.graphs import communities
 from tests.tables import QUICK, chain, club, read, saved
 from tests.test_regimes import every_regime
@@ -96,6 +96,23 @@ def test_an_error_is_monitored_downward_and_consistency_works():
     assert result.valid == pytest.approx(min(epoch.valid_score for epoch in result.history))
 
 
+@pytest.mark.parametrize("task", ["classification", "multi-label", "regression"])
+def test_what_a_step_calls_neither_waits_nor_uploads(task):
+    from tests.device import DEVICE, Watcher
+
+    data = communities()
+    examples = Examples(replace(data, labels=data.labels % 2, task=task))
+    nodes = data.train.to(DEVICE)
+    outputs, shown = torch.ones(50, examples.task.num_outputs, device=DEVICE), nodes < 9
+    examples.loss(outputs, nodes)  # the labels go up once
+    with Watcher() as watcher:
+        examples.loss(outputs, nodes), examples.label_input(nodes, shown)
+        examples.task.disagreement([outputs, outputs], 0.5, 0.1)
+    assert watcher.counts["launches"] and not (
+        watcher.counts["waits"] or watcher.counts["uploaded"]
+    )
+
+
 def test_a_module_may_give_one_number_a_node():
     class Flat(torch.nn.Linear):
         def forward(self, graph, feat):
@@ -154,6 +171,8 @@ ROWS, DRAWS = np.arange(600), np.random.default_rng(0)
         (18 + ROWS % 63, "regression"),  # ages
         (DRAWS.lognormal(3, 1.5, 600).astype(int), "regression"),  # counts
         ([f"${1000 + 37 * row:,}" for row in ROWS], "regression"),
+        (DRAWS.normal(15, 6, 3000).clip(0, 30).round(), "regression"),  # marks from 0 to 30
+        (DRAWS.choice(40, 3000, p=DRAWS.dirichlet([2] * 40)), "classification"),
         (ROWS % 40, "classification"),
         (1 + ROWS % 5, "classification"),
         (DRAWS.integers(10_000, 99_999, 30)[ROWS % 30], "classification"),  # postal codes

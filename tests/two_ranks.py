@@ -29,6 +29,10 @@ def experiments(ranks):
             {"regime": "history", "parts": 4, "parts_per_batch": 4 // ranks, "epochs": 1},
         ),
         "partitions": (twins, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
+        "quantities": (
+            replace(twins, labels=feat[:, :3].exp()),
+            {"regime": "partitions", "parts_per_batch": 2 // ranks},
+        ),
         "lopsided": (lopsided, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
     }
     results = {}

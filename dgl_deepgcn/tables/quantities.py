@@ -57,7 +57,7 @@ def find_quantity(
 def _placeholder(numbers: np.ndarray) -> float | None:
     """A lowest value such as −1 or −999, if it stands apart from all others."""
     distinct = np.unique(numbers[~np.isnan(numbers)])
-    if len(distinct) < 4 or not re.fullmatch(r"-(10*|9+)\.0", str(distinct[0])):
+    if len(distinct) < 4 or not re.fullmatch(r"-(1|9+)\.0", str(distinct[0])):
         return None
     stands_apart = distinct[1] >= 0 or distinct[0] < min(10 * distinct[1], -90)
     return distinct[0] if stands_apart else None
@@ -73,7 +73,13 @@ def _is_quantity(numbers: np.ndarray, name: str) -> bool:
         return len(distinct) > _FEW_FRACTIONS
     if len(distinct) <= _FEW_WHOLE_NUMBERS:
         return False
-    counts_from_zero = distinct[0] in (0, 1) and len(distinct) >= 0.9 * distinct[-1]
+    if distinct[0] in (0, 1) and len(distinct) >= 0.9 * distinct[-1]:
+        return _is_bell_shaped(counts)  # classes are numbered like this too, but in no order
     steps = np.diff(distinct)
     has_even_steps = np.mean(steps == steps.min()) > 0.5  # as ages have, and postal codes have not
-    return not counts_from_zero and bool(has_even_steps or np.mean(counts == 1) > 0.1)
+    return bool(has_even_steps or np.mean(counts == 1) > 0.1)
+
+
+def _is_bell_shaped(counts: np.ndarray) -> bool:
+    """Whether each count is near the one before, and the largest is not at the start."""
+    return bool(counts.argmax() > 2 and np.diff(counts).var() < counts.var() / 2)
