@@ -10,8 +10,8 @@ from measuring import peak_bytes
 from peer_models import LIBRARIES, Peer
 
 import dgl_deepgcn as dg
-from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.tasks import Examples
+from dgl_deepgcn.third_party import dgl
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SECONDS_A_TURN = 0.15

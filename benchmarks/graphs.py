@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import torch
 
 import dgl_deepgcn as dg
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def generated(src, dst, nodes, width, classes):

@@ -18,7 +18,7 @@ from measuring import peak_bytes
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli import main
 from dgl_deepgcn.data.shards import assign_parts
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 @contextmanager

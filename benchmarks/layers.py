@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 ANY_DEGREE = {"allow_zero_in_degree": True}  # spares DGL a check
 LAYERS = {

@@ -17,7 +17,7 @@ from tqdm import tqdm
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
 from dgl_deepgcn.config import ModelOptions
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 FANOUT, BATCH, CHUNK, LAYERS, PARTS, GROUP = 10, 1024, 4096, 3, 40, 4
 ROUNDS = {"inference": 9, "neighbors": 2, "partitions": 3}

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 from tqdm import tqdm, trange
 
 import dgl_deepgcn as dg
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def label_propagation(data, links, epochs):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import dgl_deepgcn as dg
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def make(src, dst, nodes, idtype=torch.int64):

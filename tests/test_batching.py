@@ -10,7 +10,7 @@ from dgl_deepgcn import InputError, nn
 from dgl_deepgcn.graph import adjacency_of, normalize, partition
 from dgl_deepgcn.models import GCN, GCNII, MLP, SGC, base
 from dgl_deepgcn.sampling import DropEdge, NeighborSampler, PartitionSampler, attach_degrees
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import random_graph, ring, weights
 from tests.model_cases import BY_HOPS, CASES, build, each, features, with_gradients

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import dgl_deepgcn as dg
-from dgl_deepgcn import stack
+from dgl_deepgcn import third_party
 from dgl_deepgcn.data.catalog import split_names
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.recipes import load_recipe, recipe_names
@@ -291,7 +291,7 @@ def test_the_repair_command_is_quoted_for_windows(monkeypatch):
         patch.setattr(sys, "platform", "win32")
         patch.setattr(sys, "version_info", (3, 11))
         patch.setattr(sys, "executable", r"C:\Program Files\Python311\python.exe")
-        command = stack._repair_command()
+        command = third_party._repair_command()
     assert command.startswith(r'"C:\Program Files\Python311\python.exe" -m pip install')
     assert "dgl==1.1.2" in command and "'" not in command
 

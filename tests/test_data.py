@@ -13,7 +13,7 @@ from dgl_deepgcn import InputError
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data import geom_gcn, load_splits
 from dgl_deepgcn.models import GCN
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 
 pytestmark = pytest.mark.usefixtures("server")

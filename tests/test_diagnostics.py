@@ -14,7 +14,7 @@ import dgl_deepgcn as dg
 from dgl_deepgcn import diagnostics as d
 from dgl_deepgcn.diagnostics.verdict import Scores, judge
 from dgl_deepgcn.models import GCN
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import make, random_graph
 from tests.model_cases import CASES, build, each

@@ -10,7 +10,7 @@ import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.models import GCN, SGC
 from dgl_deepgcn.sampling import DropEdge
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import communities, random_graph, ring
 

@@ -212,7 +212,7 @@ def test_a_small_graph_takes_one_launch_a_layer_and_pass():
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_seed_repeats_bit_for_bit(regime, precision):
     data = communities(20_000)
-    hubs = dg.stack.dgl.add_edges(data.graph, torch.arange(20_000), torch.arange(20_000) % 3)
+    hubs = dg.third_party.dgl.add_edges(data.graph, torch.arange(20_000), torch.arange(20_000) % 3)
     data, results = replace(data, graph=hubs, edge_weight=torch.rand(hubs.num_edges())), []
     regime = {**regime, **({"batch_size": 2000} if "batch_size" in regime else {})}
     for _ in range(2):

@@ -11,7 +11,7 @@ from dgl_deepgcn.config import Normalization
 from dgl_deepgcn.graph import adjacency_of, diffuse, normalize
 from dgl_deepgcn.nn import GraphConv
 from dgl_deepgcn.sampling import DropEdge
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import make, path, random_graph, ring, weights
 

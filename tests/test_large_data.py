@@ -19,7 +19,7 @@ from dgl_deepgcn.cli import main
 from dgl_deepgcn.data import ogb
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.recipes import load_recipe
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import communities
 
@@ -100,7 +100,7 @@ def test_ogbs_addresses_are_those_of_its_package(monkeypatch):
 def test_importing_ogb_asks_no_server(tmp_path):
     (tmp_path / "outdated.py").write_text("raise SystemExit('the version check was imported')")
     script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
-    script += "from dgl_deepgcn.stack import import_ogb\n"
+    script += "from dgl_deepgcn.third_party import import_ogb\n"
     subprocess.run(
         [sys.executable, "-c", script + "assert import_ogb('ogb.version').check_outdated is None"],
         check=True,

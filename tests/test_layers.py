@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from dgl_deepgcn import InputError, nn
 from dgl_deepgcn.sampling import attach_degrees
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import make, path, random_graph, ring, weights
 

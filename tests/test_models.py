@@ -9,7 +9,7 @@ from dgl_deepgcn import InputError, models
 from dgl_deepgcn.config import ModelOptions
 from dgl_deepgcn.models.registry import MODELS
 from dgl_deepgcn.sampling import DropEdge, attach_degrees
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import path, random_graph, ring, weights
 from tests.model_cases import CASES, build, each, features, with_gradients

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.ops.cpu import simd
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.graphs import communities, random_graph
 from tests.model_cases import CASES, build, each, with_gradients
 from tests.test_training import train

@@ -16,7 +16,7 @@ from dgl_deepgcn.data.catalog import standardized
 from dgl_deepgcn.models import GCN, GCNII, PPNP, build_model
 from dgl_deepgcn.recipes import load_recipe
 from dgl_deepgcn.sampling import DropEdge
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training import resume
 from dgl_deepgcn.training.regimes import Regime
 from dgl_deepgcn.training.smoothing import correct_and_smooth

@@ -134,7 +134,7 @@ def test_heavy_tails_are_learned_and_intervals_cover():
     feat = torch.randn(6000, 3)
     labels = (2 * feat[:, 0] + 0.3 * torch.randn(6000)).exp()
     train, valid, test = torch.arange(6000).chunk(3)
-    graph = dg.stack.dgl.graph(([], []), num_nodes=6000)
+    graph = dg.third_party.dgl.graph(([], []), num_nodes=6000)
     data = dg.Dataset(graph, feat, labels, train=train, valid=valid, test=test)
     result = dg.fit(MLP(3, 32, 1, dropout=0), data, epochs=200, progress=False)
     (lower, upper), truth = result.task.interval(result.predictions[test]), data.labels[test]

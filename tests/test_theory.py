@@ -13,7 +13,7 @@ import dgl_deepgcn as dg
 from dgl_deepgcn import diagnostics as d
 from dgl_deepgcn.graph import adjacency_of, normalize
 from dgl_deepgcn.nn.gcn2_conv import gcn2
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.graphs import make, path, ring
 

@@ -12,7 +12,7 @@ from dgl_deepgcn.config import ModelOptions, TrainOptions
 from dgl_deepgcn.errors import CollapseWarning, DivergedError
 from dgl_deepgcn.models import GCN, GCNII, GraphModel, LabelPropagation, State, build_model
 from dgl_deepgcn.models.registry import MODELS
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.graphs import communities
 
 

@@ -8,7 +8,7 @@ import torch
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.models import GCNII, JKNet
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training.world import World, joined
 from tests.graphs import communities, weights
 

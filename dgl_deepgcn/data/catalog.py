@@ -18,9 +18,9 @@ from dgl_deepgcn.data.raw import RawGraph, Split
 from dgl_deepgcn.data.splits import RANDOM_SPLITS, parse_split, random_by_class, random_shares
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import diffuse
-from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.tasks import Classification, as_task
 from dgl_deepgcn.tasks.choice import likely_task
+from dgl_deepgcn.third_party import dgl
 
 _RANDOM_WIDTH = 128
 

@@ -16,10 +16,10 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph, with_edge_list
 from dgl_deepgcn.runtime.backend import HOST
-from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.tasks import Task, as_task
 from dgl_deepgcn.tasks.base import is_labelled
 from dgl_deepgcn.tasks.choice import likely_task
+from dgl_deepgcn.third_party import dgl
 
 PARTS = ("train", "valid", "test")
 _MANY_CLASSES = 1000

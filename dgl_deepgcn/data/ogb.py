@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dgl_deepgcn.data.raw import RawGraph, expect, link_matrix, locate, reading, undirected
-from dgl_deepgcn.stack import import_ogb
+from dgl_deepgcn.third_party import import_ogb
 
 URL = "http://snap.stanford.edu/ogb/data/nodeproppred"  # as in the ogb package
 

@@ -16,7 +16,7 @@ from dgl_deepgcn.graph.cpu.launch import as_array
 from dgl_deepgcn.graph.edges import Edges, lasting
 from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 # The edge field in which a sampled block or subgraph carries its weights.
 EDGE_WEIGHT = "_deepgcn_weight"

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.graph.convert import adjacency_of, to_scipy
 from dgl_deepgcn.graph.normalization import normalize
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 _TOP_K = 64
 _ROWS = 256  # diffused together

@@ -17,7 +17,7 @@ from dgl_deepgcn.graph.pattern import UNNUMBERED, Room, Schedule
 from dgl_deepgcn.runtime.backend import runs_triton
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 MAX_SIZE = 2**31 - 3  # nodes, and edges
 TILE_ROWS = 16  # of the GPU kernel that takes a small graph's layer in one launch

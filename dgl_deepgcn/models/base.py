@@ -39,7 +39,7 @@ from dgl_deepgcn.ops.stock import Stock, is_watched
 from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.sampling import EDGE_WEIGHT, DropEdge
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 Graph: TypeAlias = dgl.DGLGraph | Adjacency
 

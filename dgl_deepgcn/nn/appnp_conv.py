@@ -10,7 +10,7 @@ from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.nn.common import as_matrix, require_whole_graph, symmetric_operator
 from dgl_deepgcn.ops.backend import uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class APPNPConv(nn.Module):

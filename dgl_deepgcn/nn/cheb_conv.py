@@ -12,7 +12,7 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.normalization import rescaled_laplacian
 from dgl_deepgcn.nn.common import Activation, finish, require_whole_graph, symmetric_operator
 from dgl_deepgcn.ops.backend import uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def clenshaw_step(

@@ -11,7 +11,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.normalization import Scaling, scale_by_degree
 from dgl_deepgcn.ops.stock import is_watched
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 Activation = Callable[[Tensor], Tensor] | None
 

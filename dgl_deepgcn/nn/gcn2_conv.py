@@ -13,7 +13,7 @@ from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, finish, symmetric_operator
 from dgl_deepgcn.ops.backend import uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def identity_strength(lambda_: float, layer: int) -> float:

@@ -8,7 +8,7 @@ from dgl_deepgcn.graph import adjacency_of
 from dgl_deepgcn.graph.normalization import Scaling, scale_by_degree
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, as_matrix, finish
 from dgl_deepgcn.ops.backend import uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class GraphConv(InDegreeGuard):

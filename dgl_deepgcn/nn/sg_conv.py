@@ -10,7 +10,7 @@ from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.nn.common import Activation, InDegreeGuard, require_whole_graph, symmetric_operator
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class SGConv(InDegreeGuard):

@@ -7,7 +7,7 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.backend import is_transformed
 from dgl_deepgcn.ops.layer import Form, Operands
 from dgl_deepgcn.ops.mask import survives
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from dgl_deepgcn.files import write_text
 from dgl_deepgcn.recipes.recipe import Recipe
 from dgl_deepgcn.runs.records import Job, Record, summarize
 from dgl_deepgcn.runs.runner import Runner
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 SEEDS = 10
 

@@ -8,7 +8,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import adjacency_of
 from dgl_deepgcn.graph.convert import EDGE_WEIGHT, PARENT_COUNTS, PARENT_WEIGHTS, checked_weights
 from dgl_deepgcn.runtime.backend import structure_device
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def weights_of(graph: dgl.DGLGraph, edge_weight: Tensor | str | None) -> Tensor | None:

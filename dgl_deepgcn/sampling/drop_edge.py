@@ -10,7 +10,7 @@ from dgl_deepgcn.graph.edges import kernels_on
 from dgl_deepgcn.ops.stock import Stock
 from dgl_deepgcn.runtime.backend import structure_device
 from dgl_deepgcn.runtime.draws import new_seed
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class DropEdge(Stock, stock=True):

@@ -10,7 +10,7 @@ from dgl_deepgcn.errors import InputError, check_count
 from dgl_deepgcn.graph.convert import Layout, check_graph, layout_of
 from dgl_deepgcn.runtime.backend import structure_device
 from dgl_deepgcn.sampling.blocks import ParentFacts
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class NeighborSampler(dgl.dataloading.BlockSampler):

@@ -8,7 +8,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.convert import EDGE_WEIGHT, check_graph, checked_weights, layout_of
 from dgl_deepgcn.graph.partition import members_of, partition
 from dgl_deepgcn.sampling.blocks import weights_of
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class PartitionSampler(dgl.dataloading.Sampler):

@@ -11,7 +11,6 @@ import torch
 
 from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.tables.edges import (
     EdgeList,
     distinct_edges,
@@ -24,6 +23,7 @@ from dgl_deepgcn.tables.reading import TableLike, is_graph, read_table
 from dgl_deepgcn.tables.table import Note, Table, key, listed
 from dgl_deepgcn.tables.times import timelines
 from dgl_deepgcn.tables.values import Cells
+from dgl_deepgcn.third_party import dgl
 
 ID_NAMES = ("id", "node", "node_id", "nodeid", "index")
 LABEL_NAMES = ("label", "labels", "class", "target", "y")

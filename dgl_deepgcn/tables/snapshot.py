@@ -9,8 +9,8 @@ from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.data.storage import check_finite, check_format, load_file, opening, save_file
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import writing
-from dgl_deepgcn.stack import dgl
 from dgl_deepgcn.tasks import Task
+from dgl_deepgcn.third_party import dgl
 
 _FORMAT = 2  # format 1 has no times, no structure and no checksum
 

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError, check_choice
-from dgl_deepgcn.stack import import_ogb
 from dgl_deepgcn.storable import Storable
 from dgl_deepgcn.tasks.examples import Examples
 from dgl_deepgcn.tasks.metrics import Metric
+from dgl_deepgcn.third_party import import_ogb
 
 if TYPE_CHECKING:
     from dgl_deepgcn.data import Dataset
@@ -42,9 +42,10 @@ class Task(Storable, ABC):
 
     Example:
         >>> import dgl_deepgcn as dg
+        >>> from torch.nn.functional import cross_entropy
         >>> class Smoothed(dg.tasks.Classification):
         ...     def loss(self, outputs, targets):
-        ...         return torch.nn.functional.cross_entropy(outputs, targets, label_smoothing=0.1)
+        ...         return cross_entropy(outputs, targets, label_smoothing=0.1)
         >>> model, data = dg.models.GCN(64, 16, 10), dg.load("digits")
         >>> dg.fit(model, data, task=Smoothed, epochs=50, progress=False).test > 0.8
         True

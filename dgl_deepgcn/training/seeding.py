@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dgl_deepgcn.errors import check_count
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def seed_everything(seed: int) -> None:

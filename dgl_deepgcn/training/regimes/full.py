@@ -14,7 +14,7 @@ from dgl_deepgcn.execution import Binding, Bound
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training.inputs import runs_by_hops
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
