@@ -7,14 +7,13 @@ import pdoc
 
 import dgl_deepgcn as dg
 
-SUBPACKAGES = "nn models sampling graph ops tasks data training runs recipes diagnostics"
-MODULES = [
-    "dgl_deepgcn",
-    *(f"dgl_deepgcn.{name}" for name in (*SUBPACKAGES.split(), "models.parts", "config", "errors")),
-]
+# pdoc also follows every module in the package's `__all__`.
+OTHER_MODULES = ["data", "training", "models.parts", "config", "errors"]
 
 if __name__ == "__main__":
-    for name in dg.__all__:  # pdoc sees only names that have been loaded
-        setattr(dg, name, getattr(dg, name))
+    for package in (dg, dg.runs):  # pdoc sees only the names that have been loaded
+        for name in package.__all__:
+            setattr(package, name, getattr(package, name))
     pdoc.render.configure(docformat="google", show_source=False)
-    pdoc.pdoc(*MODULES, output_directory=Path(sys.argv[1]))
+    modules = ["dgl_deepgcn", *(f"dgl_deepgcn.{name}" for name in OTHER_MODULES)]
+    pdoc.pdoc(*modules, output_directory=Path(sys.argv[1]))

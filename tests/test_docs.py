@@ -86,14 +86,15 @@ def test_docstring_examples_run(name, in_a_clone):
 
 def test_the_api_reference_has_every_public_name(tmp_path):
     pytest.importorskip("pdoc")
-    reference = runpy.run_path(str(ROOT / "docs" / "build.py"))
-    public = {name for name in dg.__all__ if inspect.ismodule(getattr(dg, name))}
-    assert {f"dgl_deepgcn.{name}" for name in public} < set(reference["MODULES"])
-    subprocess.run([sys.executable, ROOT / "docs" / "build.py", tmp_path], check=True)
-    for module in map(import_module, reference["MODULES"]):
+    command = [sys.executable, ROOT / "docs" / "build.py", tmp_path]
+    assert (
+        "Warning" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    )
+    packages = [name for name in dg.__all__ if inspect.ismodule(getattr(dg, name))]
+    for module in (dg, *(import_module(f"dgl_deepgcn.{name}") for name in [*packages, "data"])):
         page = (tmp_path / f"{module.__name__.replace('.', '/')}.html").read_text(encoding="utf-8")
-        names = set(getattr(module, "__all__", ())) - public
-        assert not [name for name in names if f'<section id="{name}">' not in page]
+        names = [name for name in module.__all__ if callable(getattr(module, name))]
+        assert names and all(f'<span class="name">{name}</span>' in page for name in names), module
 
 
 def test_links_lead_somewhere():
