@@ -11,7 +11,7 @@ from torch.nn import Linear
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 GRAPHS = "cora", "arxiv", "large-hubs"

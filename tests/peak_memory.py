@@ -12,7 +12,7 @@ import torch
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.models import GCNII
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training.plan import _Planner
 
 CASES = {

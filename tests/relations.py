@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from dgl_deepgcn import nn
 from dgl_deepgcn.sampling import EDGE_WEIGHT
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 SIZES = {"game": 7, "store": 20, "user": 12}
 FOLLOWS, PLAYS = ("user", "follows", "user"), ("user", "plays", "game")

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from dgl_deepgcn import InputError
 from dgl_deepgcn.models import GCNII
 from dgl_deepgcn.sampling import EDGE_WEIGHT, NeighborSampler, attach_degrees
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.graphs import random_graph, ring, weights
 from tests.relations import Network, assert_unbiased, node_features, plain_conv, shop
 

@@ -5,7 +5,7 @@ import torch
 from torch.autograd import forward_ad
 
 from dgl_deepgcn import models, nn
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.graphs import make, random_graph
 
 GRAPH = random_graph().add_self_loop()

@@ -13,7 +13,7 @@ from dgl_deepgcn.execution import Hops
 from dgl_deepgcn.models import GCN, DeepGCN
 from dgl_deepgcn.ops.exact import add_exactly, exact_sum
 from dgl_deepgcn.sampling import DropEdge, NeighborSampler
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests import oracles
 from tests.device import DEVICE
 from tests.graphs import random_graph, ring

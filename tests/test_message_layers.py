@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError, nn
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.device import DEVICE
 from tests.graphs import GRAPHS, make, random_graph
 

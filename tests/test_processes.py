@@ -57,14 +57,14 @@ def test_two_ranks_have_one_processs_gradients_stop_together_and_resume(tmp_path
         together, (cut, resumed, whole) = torch.load(tmp_path / f"rank{rank}.pt")
         assert_close(together, alone)
         assert (cut[0], resumed[0]) == (3, 5) and torch.equal(resumed[1], whole[1])
-        assert_close(
-            whole[1], whole[2]
-        )  # shared inference against this rank's own model on the whole graph
+        # Shared inference, against this rank's own model on the whole graph.
+        assert_close(whole[1], whole[2])
 
 
 def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
     places = ["--partition-dir", tmp_path / "parts", "--out", tmp_path / "run"]
-    summary = json.loads(torchrun("dgl_deepgcn", *QUICK, "--epochs", 12, *places))
+    flags = ["--epochs", 12, "--split", "random:0-1"]
+    summary = json.loads(torchrun("dgl_deepgcn", *QUICK, *flags, *places))
     assert summary["regime"].startswith("partitions") and summary["test_mean"] > 0.8
     data, rows = (
         dg.load("digits"),
@@ -72,7 +72,7 @@ def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
     )
     predicted = torch.tensor([int(row.split(",")[1]) for row in rows])
     assert (predicted == data.labels)[data.test].double().mean() == pytest.approx(
-        summary["test_mean"]
+        summary["runs"][0]["test"]
     )
 
 

@@ -14,7 +14,7 @@ from dgl_deepgcn.sampling import (
     PartitionSampler,
     attach_degrees,
 )
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.graphs import communities, make, random_graph, ring, weights
 from tests.relations import Network, node_features, plain_conv, shop
 

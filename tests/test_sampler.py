@@ -13,7 +13,7 @@ import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.models import GCNII
 from dgl_deepgcn.sampling import EDGE_WEIGHT, NeighborSampler, WideSampleWarning, warn_if_wide
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from tests.graphs import make, random_graph, ring, weights
 from tests.relations import (
     FOLLOWS,

@@ -8,7 +8,7 @@ import torch
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.models import GCNII, JKNet
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training.world import World, joined
 from tests.graphs import communities, weights
 
@@ -29,6 +29,10 @@ def experiments(ranks):
             {"regime": "history", "parts": 4, "parts_per_batch": 4 // ranks, "epochs": 1},
         ),
         "partitions": (twins, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
+        "quantities": (
+            replace(twins, labels=feat[:, :3].exp()),
+            {"regime": "partitions", "parts_per_batch": 2 // ranks},
+        ),
         "lopsided": (lopsided, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
     }
     results = {}

@@ -9,7 +9,7 @@ from dgl_deepgcn.graph.adjacency import Adjacency
 from dgl_deepgcn.graph.convert import layout_of
 from dgl_deepgcn.graph.pairs import Pairs
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def with_edge_features(

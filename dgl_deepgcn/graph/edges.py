@@ -17,7 +17,7 @@ from dgl_deepgcn.graph.pattern import UNNUMBERED, Room, Schedule
 from dgl_deepgcn.runtime.backend import runs_triton
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 MAX_SIZE = 2**31 - 3  # nodes, and edges
 TILE_ROWS = 16  # of the GPU kernel that takes a small graph's layer in one launch
@@ -121,7 +121,7 @@ class Edges:
     @cached_property
     @lasting
     def looped(self) -> tuple[Edges, Tensor]:
-        """With a self-loop first in each row, and each edge's position among the old and the loops."""
+        """With a self-loop first in each row, and each edge's place in (old edges, loops)."""
         rows = torch.arange(self.num_dst + 1, device=self.device)
         indptr, old = self.indptr + rows, torch.arange(len(self), device=self.device)
         places = torch.cat([old + (self.dst + 1).clamp_(max=self.num_dst), indptr[:-1]])

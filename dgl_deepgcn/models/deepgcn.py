@@ -51,10 +51,9 @@ class _Branch(Part, stock=True):
     ) -> Tensor:
         gates: dict[str, Any] = {"activation": activation, "dropout": dropout}
         parts: dict[str, Any] = {"inner": activation} if isinstance(self.conv, Isomorphism) else {}
-        if self.edge_input is not None:
-            parts["edge_feat"] = self.edge_input(
-                ops.moved(adjacency.edge_feat, self.edge_input.weight)
-            )  # type: ignore[arg-type]
+        if self.edge_input is not None and adjacency.edge_feat is not None:
+            edge_feat = ops.moved(adjacency.edge_feat, self.edge_input.weight)
+            parts["edge_feat"] = self.edge_input(edge_feat)
         if self.weight is None:
             out = self.conv(adjacency, ops.convolve(None, h, norm=self.norm, **gates), **parts)
             return out if self.gain == 1 else self.gain * ops.evaluated(out)

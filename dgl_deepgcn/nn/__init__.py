@@ -13,7 +13,7 @@ from dgl_deepgcn.nn.gin_conv import GINConv, GINEConv
 from dgl_deepgcn.nn.graph_conv import GraphConv
 from dgl_deepgcn.nn.sage_conv import SAGEConv
 from dgl_deepgcn.nn.sg_conv import SGConv
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 __all__ = [
     "APPNPConv",

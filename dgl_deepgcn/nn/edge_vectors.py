@@ -6,7 +6,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.convert import edge_values, layout_of, with_edge_list
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def propagate_with_vectors(

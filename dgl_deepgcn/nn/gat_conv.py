@@ -13,7 +13,7 @@ from dgl_deepgcn.nn.common import check_in_degrees
 from dgl_deepgcn.nn.inputs import Pair, transformed
 from dgl_deepgcn.ops.activations import is_relu
 from dgl_deepgcn.ops.backend import uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 Output = Tensor | tuple[Tensor, Tensor]
 

@@ -13,7 +13,7 @@ from dgl_deepgcn.nn import inputs
 from dgl_deepgcn.nn.common import Activation, as_matrix, finish
 from dgl_deepgcn.nn.inputs import Pair
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class GINConv(dgl.nn.GINConv):

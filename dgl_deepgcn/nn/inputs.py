@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.stock import is_watched
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 Pair: TypeAlias = Tensor | tuple[Tensor, Tensor]
 

@@ -13,7 +13,7 @@ from dgl_deepgcn.nn import inputs
 from dgl_deepgcn.nn.common import finish
 from dgl_deepgcn.nn.inputs import Pair, transformed
 from dgl_deepgcn.ops.backend import uncompiled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 class SAGEConv(dgl.nn.SAGEConv):

@@ -18,7 +18,7 @@ from dgl_deepgcn.nn.common import (
 )
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
 from dgl_deepgcn.ops.stock import is_watched
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 _Prepared = tuple[ops.Features, Adjacency | None]
 

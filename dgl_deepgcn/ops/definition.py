@@ -9,7 +9,7 @@ from dgl_deepgcn.graph import Adjacency, Edges
 from dgl_deepgcn.ops.backend import is_transformed
 from dgl_deepgcn.ops.layer import Form, Operands
 from dgl_deepgcn.ops.mask import Mask, survives
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 WeightedSum = Callable[[Edges, Tensor, Tensor | None], Tensor]
 

@@ -21,7 +21,7 @@ from dgl_deepgcn.sampling.neighbors import fanouts_of
 from dgl_deepgcn.sampling.parent import EdgeWeight, Parent
 from dgl_deepgcn.sampling.relation import Relation
 from dgl_deepgcn.sampling.sampled import OTHER_WAYS, Sampled
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 _NodeIds = dict[str, Tensor]  # by node type
 

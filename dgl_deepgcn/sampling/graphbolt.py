@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 _ORIGINAL_IDS = "_ORIGINAL_EDGE_ID"  # the edge attribute from which blocks get their edge ids
 _converted: WeakKeyDictionary[Any, dgl.DGLGraph] = WeakKeyDictionary()

@@ -12,7 +12,7 @@ from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.sampling.coverage import warn_if_wide
 from dgl_deepgcn.sampling.parent import EdgeType, EdgeWeight, Parent, by_relation
 from dgl_deepgcn.sampling.relation import Exclusion, Sample
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 Fanout: TypeAlias = int | Mapping[EdgeType, int]
 Ids: TypeAlias = Tensor | Mapping[Any, Tensor]  # by type, if the graph has several

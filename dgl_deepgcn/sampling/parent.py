@@ -13,7 +13,7 @@ from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.graph.convert import CanonicalType, with_edge_list
 from dgl_deepgcn.graph.edges import lasting
 from dgl_deepgcn.sampling.relation import Relation
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 EdgeType: TypeAlias = str | CanonicalType
 EdgeWeight: TypeAlias = Tensor | str | Mapping[Any, Tensor] | None

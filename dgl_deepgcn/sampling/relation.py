@@ -24,7 +24,7 @@ from dgl_deepgcn.graph.edges import kernels_on, on_gpu
 from dgl_deepgcn.graph.pattern import UNNUMBERED
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.sampling import kernels
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 _NO_CHANCES, _NO_POSITIONS = np.empty(0), np.empty(0, np.int64)
 _ROUNDING = 1e-12  # what is left of a sum, as a share of it, once all of its terms are taken away

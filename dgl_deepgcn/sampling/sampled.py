@@ -10,7 +10,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.adjacency import Degrees
 from dgl_deepgcn.graph.convert import PARENT_COUNTS, CanonicalType, is_within, with_edge_list
 from dgl_deepgcn.sampling.relation import Relation
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 OTHER_WAYS = (
     "Sample with dgl_deepgcn.sampling.NeighborSampler, which takes the arguments of DGL's, or "

@@ -35,7 +35,7 @@ def ids_at(address: int) -> np.ndarray:
 
 
 @helper
-def entry(ids: np.ndarray, edge: int) -> int:
+def entry(ids: np.ndarray, edge: int) -> Any:
     """An edge's entry in a table of `ids`, or without one its position."""
     return np.int64(ids[np.uint64(edge), 0]) if len(ids) else edge
 

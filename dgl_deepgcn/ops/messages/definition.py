@@ -9,7 +9,7 @@ from torch.nn.functional import leaky_relu
 from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.ops.definition import dropped, runs_dgl
 from dgl_deepgcn.ops.edgewise import Attention
-from dgl_deepgcn.stack import dgl
+from dgl_deepgcn.third_party import dgl
 
 
 def _reduced(edges: Edges, messages: Tensor, reducer: str) -> Tensor:

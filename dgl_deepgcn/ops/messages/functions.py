@@ -75,7 +75,7 @@ def _back_through_relu(messages: Messages, grad: Tensor) -> Messages:
     if messages.edge_feat is None:
         return back
     ids = back.places if messages.edge_ids is None else messages.edge_ids[back.places]
-    return back._replace(edge_feat=messages.edge_feat, edge_ids=ids, target=messages.x)  # type: ignore[arg-type]
+    return back._replace(edge_feat=messages.edge_feat, edge_ids=ids, target=messages.x)
 
 
 class Attend(torch.autograd.Function):
