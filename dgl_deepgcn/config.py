@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -24,6 +24,7 @@ Normalization = Literal[
 ConvName = Literal["gcn", "sage", "gat", "gatv2", "gin"]
 ActivationName = Literal["relu", "elu", "gelu", "leaky-relu", "silu", "tanh"]
 Regime = Literal["auto", "full", "neighbors", "partitions", "history"]
+Fanout = Annotated[int, Field(ge=-1)]
 SelfLoops = Literal["one", "add"]
 Norm = Literal["none", "batch", "layer"]
 Init = Literal["glorot", "fan-out"]
@@ -247,6 +248,8 @@ class TrainOptions(Options):
     """Stop after this many epochs without a better validation result."""
     monitor: Literal["loss", "score", "train-mode-loss"] = "loss"
     """The validation result that picks the best epoch. train-mode-loss is the training pass's."""
+    optimizer: Literal["adam", "adamw"] = "adam"
+    """adamw shrinks the weights by the decay, and adds nothing to the gradient."""
     lr: float = Field(default=0.01, gt=0)
     """Adam's learning rate."""
     weight_decay: float = Field(default=5e-4, ge=0)
@@ -273,8 +276,8 @@ class TrainOptions(Options):
     """How the graph is batched. auto tries full, then full with checkpointing, then partitions."""
     batch_size: int = Field(default=1024, ge=1)
     """Training nodes in a step of the neighbors regime, for each process."""
-    fanout: int = Field(default=10, ge=-1)
-    """Neighbours sampled for each node and hop; -1 for all."""
+    fanout: Fanout | tuple[Fanout, ...] = 10
+    """Neighbours sampled for each node and hop, or each hop's, the first hop first; -1 for all."""
     parts: int | None = Field(default=None, ge=1)
     """METIS parts. None takes a batch's graphs, else parts of about 16,000 nodes."""
     parts_per_batch: int | None = Field(default=None, ge=1)
@@ -289,6 +292,16 @@ class TrainOptions(Options):
     """bf16 trains on half-size activations, with sums, weights and final logits in float32."""
     backend: Backend = "auto"
     """The kernels. auto takes the fastest."""
+
+    def fanouts(self, hops: int) -> list[int]:
+        """That of each hop."""
+        if isinstance(self.fanout, int):
+            return [self.fanout] * hops
+        if len(self.fanout) != hops:
+            raise InputError(
+                f"There are {len(self.fanout)} fan-outs, but the model has {hops} hops."
+            )
+        return list(self.fanout)
 
 
 class SelectionOptions(Options):

@@ -13,7 +13,7 @@ from hypothesis import settings
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli import main
-from dgl_deepgcn.data import geom_gcn, npz, ogb, planetoid, ppi, reddit
+from dgl_deepgcn.data import geom_gcn, heterophilous, npz, ogb, planetoid, ppi, reddit
 from dgl_deepgcn.runtime import draws
 from tests.graphs import GRAPHS
 
@@ -89,8 +89,9 @@ def server(tmp_path, monkeypatch):
     root = tmp_path / "server"
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=root)) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        for reader in (geom_gcn, npz, ogb, planetoid, ppi, reddit):
+        for reader in (geom_gcn, heterophilous, npz, ogb, planetoid, ppi, reddit):
             monkeypatch.setattr(reader, "URL", f"http://127.0.0.1:{http.server_port}")
+        monkeypatch.setattr(npz, "TUNEDGNN_URL", npz.URL)
         monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path / "cache")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         yield root

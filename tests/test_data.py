@@ -333,3 +333,39 @@ def test_a_mask_of_bytes_is_a_mask_and_text_is_no_feature():
     )
     with pytest.raises(InputError, match="only numbers"):
         dg.Dataset(graph, pd.DataFrame({"town": ["Ulm"] * NODES}), LABELS, train=mask)
+
+
+def write_heterophilous(path, splits=10, **changes):
+    parts = (np.arange(6) + np.arange(splits)[:, None]) % 3
+    masks = {f"{name}_masks": parts == place for place, name in enumerate(("train", "val", "test"))}
+    arrays = {
+        "node_features": np.eye(6),
+        "node_labels": np.arange(6) // 3,
+        "edges": [[0, 1], [4, 2]],
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, **(masks | arrays | changes))
+    return path
+
+
+def test_the_heterophilous_suite_by_name_and_by_path(server, tmp_path):
+    path = write_heterophilous(server / "tolokers.npz")
+    for data in (dg.load("tolokers", "public:4", tmp_path / "data"), dg.load(path, "public:4")):
+        assert (data.train.tolist(), data.fitted_task.metric) == ([2, 5], "roc-auc")
+        assert sorted(zip(*(ends.tolist() for ends in data.graph.edges()), strict=True)) == [
+            (0, 1), (1, 0), (2, 4), (4, 2),
+        ]  # fmt: skip
+    one = dg.load(write_heterophilous(tmp_path / "one.npz", 1, node_labels=np.arange(6) // 2))
+    assert (one.split, one.fitted_task.metric) == ("public", "accuracy")
+    with pytest.raises(InputError, match="public:0 to public:9"):
+        dg.load(path, "public:10")
+    for edges in ([[0, 9]], np.zeros((2, 5), int)):
+        with pytest.raises(InputError, match=r"bad\.npz"):
+            dg.load(write_heterophilous(tmp_path / "bad.npz", edges=edges))
+
+
+def test_the_published_splits_of_todays_benchmarks(real_data):
+    real_data("minesweeper", "amazon_computers", "tunedgnn_splits")
+    mines, shop = dg.load("minesweeper", "public:9"), dg.load("amazon_computers", "tunedgnn")
+    assert (mines.graph.num_edges(), len(mines.train), len(mines.test)) == (78_804, 5000, 2500)
+    assert (len(shop.train), len(shop.valid), len(shop.test)) == (8251, 2750, 2751)

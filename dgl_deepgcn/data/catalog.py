@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.config import DataOptions, takes
-from dgl_deepgcn.data import digits, geom_gcn, npz, ogb, planetoid, ppi, reddit
+from dgl_deepgcn.data import digits, geom_gcn, heterophilous, npz, ogb, planetoid, ppi, reddit
 from dgl_deepgcn.data.arrays import feature_tensor
 from dgl_deepgcn.data.dataset import Dataset
 from dgl_deepgcn.data.raw import RawGraph, Split
@@ -49,7 +49,13 @@ CATALOG = {
         geom_gcn.COUNTS,
         _Entry(geom_gcn.read_web_graph, {**_GEOM_GCN, **_RANDOM}, "geom-gcn:0", True),
     ),
-    **dict.fromkeys(npz.PUBLISHED_NAMES, _NPZ_FILE._replace(read=npz.read_named)),
+    **dict.fromkeys(
+        npz.PUBLISHED_NAMES, _Entry(npz.read_named, {**_RANDOM, "tunedgnn": 1}, "random:0")
+    ),
+    **dict.fromkeys(
+        heterophilous.NAMES,
+        _Entry(heterophilous.read_named, {"public": heterophilous.SPLITS, **_RANDOM}, "public:0"),
+    ),
     "ppi": _Entry(ppi.read_ppi, {"public": 1}, "public", standardize=True, inductive=True),
     "reddit": _Entry(reddit.read_reddit, {"public": 1}, "public", standardize=True, inductive=True),
     **{
@@ -106,7 +112,7 @@ def _preparation(options: DataOptions) -> dict[str, bool]:
 
 
 def split_names(options: DataOptions) -> list[str]:
-    """The splits that `options` select. No file is read."""
+    """The splits that `options` select. No graph is read."""
     return [name if index is None else f"{name}:{index}" for name, index in _selected(options)]
 
 
@@ -135,10 +141,14 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
     task.prepare(labels[:1])  # refuses a wrong shape before a split is drawn
     if options.dataset in ogb.DATASETS and task.kind == as_task(likely_task(labels)).kind:
         common |= {"metric": ogb.DATASETS[options.dataset].metric, "evaluator": options.dataset}
+    elif isinstance(task, Classification):
+        common["metric"] = raw.metric
 
     def nodes(name: str, index: int | None) -> Split:
-        if index is None:
-            return raw.splits[name]
+        if name == "tunedgnn":
+            return npz.read_tunedgnn_split(options.dataset, data_dir)
+        if name == "public" or index is None:
+            return raw.splits[name if index is None else f"{name}:{index}"]
         if name == "geom-gcn":
             return geom_gcn.read_split(options.dataset, index, data_dir)
         if isinstance(task, Classification):
@@ -157,6 +167,8 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
 
 def _entry(dataset: str) -> _Entry:
     if dataset.lower().endswith(".npz"):
+        if count := heterophilous.count_splits(dataset):
+            return _Entry(heterophilous.read_file, {"public": count, **_RANDOM}, "public:0")
         return _NPZ_FILE
     check_choice("dataset", dataset, [*CATALOG, "the path of an .npz file"])
     return CATALOG[dataset]

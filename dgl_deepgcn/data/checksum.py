@@ -16,6 +16,8 @@ def checksum(dataset: Dataset) -> str:
     matrix = dataset.matrix()
     arrays = [dataset.parts, dataset.graph_ids(), dataset.node_time, dataset.edge_time]
     arrays += [matrix.src_scale, matrix.dst_scale, matrix.loop_count]
+    if matrix.edge_feat is not None:
+        arrays.append(matrix.edge_feat)
     if dataset.edge_time is not None:  # the times follow DGL's order of the edges
         arrays += with_edge_list(dataset.graph).edges()
     return digest(

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.data.arrays import to_features, to_node_ids, to_tensor
+from dgl_deepgcn.data.from_dgl import dataset_arguments
 from dgl_deepgcn.data.view import View
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph, with_edge_list
+from dgl_deepgcn.graph.edge_features import check_edge_features, with_edge_features
 from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.tasks import Task, as_task
 from dgl_deepgcn.tasks.base import is_labelled
@@ -44,6 +46,7 @@ class Dataset:
             `"rmse"` or `"mae"`.
         evaluator: The name of an OGB dataset, whose `Evaluator` then gives the scores.
         edge_weight: (edges,).
+        edge_feat: (edges, width), for a model that reads edges' features.
         inductive: Train without the validation and test nodes and their edges.
         node_time: (nodes,) when each node appeared. Each part of the split then sees the graph as
             it stood when its own last node appeared. A node whose time is NaN is in none of them.
@@ -71,6 +74,7 @@ class Dataset:
     metric: str | None = None
     evaluator: str | None = None
     edge_weight: Tensor | None = None
+    edge_feat: Tensor | None = None
     inductive: bool = False
     node_time: Tensor | None = None
     edge_time: Tensor | None = None
@@ -87,13 +91,32 @@ class Dataset:
         if not isinstance(self.graph, Adjacency):
             check_graph(self.graph)
         self._set(feat=to_features(self.feat), labels=to_tensor("labels", self.labels).cpu())
-        for name in ("parts", "edge_weight"):
+        for name in ("parts", "edge_weight", "edge_feat"):
             if (given := getattr(self, name)) is not None:
                 self._set(**{name: to_tensor(name, given)})
         self._check_shapes()
         self._check_times()
         self._check_split()
         self._fit_task()
+
+    @staticmethod
+    def from_dgl(source: Any, split: int | None = None, **given: Any) -> "Dataset":
+        """From a DGL graph, or from DGL's or OGB's dataset of one. The graph is taken as it is.
+
+        Args:
+            source: Its `ndata` holds `feat`, `label`, `train_mask`, `val_mask` and `test_mask`.
+                OGB's dataset brings its labels, its split and its evaluator.
+            split: The column of masks that hold several splits; by default the first.
+            given: Any argument of `Dataset`, in place of what is found. Where that is a tensor,
+                it may be the name of a field of `ndata` or `edata`.
+
+        Example:
+            >>> graph = dgl.rand_graph(100, 500)
+            >>> graph.ndata.update(feat=torch.randn(100, 16), topic=torch.arange(100) % 4)
+            >>> Dataset.from_dgl(graph, labels="topic", train=range(60)).num_classes
+            4
+        """
+        return Dataset(**dataset_arguments(source, split, given))
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)  # the class is frozen
@@ -110,6 +133,10 @@ class Dataset:
                 f"Labels must have a row for each of the {nodes} nodes, "
                 f"not the shape {tuple(self.labels.shape)}."
             )
+        if self.edge_feat is not None:
+            if isinstance(self.graph, Adjacency):
+                raise InputError("`edge_feat` needs a DGL graph, whose order of edges it follows.")
+            check_edge_features(self.edge_feat, self.graph.num_edges())
         if self.parts is not None and self.parts.shape != (nodes,):
             raise InputError(f"`parts` must hold a part for each of the {nodes} nodes.")
 
@@ -185,6 +212,12 @@ class Dataset:
         return self.feat.shape[1]
 
     @property
+    def num_edge_features(self) -> int:
+        """The `edge_feats` that a model needs."""
+        feat = self.graph.edge_feat if isinstance(self.graph, Adjacency) else self.edge_feat
+        return 0 if feat is None else feat.shape[1]
+
+    @property
     def num_outputs(self) -> int:
         """The `out_feats` that a model needs."""
         return self.fitted_task.num_outputs
@@ -252,7 +285,9 @@ class Dataset:
             graph, edge_ids.to(graph.device, graph.idtype), relabel_nodes=False
         )
         weight = None if self.edge_weight is None else self.edge_weight[edge_ids]
-        return View(adjacency_of(earlier, weight), self._nodes_seen(part), edge_ids)
+        edge_feat = None if self.edge_feat is None else self.edge_feat[edge_ids]
+        matrix = with_edge_features(adjacency_of(earlier, weight), earlier, edge_feat)
+        return View(matrix, self._nodes_seen(part), edge_ids)
 
     def _end_of(self, part: str) -> float:
         ids = getattr(self, part)
@@ -270,10 +305,11 @@ class Dataset:
         return None if seen.all() else seen.nonzero().flatten()
 
     def matrix(self, device: torch.device = HOST) -> Adjacency:
-        """The whole graph, with its edge weights, as a sparse operator."""
+        """The whole graph, with its edges' weights and features, as a sparse operator."""
         if isinstance(self.graph, Adjacency):
             return self.graph.to(device)
-        return adjacency_of(self.graph, self.edge_weight, device=device)
+        matrix = adjacency_of(self.graph, self.edge_weight, device=device)
+        return with_edge_features(matrix, self.graph, self.edge_feat)
 
     def graph_ids(self) -> np.ndarray | None:
         """Each node's graph, if this is a batch of several."""

@@ -6,16 +6,26 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dgl_deepgcn.data.raw import RawGraph, locate, reading, undirected
+from dgl_deepgcn.data.raw import RawGraph, Split, locate, reading, undirected
 from dgl_deepgcn.errors import InputError
 
 URL = "https://raw.githubusercontent.com/shchur/gnn-benchmark/master/data/npz"
+TUNEDGNN_URL = "https://raw.githubusercontent.com/LUOyk1999/tunedGNN/main/medium_graph/data"
 PUBLISHED_NAMES = {
     "amazon_computers": "amazon_electronics_computers",
     "amazon_photo": "amazon_electronics_photo",
     "coauthor_cs": "ms_academic_cs",
     "coauthor_physics": "ms_academic_phy",
 }
+
+
+def read_tunedgnn_split(name: str, data_dir: str | Path | None) -> Split:
+    """The one split of Luo et al. (2024), with 60%, 20% and 20% of the nodes."""
+    theirs, file = name.replace("_", "-").replace("computers", "computer"), f"{name}.npz"
+    folder = locate("tunedgnn_splits", {file: f"{TUNEDGNN_URL}/{theirs}_split.npz"}, data_dir)
+    with reading(folder / file) as path, path.open("rb") as stream:
+        members = np.load(stream, allow_pickle=False)
+        return members["train"], members["valid"], members["test"]
 
 
 def read_named(name: str, data_dir: str | Path | None) -> RawGraph:

@@ -34,6 +34,7 @@ class RawGraph:
     splits: dict[str, Split] = field(default_factory=dict)
     weighted: bool = False  # the values of `links` are edge weights
     graph_sizes: list[int] | None = None  # nodes of each graph, if several follow one another
+    metric: str | None = None  # if its papers score by another than the task's usual one
 
 
 def data_folder(data_dir: str | Path | None) -> Path:

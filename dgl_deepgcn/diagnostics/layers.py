@@ -1,6 +1,5 @@
 """The measures of each layer of a model, from one forward and one backward pass."""
 
-import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,6 +15,7 @@ from dgl_deepgcn.diagnostics.measures import effective_rank
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.execution import visiting
 from dgl_deepgcn.models import GraphModel, State
+from dgl_deepgcn.models.modules import call_on_graph, graph_layers
 from dgl_deepgcn.ops import Features
 
 
@@ -25,6 +25,7 @@ def measure_layers(
     feat: Features,
     edge_weight: Tensor | None = None,
     *,
+    edge_feat: Tensor | None = None,
     layers: Iterable[str] | None = None,
     loss: Any = None,
 ) -> pd.DataFrame:
@@ -35,10 +36,12 @@ def measure_layers(
     layer before when both have length 1; and `gradient`, the norm of the loss's gradient there.
 
     Args:
-        model: One of ours, whose layers are its hops, or any module with `forward(graph, feat)`.
+        model: One of ours, whose layers are its hops, or any module with `forward(graph, feat)`
+            or `forward(blocks, x)`.
         graph: A DGL graph.
         feat: (nodes, in_feats).
         edge_weight: (edges,).
+        edge_feat: (edges, width), for a model that reads them.
         layers: Names from `model.named_modules()` to hook instead. For other models the default is
             the modules that take a graph, or else those with parameters.
         loss: From the logits to a scalar. The default is their sum with fixed random signs.
@@ -59,7 +62,7 @@ def measure_layers(
         else:
             for name, module in _chosen_modules(model, layers).items():
                 stack.enter_context(module.register_forward_hook(partial(recorder.hook, name)))
-        logits = model(graph, feat, **({} if edge_weight is None else {"edge_weight": edge_weight}))
+        logits = call_on_graph(model, graph, feat, edge_weight, edge_feat)
         if not recorder.rows:
             raise InputError(
                 "No layer gave a tensor with a row for each node. Name some with layers=[...]."
@@ -146,23 +149,12 @@ def _chosen_modules(model: nn.Module, names: Iterable[str] | None) -> dict[str, 
             check_choice("layer", name, list(filter(None, modules)))
         return {name: modules[name] for name in names}
 
-    def takes_graph(module: nn.Module) -> bool:
-        return inspect.getfullargspec(module.forward).args[1:2] in (["graph"], ["g"])
-
-    innermost = {
-        name: m
-        for name, m in modules.items()
-        if [*filter(takes_graph, m.modules())] == [m] and m is not model
+    weighted = {
+        name: module
+        for name, module in modules.items()
+        if any(parameter.dim() > 1 for parameter in module.parameters(recurse=False))
     }
-    return (
-        innermost
-        or {
-            name: module
-            for name, module in modules.items()
-            if any(parameter.dim() > 1 for parameter in module.parameters(recurse=False))
-        }
-        or {"model": model}
-    )
+    return graph_layers(model) or weighted or {"model": model}
 
 
 @contextmanager

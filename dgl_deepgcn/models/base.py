@@ -35,6 +35,7 @@ from dgl_deepgcn.graph.convert import check_graph
 from dgl_deepgcn.graph.edge_features import with_edge_features
 from dgl_deepgcn.graph.normalization import check_normalization
 from dgl_deepgcn.graph.pairs import Pairs
+from dgl_deepgcn.models.modules import call_on_graph
 from dgl_deepgcn.models.parts import Part
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
@@ -255,7 +256,7 @@ class GraphModel(Stock, ABC):
                 )
             x = ops.moved(x, self._like(x))
             with _evaluating(self):
-                return _called(self, graph, x, edge_weight, edge_feat).cpu()
+                return call_on_graph(self, graph, x, edge_weight, edge_feat).cpu()
         device = structure_device(self._like(x).device)
         edges = len(graph.edges) if isinstance(graph, Adjacency) else _checked(graph).num_edges()
         device = device if fits_on(device, _EDGE_BYTES * edges) else HOST
@@ -337,7 +338,7 @@ class GraphModel(Stock, ABC):
         matrix = self.whole_graph(graph, edge_weight, ops.graph_device(feat), edge_feat)
         ids = None if rows is None else matrix.edges.checked_ids(rows)
         if not self.is_its_hops:
-            return rows_of(partial(_called, self, graph, feat, edge_weight, edge_feat), ids)
+            return rows_of(partial(call_on_graph, self, graph, feat, edge_weight, edge_feat), ids)
         return Binding(self, matrix, ids).to(self.prepare(feat, matrix.num_src))
 
     def reversible_branches(self) -> nn.ModuleList | None:
@@ -468,14 +469,6 @@ def _matrix(
             "A model takes an Adjacency only as adjacency_of(graph, edge_weight) returns it."
         )
     return graph.to(device)
-
-
-def _called(
-    model: nn.Module, graph: Graph, feat: Any, edge_weight: Tensor | None, edge_feat: Tensor | None
-) -> Tensor:
-    """A user's `forward` need not take what is not given."""
-    extras = {"edge_weight": edge_weight, "edge_feat": edge_feat}
-    return model(graph, feat, **{name: x for name, x in extras.items() if x is not None})
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ from dgl_deepgcn.tasks.base import as_columns
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.loop import Callback, Loop, diverged
 from dgl_deepgcn.training.plan import Plan, make_plan
-from dgl_deepgcn.training.regimes import REGIMES, Setting
+from dgl_deepgcn.training.regimes import Setting, regime_of
 from dgl_deepgcn.training.results import Epoch, Result
 from dgl_deepgcn.training.resume import Resumer
 from dgl_deepgcn.training.seeding import seed_everything
@@ -36,12 +36,13 @@ from dgl_deepgcn.training.world import World
 
 def fit(
     model: nn.Module,
-    dataset: Dataset,
+    dataset: Any,
     *,
     task: str | type[Task] | Task | None = None,
     epochs: int = 1000,
     patience: int = 100,
     monitor: Literal["loss", "score", "train-mode-loss"] = "loss",
+    optimizer: Literal["adam", "adamw"] = "adam",
     lr: float = 0.01,
     weight_decay: float = 5e-4,
     conv_weight_decay: float | None = None,
@@ -55,7 +56,7 @@ def fit(
     correct_and_smooth: bool = False,
     regime: Regime = "auto",
     batch_size: int = 1024,
-    fanout: int = 10,
+    fanout: int | Sequence[int] = 10,
     parts: int | None = None,
     parts_per_batch: int | None = None,
     memory_gb: float | None = None,
@@ -74,13 +75,14 @@ def fit(
     If `torch.distributed` is initialised, all its processes train the model together.
 
     Args:
-        model: One of ours, or any module with `forward(graph, feat)`.
-        dataset: The graph, features, labels and split.
+        model: One of ours, or any module with `forward(graph, feat)` or `forward(blocks, x)`.
+        dataset: A `Dataset`, or what `Dataset.from_dgl` takes: DGL's or OGB's, or a graph.
         task: In place of the dataset's, such as a subclass with another loss.
         epochs: The most epochs to run.
         patience: Stop after this many epochs without a better validation result.
         monitor: The validation result that picks the best epoch. `"train-mode-loss"` is read off
             the training pass, with its dropout.
+        optimizer: `"adamw"` shrinks the weights by the decay, and adds nothing to the gradient.
         lr: Adam's learning rate.
         weight_decay: L2 penalty, added to the gradient.
         conv_weight_decay: The penalty for convolutions that read hidden features, if it differs.
@@ -97,7 +99,7 @@ def fit(
         regime: How the graph is batched: `"full"`, `"neighbors"`, `"partitions"` or `"history"`.
             `"auto"` tries the full graph, then the same with checkpointing, then partitions.
         batch_size: Training nodes in a step of `"neighbors"`, for each process.
-        fanout: Neighbours sampled for each node and hop; −1 for all.
+        fanout: Neighbours sampled for each node and hop, or a list with each hop's; −1 for all.
         parts: METIS parts. None takes a batch's graphs, else parts of about 16,000 nodes.
         parts_per_batch: Parts in a step, for each process. None chooses by memory.
         memory_gb: What training may take beyond the loaded data. None takes 90% of what is free.
@@ -124,7 +126,10 @@ def fit(
     arguments = locals()
     options = {name: arguments[name] for name in TrainOptions.model_fields}
     config = TrainOptions.checked(options | misspelled)
-    if task is not None:
+    if not isinstance(dataset, Dataset):
+        given: dict[str, Any] = {} if task is None else {"task": task}
+        dataset = Dataset.from_dgl(dataset, **given)
+    elif task is not None:
         dataset = replace(dataset, task=task)
     world = World.current()
     model.to(place := _usable_device(model, config))
@@ -145,7 +150,7 @@ def fit(
         if plan is None:
             plan = world.decide(lambda: make_plan(model, dataset, inputs, config, place, world))
         _check_combination(config, model, dataset, plan)
-        if label and str(plan) != "full":
+        if label and str(plan) != "full" and plan.peak_bytes:
             gigabytes = plan.peak_bytes / 1e9
             print(f"regime: {plan}; about {gigabytes:.2g} GB beyond the data", file=sys.stderr)
         setting = Setting(model, dataset, inputs, config, plan, world, bool(callbacks))
@@ -182,7 +187,7 @@ def _train(
     model, best_epoch = setting.model, 0
     history: list[Epoch] = []
     with _following(setting.plan, model):
-        regime = REGIMES[setting.plan.regime](setting)
+        regime = regime_of(setting)
         if any(parameter.requires_grad for parameter in model.parameters()):
             history, best_epoch = Loop(regime, label).run(resumer, callbacks)
         model.eval()

@@ -67,6 +67,11 @@ class Inputs:
                 f"{type(model).__name__} spreads classes, so it cannot do {task.kind}. "
                 "Choose another model, with label_input."
             )
+        if model.edge_feats != dataset.num_edge_features:
+            raise InputError(
+                f"The edges have {dataset.num_edge_features} features, but {type(model).__name__} "
+                f"reads {model.edge_feats}. DeepGCN(..., edge_feats=k) takes edge_feat of width k."
+            )
         if model.in_feats != width and not model.reads_labels:
             labels = f" with the {self._label_width} for label_input" if self.has_labels else ""
             raise InputError(

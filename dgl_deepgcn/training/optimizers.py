@@ -99,7 +99,8 @@ def _adam(model: nn.Module, config: TrainOptions, left_out: set[nn.Parameter]) -
     ]
     fusable = all((p.is_cpu or p.is_cuda) and p.is_contiguous() for p in model.parameters())
     fused = fusable and Version(torch.__version__) >= Version("2.4")
-    return torch.optim.Adam(groups, lr=config.lr, fused=True if fused else None)
+    kind = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
+    return kind(groups, lr=config.lr, fused=True if fused else None)
 
 
 def _muon(matrices: list[nn.Parameter], lr: float) -> Optimizer:
@@ -117,7 +118,7 @@ def _is_square(parameter: nn.Parameter) -> bool:
 
 
 def _groups(model: nn.Module, config: TrainOptions) -> list[dict[str, Any]]:
-    """With L2 penalties added to the gradient, as the papers use them."""
+    """Each with its weight decay."""
     if isinstance(model, GraphModel):
         return model.parameter_groups(config.weight_decay, config.conv_weight_decay)
     if config.conv_weight_decay is not None:

@@ -14,6 +14,7 @@ from dgl_deepgcn.data.shards import given_parts, usual_parts
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.execution.footprint import PROBE_NODES, measure
 from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.models.modules import takes_blocks
 from dgl_deepgcn.runtime.backend import HOST
 from dgl_deepgcn.runtime.memory import free_bytes
 from dgl_deepgcn.training.inputs import Inputs
@@ -86,6 +87,8 @@ def make_plan(
             "Several processes cannot share the full regime. "
             "Choose from: partitions, history, neighbors."
         )
+    if takes_blocks(model) and config.regime in ("auto", "neighbors"):
+        return Plan("neighbors", resident="graph")  # nothing is known of its memory
     obstacle = _obstacle_to_batches(model)
     if obstacle and (config.regime not in ("auto", "full") or world.size > 1):
         raise InputError(obstacle)
@@ -126,7 +129,10 @@ def make_plan(
 
 def _obstacle_to_batches(model: nn.Module) -> str | None:
     if not isinstance(model, GraphModel):
-        return "Only a GraphModel can be trained in batches. Any other module takes the full graph."
+        return (
+            "Only a GraphModel can be trained in every regime. A module with forward(graph, feat) "
+            "takes the full graph, and one with forward(blocks, x) that or neighbors."
+        )
     if not model.is_its_hops:
         return (
             f"{type(model).__name__} has a forward or a hook of its own, which batches would "
@@ -192,13 +198,15 @@ class _Planner:
         return Plan("full", checkpoint, device_bytes=peak, host_bytes=self.smoothing)
 
     def neighbors(self, batch_size: int) -> Plan:
-        fanout = self.degree if self.config.fanout < 0 else min(self.degree, self.config.fanout)
+        asked = self.config.fanouts(self.model.num_hops)
+        fanouts = [self.degree if fanout < 0 else min(self.degree, fanout) for fanout in asked]
         reached = [float(min(self.nodes, batch_size))]
-        for _ in range(self.model.num_hops):
+        for fanout in reversed(fanouts):
             reached.insert(0, min(self.nodes, reached[0] * (1 + fanout)))
+        most = max(fanouts, default=0)
         held = sum(
-            nodes * (saved + fanout * _TRAINING_EDGE)
-            for nodes, saved in zip(reached, self.footprint.held(fanout), strict=True)
+            nodes * (saved + most * _TRAINING_EDGE)
+            for nodes, saved in zip(reached, self.footprint.held(most), strict=True)
         )
         passing = reached[0] * (self.row + self.footprint.transient)
         step = self.fixed + held + passing + self._draws()

@@ -1,22 +1,19 @@
 """The whole training graph in every step."""
 
 from collections.abc import Iterator
-from functools import partial
-from inspect import signature
 from itertools import cycle
 
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.data.view import View
-from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.execution import Binding, Bound
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training.inputs import runs_by_hops
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
+from dgl_deepgcn.training.regimes.modules import ModuleOnGraph
 
 _SMALL_ON_GPU, _SMALL_ON_CPU = 50_000, 4096  # nodes
 
@@ -99,38 +96,5 @@ class FullGraph(Regime):
         x = self.inputs.batch(shown, view.nodes)
         if runs_by_hops(self.model):
             return binding.to(x)
-        graph, weight = self._dgl_graph(view)
-        takes = signature(self.model.forward).parameters
-        takes_more = any(argument.kind == argument.VAR_KEYWORD for argument in takes.values())
-        if weight is not None and "edge_weight" not in takes and not takes_more:
-            name = type(self.model).__name__
-            raise InputError(
-                f"The dataset has edge weights, but {name}.forward takes no edge_weight."
-            )
-        extra = {} if weight is None else {"edge_weight": weight.to(x.device, x.dtype)}
-        if isinstance(graph, dgl.DGLGraph) and _dgl_runs_on(x.device):
-            graph = graph.to(x.device)
-        return rows_of(partial(self.model, graph, x, **extra), binding.rows)
-
-    def _dgl_graph(self, view: View) -> tuple[dgl.DGLGraph, Tensor | None]:
-        """A module with a `forward` of its own is called as its user would call it."""
-        graph, weight = self.dataset.graph, self.dataset.edge_weight
-        if not isinstance(graph, dgl.DGLGraph):
-            return view.matrix, None
-        if view.edge_ids is not None:
-            edge_ids = view.edge_ids.to(graph.device, graph.idtype)
-            graph = dgl.edge_subgraph(graph, edge_ids, relabel_nodes=False)
-            weight = None if weight is None else weight[view.edge_ids]
-        if view.nodes is not None:
-            graph = dgl.node_subgraph(graph, view.nodes.to(graph.device, graph.idtype))
-            weight = None if weight is None else weight[graph.edata[dgl.EID]]
-        return graph, weight
-
-
-def _dgl_runs_on(device: torch.device) -> bool:
-    """PyPI's DGL has no GPU kernels. Our layers take its graphs from the host."""
-    try:
-        dgl.graph(([0], [0])).to(device)
-    except (dgl.DGLError, KeyError):
-        return False
-    return True
+        on_graph = ModuleOnGraph(self.model, self.dataset, view, self.inputs.like)
+        return rows_of(on_graph.bind(x), binding.rows)

@@ -18,7 +18,7 @@ from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.draws import Draws, new_key
 from dgl_deepgcn.runtime.transfer import download, upload
 from dgl_deepgcn.sampling import warn_if_wide
-from dgl_deepgcn.training.regimes.base import Batch, Regime
+from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
 
 _TRIALS, _MARGIN, _SPARE = 4, 1.08, 64  # a room is the largest of some trials, and a little more
 _LAUNCH_BOUND, _WIDEST = 2_000_000, 1024  # sampled edges, and the fan-out, of a recorded step
@@ -31,7 +31,10 @@ class _Sample(NamedTuple):
 
 
 class Neighbors(Regime):
-    _is_checked = False  # for a fan-out that reaches most of the graph
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._fanouts = self.config.fanouts(self.model.num_hops)
+        self._is_checked = False  # for a fan-out that reaches most of the graph
 
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
@@ -74,7 +77,7 @@ class Neighbors(Regime):
             for hop in reversed(range(self.model.num_hops)):
                 draws.start(hop)
                 room = None if rooms is None else rooms[hop]
-                cuts.insert(0, operators(hop).edges.cut(nodes, self.config.fanout, room))
+                cuts.insert(0, operators(hop).edges.cut(nodes, self._fanouts[hop], room))
                 nodes = cuts[0].src_ids
         sources = view.outside(nodes if rooms is None else nodes.clamp(min=0))
         is_remote = sources.device != self.inputs.feat.device
@@ -82,13 +85,13 @@ class Neighbors(Regime):
 
     def logits(self, operators: Operators, sample: _Sample, x: ops.Features) -> Tensor:
         blocks = [
-            operators(hop).block(cut, self.config.fanout) for hop, cut in enumerate(sample.cuts)
+            operators(hop).block(cut, self._fanouts[hop]) for hop, cut in enumerate(sample.cuts)
         ]
         return self.model.run(blocks.__getitem__, x)[: len(sample.seeds)]
 
     @cached_property
     def _recorded(self) -> "_RecordedStep | None":
-        if not (self.model.num_hops and 0 < self.config.fanout <= _WIDEST):
+        if not self._fanouts or not all(0 < fanout <= _WIDEST for fanout in self._fanouts):
             return None
         rooms = self._rooms()
         if sum(room.edges for room in rooms) > _LAUNCH_BOUND:
