@@ -26,9 +26,9 @@ benchmark: $(READY)
 # In the current environment, which must hold a CUDA build of torch and this package with its dev extra.
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
-	$(PYTHON) -m pytest tests/test_gpu.py
-	$(PYTHON) benchmarks/run.py headline
-	$(PYTHON) benchmarks/run.py models 'cora/*' 'hubs/*'
+	$(PYTHON) -m pytest -k "gpu or rebuilt"
+	$(PYTHON) benchmarks/run.py gpu
+	$(PYTHON) benchmarks/run.py gpu_layers
 
 install: $(READY)
 

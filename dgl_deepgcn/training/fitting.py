@@ -18,6 +18,7 @@ from dgl_deepgcn.config import Backend, Regime, TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import CollapseWarning, InputError
 from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.models.modules import takes_blocks
 from dgl_deepgcn.ops.cpu import simd
 from dgl_deepgcn.runtime.backend import chosen_backend
 from dgl_deepgcn.runtime.draws import new_key
@@ -98,6 +99,7 @@ def fit(
         correct_and_smooth: Refine the final predictions with the training labels.
         regime: How the graph is batched: `"full"`, `"neighbors"`, `"partitions"` or `"history"`.
             `"auto"` tries the full graph, then the same with checkpointing, then partitions.
+            A module that takes blocks gets neighbours.
         batch_size: Training nodes in a step of `"neighbors"`, for each process.
         fanout: Neighbours sampled for each node and hop, or a list with each hop's; −1 for all.
         parts: METIS parts. None takes a batch's graphs, else parts of about 16,000 nodes.
@@ -123,6 +125,8 @@ def fit(
         ('accuracy', True, torch.Size([1797, 10]))
     """
     backend, device = backend or chosen_backend(), None if device is None else str(device)
+    if regime == "auto" and takes_blocks(model):
+        regime = "neighbors"
     arguments = locals()
     options = {name: arguments[name] for name in TrainOptions.model_fields}
     config = TrainOptions.checked(options | misspelled)

@@ -87,7 +87,7 @@ def make_plan(
             "Several processes cannot share the full regime. "
             "Choose from: partitions, history, neighbors."
         )
-    if takes_blocks(model) and config.regime in ("auto", "neighbors"):
+    if takes_blocks(model) and config.regime == "neighbors":
         return Plan("neighbors", resident="graph")  # nothing is known of its memory
     obstacle = _obstacle_to_batches(model)
     if obstacle and (config.regime not in ("auto", "full") or world.size > 1):
