@@ -200,7 +200,7 @@ class ModelOptions(Options):
     init: Init | None = None
     """Initial weights: Glorot's, or uniform in +-1 / sqrt(output width)."""
     dense_output: bool | None = None
-    """End a GCN with a dense layer in place of a convolution."""
+    """End a GCN or GAT with a dense layer in place of a convolution."""
     checkpoint: bool = False
     """Recompute activations in backward: the same result in far less memory."""
 

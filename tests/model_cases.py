@@ -39,6 +39,7 @@ CASES = [
     {"model": "gcnii", "layers": 3, "residual": "ppi", "norm": "layer"},
     {"model": "gcnii", "layers": 3, "variant": "star-arxiv", "residual": "arxiv", "norm": "batch"},
     {"model": "gat", "layers": 2, "heads": 3},
+    {"model": "gat", "layers": 1, "dense_output": True, "norm": "layer"},
     {"model": "gat", "layers": 3, "dynamic": True, "output_heads": 2, "self_weight": True},
     {"model": "gin", "layers": 3},
     {"model": "gin", "layers": 2, "learn_eps": True, "norm": "batch"},

@@ -12,7 +12,7 @@ from dgl_deepgcn.execution import Recorded, recording
 from dgl_deepgcn.graph.edges import on_gpu
 from dgl_deepgcn.models import GAT, GCNII, GIN, DeepGCN, GraphSAGE
 from dgl_deepgcn.runtime.backend import SlowPathWarning, warn_once
-from dgl_deepgcn.training import fitting
+from dgl_deepgcn.training import fitting, regimes
 from dgl_deepgcn.training.regimes import Regime, neighbors
 from tests.device import DEVICE, Watcher, emulated_recorder, needs_gpu
 from tests.graphs import communities, random_graph
@@ -183,7 +183,7 @@ def test_recording_survives_garbage_and_a_users_old_autograd_graph(replays):
     ],
 )
 def test_what_a_step_launches_awaits_and_uploads(regime, model, most, monkeypatch):
-    kind, steps = fitting.REGIMES[regime], []
+    kind, steps = regimes._REGIMES[regime], []
 
     class Watched(kind):
         def batches(self):
@@ -195,7 +195,7 @@ def test_what_a_step_launches_awaits_and_uploads(regime, model, most, monkeypatc
                     yield batch
                 steps.append((watcher.kernels.total(), watcher.counts))
 
-    monkeypatch.setitem(fitting.REGIMES, regime, Watched)
+    monkeypatch.setitem(regimes._REGIMES, regime, Watched)
     train(
         model=model,
         epochs=3,

@@ -54,6 +54,8 @@ def check_is_graph(graph: dgl.DGLGraph) -> None:
 
 def check_graph(graph: dgl.DGLGraph, *, bipartite: bool = False) -> None:
     """Refuse all but a DGL graph with one edge type and, unless `bipartite`, one node type."""
+    if isinstance(graph, Pairs):
+        return
     check_is_graph(graph)
     ntypes = graph.ntypes
     has_two_sides = len(ntypes) == 2 and graph.is_unibipartite

@@ -48,6 +48,9 @@ class Pairs:
     def num_edges(self) -> int:
         return self.pattern.src.shape[0]
 
+    def num_dst_nodes(self) -> int:
+        return self.pattern.num_dst
+
     def plain(self, edge_weight: Tensor | None) -> Adjacency:
         """With self-loops as edges like any other."""
         return Adjacency(

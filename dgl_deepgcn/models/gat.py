@@ -13,7 +13,7 @@ from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
-from dgl_deepgcn.models.parts import Part
+from dgl_deepgcn.models.parts import Dense, Part
 from dgl_deepgcn.nn.gat_conv import head_products
 from dgl_deepgcn.ops.activations import Activation, checked_activation
 from dgl_deepgcn.ops.norms import new_norm
@@ -111,6 +111,7 @@ class GAT(GraphModel, stock=True):
         self_weight: Add the node's own features, through a second matrix.
         norm: "batch" or "layer" puts that norm before each activation.
         activation: Of the hidden layers: a name such as "gelu", or any function or module.
+        dense_output: Make all layers hidden ones, and let a dense layer give the logits.
         options: Those of `GraphModel`.
 
     Example:
@@ -137,13 +138,15 @@ class GAT(GraphModel, stock=True):
         self_weight: bool = False,
         norm: Norm = "none",
         activation: Activation = "elu",
+        dense_output: bool = False,
         **options: Any,
     ) -> None:
         check_count("The number of layers", num_layers)
         options = {"normalization": "random-walk", "dropout": dropout, **options}
         super().__init__(in_feats, out_feats, num_layers, **options)
         self.activation = checked_activation(activation)
-        *hidden, last = chain(in_feats, hidden_feats, out_feats, num_layers)
+        depth = num_layers + 1 if dense_output else num_layers
+        *hidden, last = chain(in_feats, hidden_feats, out_feats, depth)
         heads = count_heads(hidden_feats, heads)
         shared: dict[str, Any] = {
             "dynamic": dynamic,
@@ -154,14 +157,23 @@ class GAT(GraphModel, stock=True):
         self.convs = nn.ModuleList(
             Attention(*shape, heads, norm=norm, **shared) for shape in hidden
         )
-        output_heads = check_count("output_heads", output_heads)
-        self.output = Attention(*last, output_heads, averaged=True, **shared)
+        if check_count("output_heads", output_heads) > 1 and dense_output:
+            raise InputError("A dense output has no heads. Leave out output_heads.")
+        self.dense_output = dense_output
+        self.output = (
+            Dense(*last)
+            if dense_output
+            else Attention(*last, output_heads, averaged=True, **shared)
+        )
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
         if hop == len(self.convs):
             return State(self.output(adjacency, state.h))
         conv = self.convs[hop]
         return State(conv(adjacency, state.h, activation=self.activation, dropout=self.p))
+
+    def decode(self, state: State) -> Tensor:
+        return self.output(state.h) if self.dense_output else state.h
 
     def conv_parameters(self) -> Iterable[nn.Parameter]:
         return [part for conv in [*self.convs, self.output][1:] for part in conv.parameters()]
