@@ -1,32 +1,63 @@
 """Time and peak memory on large graphs. Each command measures one thing in a process of its own.
 
-python benchmarks/large.py deep-step           # GCNII 64 x 256 on arxiv's graph, one exact step
-python benchmarks/large.py generated 1.0       # a graph of that share of ogbn-products' size
-python benchmarks/large.py peak train ...      # any command of dgl-deepgcn, also under torchrun
+python benchmarks/large.py deep-step                # GCNII 64 x 256 on arxiv's graph, one step
+python benchmarks/large.py generate 1.0 graph.npz   # that share of 20 million nodes
+python benchmarks/large.py streamed graph.npz       # partition, an epoch, exact inference
+python benchmarks/large.py ranks graph.npz REGIME   # alone, and then under torchrun
+python benchmarks/large.py peak train ...           # any command of dgl-deepgcn
+
+Memory is given twice: all that was resident, and what was neither a file's page nor shared.
+The second is sampled every 10 ms, and needs Linux.
 """
 
 import os
 import sys
+import threading
 import time
+import zipfile
 from contextlib import contextmanager
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from measuring import peak_bytes
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli import main
-from dgl_deepgcn.data.shards import assign_parts
-from dgl_deepgcn.third_party import dgl
+from dgl_deepgcn.config import DataOptions, RunConfig
+from dgl_deepgcn.data.shards import Shards
+from dgl_deepgcn.data.streamed import load_streamed
+from dgl_deepgcn.runs.named_data import Loader
+from dgl_deepgcn.training.world import World, joined
+
+NODES, DEGREE, WIDTH, CLASSES = 20_000_000, 20, 128, 32
+COMMUNITY, INSIDE = 2000, 0.9  # nodes, and the share of the edges that stay among them
+PIECE = 2**20
+
+
+def own_bytes():
+    memory = psutil.Process().memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
 
 
 @contextmanager
 def stage(name):
+    most, is_over = own_bytes(), threading.Event()
+
+    def watch():
+        nonlocal most
+        while not is_over.wait(0.01):
+            most = max(most, own_bytes())
+
+    threading.Thread(target=watch, daemon=True).start()
     started, used = time.perf_counter(), time.process_time()
     yield
+    is_over.set()
     times = f"{time.perf_counter() - started:.1f} s, {time.process_time() - used:.1f} s of CPU"
-    print(f"{name}: {times}, peak so far {peak_bytes() / 1e9:.2f} GB", flush=True)
+    memory = f"{most / 1e9:.3f} GB without page cache, {peak_bytes() / 1e9:.3f} GB resident so far"
+    print(f"{name}: {times}; {memory}\n", end="", flush=True)
 
 
 def deep_step():
@@ -40,37 +71,102 @@ def deep_step():
         optimizer.step()
 
 
-def communities(share, community=2000, inside=0.9, classes=47):
-    """Shuffled nodes in communities of one class each. Every edge stands both ways."""
-    nodes, pairs = int(2_449_029 * share) // community * community, int(61_859_140 * share)
-    random = np.random.default_rng(0)
-    ids, (src, dst) = random.permutation(nodes), np.empty((2, 2 * pairs), np.int64)
-    for start in range(0, pairs, 2**21):
-        stop = min(start + 2**21, pairs)
-        one, anywhere = random.integers(nodes, size=(2, stop - start))
-        other = np.where(
-            random.random(len(one)) < inside, one - one % community + anywhere % community, anywhere
-        )
-        src[start:stop] = dst[pairs + start : pairs + stop] = ids[one]
-        dst[start:stop] = src[pairs + start : pairs + stop] = ids[other]
-    labels = torch.from_numpy(np.argsort(ids) // community % classes)
-    feat = torch.randn(nodes, 100)
-    feat[torch.arange(nodes), labels] += 1
-    train, test = torch.arange(nodes).tensor_split([nodes // 12])
-    graph = dgl.graph((torch.from_numpy(src), torch.from_numpy(dst)), num_nodes=nodes)
-    return dg.Dataset(graph, feat, labels, train=train, test=test)
+def generate(share, path):
+    """Shuffled nodes in communities of one class each, in OGB's binary layout."""
+    nodes = int(NODES * float(share)) // COMMUNITY * COMMUNITY
+    pairs, random = nodes * DEGREE // 2, np.random.default_rng(0)
+    ids = random.permutation(nodes)
+    labels = np.argsort(ids) // COMMUNITY % CLASSES
+
+    def ends(side):
+        for start in range(0, pairs, PIECE):
+            draws, count = np.random.default_rng([1, start]), min(PIECE, pairs - start)
+            one, anywhere = draws.integers(nodes, size=(2, count))
+            nearby = one - one % COMMUNITY + anywhere % COMMUNITY
+            yield ids[np.where(draws.random(count) < INSIDE, nearby, anywhere) if side else one]
+
+    def features():
+        for start in range(0, nodes, PIECE):
+            own = labels[start : start + PIECE]
+            rows = random.standard_normal((len(own), WIDTH), np.float32)
+            rows[np.arange(len(own)), own] += 1
+            yield rows
+
+    with zipfile.ZipFile(path, "w") as archive:
+
+        def write(name, shape, dtype, *parts):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for pieces in parts:
+                    for piece in pieces:
+                        member.write(piece.astype(dtype, copy=False).tobytes())
+
+        write("edge_index", (2, pairs), np.int64, ends(0), ends(1))
+        write("node_feat", (nodes, WIDTH), np.float32, features())
+        train, valid, test, _ = np.split(np.arange(nodes), nodes * np.array([8, 9, 10]) // 100)
+        small = {"node_label": labels, "train": train, "valid": valid, "test": test}
+        for name, array in small.items():
+            write(name, array.shape, np.int64, [array])
 
 
-def generated(share):
-    with stage("generate"):
-        data = communities(float(share))
-        print(data)
-    with stage("partition"):
-        data = replace(data, parts=torch.from_numpy(assign_parts(data, None)))
-    model = dg.models.GCNII(100, 128, 47, 16, dropout=0.1)
-    with stage("one epoch and exact inference"):
-        result = dg.fit(model, data, regime="partitions", epochs=1)
-        print(f"the epoch alone: {result.seconds_per_epoch:.1f} s; test accuracy {result.test:.3f}")
+def streamed(path, memory_gb=6):
+    """All but the archive goes into the cache folder, which must not hold it yet."""
+    options = DataOptions(dataset=path, split="public")
+    shards, model = Shards(options, None, None, None), dg.models.GCNII(WIDTH, 64, CLASSES, 4)
+    with stage("in all"):
+        with stage("unpack and sort"):
+            print(load_streamed(options, None))
+        with stage("partition"):
+            shards.ensure(lambda: load_streamed(options, None))
+            data, _ = shards.open()
+        with stage("an epoch with exact validation, and exact inference"):
+            result = dg.fit(
+                model, data, regime="partitions", epochs=1, memory_gb=float(memory_gb), seed=0
+            )
+    edges = data.graph.edges
+    sample = torch.arange(0, len(edges), 1009)
+    dst = torch.searchsorted(edges.indptr, sample, right=True) - 1
+    cut = (data.parts[edges.src[sample]] != data.parts[dst]).double().mean()
+    print(f"{result.regime}; the epoch and validation took {result.seconds_per_epoch:.1f} s")
+    print(f"{cut:.1%} of the edges are cut; test accuracy {result.test:.3f}")
+
+
+def ranks(path, regime):
+    """One epoch of a part a step, with weights that do not move.
+
+    Its gradients, each times its number of labels, then add up to the same however the steps are
+    dealt out. A single process saves that sum beside the graph, and several compare theirs.
+    """
+    with joined(None):
+        world, counts = World.current(), []
+        print(f"imports: {own_bytes() / 1e9:.3f} GB, {peak_bytes() / 1e9:.3f} GB resident")
+        dg.seed_everything(0)
+        model = dg.models.GCNII(WIDTH, 64, CLASSES, 8, dropout=0)
+        total = torch.zeros(sum(p.numel() for p in model.parameters()), dtype=torch.float64)
+
+        class Counting(dg.tasks.Classification):
+            def loss(self, outputs, targets):
+                counts.append(len(targets) if outputs.requires_grad else 0)
+                return super().loss(outputs, targets)
+
+        def add(*_):
+            gradient = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+            total.add_(gradient, alpha=world.total(sum(counts)))
+            counts.clear()
+
+        register_optimizer_step_pre_hook(add)
+        with stage(f"rank {world.rank} of {world.size}"):
+            loader = Loader(partition_dir=Path(path).with_suffix(".parts"))
+            data, _ = loader.load(RunConfig.of(dataset=path), "public")
+            options = {"regime": regime, "parts_per_batch": 1, "epochs": 1, "lr": 1e-30}
+            dg.fit(model, data, task=Counting, progress=False, **options)
+        saved = Path(path).with_suffix(f".{regime}.npy")
+        if world.size == 1:
+            np.save(saved, total)
+        elif world.rank == 0:
+            alone = torch.from_numpy(np.load(saved))
+            print(f"the gradients differ by {(total - alone).norm() / alone.norm():.1e} of theirs")
 
 
 def peak(*arguments):
@@ -79,7 +175,7 @@ def peak(*arguments):
 
 
 if __name__ == "__main__":
-    commands = {"deep-step": deep_step, "generated": generated, "peak": peak}
-    if len(sys.argv) < 2 or sys.argv[1] not in commands:
+    commands = {each.__name__: each for each in (deep_step, generate, streamed, ranks, peak)}
+    if len(sys.argv) < 2 or (name := sys.argv[1].replace("-", "_")) not in commands:
         sys.exit(__doc__)
-    commands[sys.argv[1]](*sys.argv[2:])
+    commands[name](*sys.argv[2:])

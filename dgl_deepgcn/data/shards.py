@@ -5,21 +5,25 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import pooch
-import torch
+from tqdm.auto import tqdm
 
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data.checksum import format_1_checksum
 from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.data.raw import places
+from dgl_deepgcn.data.renumbering import NUMBERING, sorted_bytes, write_sorted
+from dgl_deepgcn.data.stages import Stages, locked, mapped, tensor_over
 from dgl_deepgcn.data.storage import check_format, opening
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.files import digest, write_text, writing
+from dgl_deepgcn.files import digest, write_text
 from dgl_deepgcn.graph import Adjacency, Edges
 from dgl_deepgcn.graph.partition import partition
+from dgl_deepgcn.runtime.disk import cache_folder
+from dgl_deepgcn.runtime.progress import progress
 
 _MANIFEST = "manifest.json"
 _FORMAT = 1
@@ -41,15 +45,16 @@ def given_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray | None:
 def assign_parts(dataset: Dataset, num_parts: int | None) -> np.ndarray:
     """Each node's part, given or METIS's, from 0. A node that training may not see has −1."""
     visible = dataset.visible()
-    nodes = np.arange(dataset.num_nodes) if visible is None else visible
-    given = given_parts(dataset, num_parts)
-    parts = np.full(dataset.num_nodes, -1)
-    if given is None:
-        parts[nodes] = partition(
-            dataset.view("train").matrix.edges, num_parts or usual_parts(len(nodes))
-        )
+    seen = slice(None) if visible is None else visible
+    if (given := given_parts(dataset, num_parts)) is None:
+        edges = dataset.view("train").matrix.edges
+        found = partition(edges, num_parts or usual_parts(edges.num_dst))
     else:
-        parts[nodes] = np.unique(given[nodes], return_inverse=True)[1]
+        found = np.unique(given[seen]).searchsorted(given[seen])
+    if visible is None:
+        return found
+    parts = np.full(dataset.num_nodes, -1)
+    parts[visible] = found
     return parts
 
 
@@ -62,28 +67,17 @@ class Shards:
         self.options, self.num_parts, self.data_dir = options, num_parts, data_dir
         self._is_cache, self._verified = root is None, False
         if root is None:
-            root = (
-                pooch.os_cache("dgl-deepgcn")
-                / "partitions"
-                / digest([self._origin()["config"], str(data_dir)])
-            )
+            root = cache_folder() / "partitions" / digest([self._origin()["config"], str(data_dir)])
         self.folder = root / str(options.split).replace(":", "-")
 
     def ensure(self, load: Callable[[], Dataset]) -> None:
         """Partition and write the dataset, unless that is done. One process a machine calls this.
 
         A stale or damaged partition is made again in the cache folder, and refused in the user's.
+        One that was interrupted goes on.
         """
-        if (self.folder / _MANIFEST).exists():
-            try:
-                manifest = self._verified_manifest()
-                if "file_checksums" not in manifest:
-                    self._add_checksums(manifest, load())
-                return
-            except InputError:
-                if not self._is_cache:
-                    raise
-            (self.folder / _MANIFEST).unlink()
+        if self._is_usable(load):
+            return
         dataset = load()
         if dataset.feat.is_sparse:
             raise InputError(
@@ -93,34 +87,57 @@ class Shards:
             raise InputError(
                 f"The edges of {dataset.name} have times, which a mapped graph cannot hold."
             )
-        parts = assign_parts(dataset, self.num_parts)
-        arrays = _arrays(dataset, parts)
-        for name, array in arrays.items():
-            with writing(self.folder / f"{name}.npy") as path, path.open("wb") as file:
-                np.save(file, array)
+        with locked(self.folder):
+            if not self._is_usable(load):  # another process may have done it meanwhile
+                (self.folder / _MANIFEST).unlink(missing_ok=True)
+                self._write(dataset)
+
+    def _is_usable(self, load: Callable[[], Dataset]) -> bool:
+        if not (self.folder / _MANIFEST).exists():
+            return False
+        try:
+            manifest = self._verified_manifest()
+            if "file_checksums" not in manifest:
+                self._add_checksums(manifest, load())
+        except InputError:
+            if self._is_cache:
+                return False
+            raise
+        return True
+
+    def _write(self, dataset: Dataset) -> None:
+        source = format_1_checksum(dataset)
+        stages = Stages(self.folder, [self._origin(), source])
+        advice = "Free some, or choose a --partition-dir on another disk."
+        stages.check_room(sorted_bytes(dataset), f"The partition of {dataset.name}", advice)
+        if stages.is_done(NUMBERING):
+            parts = mapped(stages.path("parts"))[mapped(stages.path("new_ids"))]
+        else:
+            parts = assign_parts(dataset, self.num_parts)
+        arrays = write_sorted(stages, dataset, parts)
         facts = {
             name: getattr(dataset, name)
             for name in ("name", "split", "inductive", "metric", "evaluator")
         }
-        contents = digest([format_1_checksum(dataset), zlib.crc32(parts.data)])
+        contents = digest([source, zlib.crc32(parts.data)])
         self._write_manifest(  # last, as it vouches for the rest
-            {"origin": self._origin(), "arrays": list(arrays), "facts": facts, "checksum": contents}
+            {"origin": self._origin(), "arrays": arrays, "facts": facts, "checksum": contents}
         )
+        stages.finish()
 
     def open(self) -> tuple[Dataset, np.ndarray]:
         """The mapped dataset, and the id in it of each of the original nodes."""
         manifest = self._verified_manifest()
         with opening(self.folder, "a partition", _ADVICE):
             arrays = self._mapped(manifest)
-            tensors: dict[str, Any] = {
-                name: torch.from_numpy(array) for name, array in arrays.items()
-            }
+            tensors: dict[str, Any] = {name: tensor_over(array) for name, array in arrays.items()}
             edges = Edges(tensors["indptr"], tensors["src"], len(arrays["labels"]))
             matrix = Adjacency(
                 edges,
                 tensors.get("weight"),
                 diagonal=tensors["diagonal"],
                 loop_count=tensors["loop_count"],
+                edge_feat=tensors.get("edge_feat"),
             )
             names = ("feat", "labels", "parts", "node_time", *PARTS)
             fields = {name: tensors[name] for name in names if name in tensors}
@@ -129,11 +146,7 @@ class Shards:
         return dataset, arrays["new_ids"]
 
     def _mapped(self, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
-        # Copy-on-write, as numba and torch want writable arrays. Nothing writes.
-        arrays = {
-            name: np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c"))
-            for name in manifest["arrays"]
-        }
+        arrays = {name: mapped(self.folder / f"{name}.npy") for name in manifest["arrays"]}
         if "file_checksums" not in manifest:
             _check_structure(arrays)
         return arrays
@@ -156,10 +169,10 @@ class Shards:
 
     def _add_checksums(self, manifest: dict[str, Any], dataset: Dataset) -> None:
         """The first releases wrote none, so their files are compared with the `dataset` itself."""
-        with opening(self.folder, "a partition", _ADVICE):
-            stored = self._mapped(manifest)
-            for name, array in _arrays(dataset, stored["parts"][stored["new_ids"]]).items():
-                if not _agree(stored[name], array):
+        with opening(self.folder, "a partition", _ADVICE), TemporaryDirectory() as folder:
+            stored, again = self._mapped(manifest), Stages(Path(folder), None)
+            for name in write_sorted(again, dataset, stored["parts"][stored["new_ids"]]):
+                if not _agree(stored[name], mapped(again.path(name))):
                     raise ValueError(f"{name}.npy differs from {dataset.name}")
         with suppress(InputError):  # a read-only folder is compared each time
             self._write_manifest(manifest)
@@ -170,9 +183,9 @@ class Shards:
         self._verified = True
 
     def _file_checksums(self, manifest: dict[str, Any]) -> dict[str, int | str]:
-        found: dict[str, int | str] = {
-            f"{name}.npy": _crc_of_file(self.folder / f"{name}.npy") for name in manifest["arrays"]
-        }
+        files = [self.folder / f"{name}.npy" for name in manifest["arrays"]]
+        with progress("checking the partition", sum(file.stat().st_size for file in files)) as bar:
+            found: dict[str, int | str] = {file.name: _crc_of(file, bar) for file in files}
         found[_MANIFEST] = digest([manifest[name] for name in ("arrays", "facts", "checksum")])
         return found
 
@@ -192,23 +205,6 @@ class Shards:
         ]
         options = self.options.model_dump(exclude=None if self.options.task else {"task"})
         return {"format": _FORMAT, "config": {**options, "parts": self.num_parts}, "files": stamps}
-
-
-def _arrays(dataset: Dataset, parts: np.ndarray) -> dict[str, np.ndarray]:
-    """What the folder holds, by the names of its files."""
-    order = np.argsort(np.where(parts < 0, len(parts), parts), kind="stable")
-    new_ids, matrix = np.argsort(order), dataset.matrix().induced(order)
-    arrays: dict[str, Any] = {
-        "indptr": matrix.edges.indptr,
-        "src": matrix.edges.src,
-        "new_ids": new_ids,
-    }
-    arrays |= {name: getattr(matrix, name) for name in ("weight", "diagonal", "loop_count")}
-    arrays |= {part: np.sort(new_ids[getattr(dataset, part).numpy()]) for part in PARTS}
-    arrays |= {"feat": dataset.feat[order], "labels": dataset.labels[order], "parts": parts[order]}
-    if dataset.node_time is not None:
-        arrays["node_time"] = dataset.node_time[order]
-    return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
 
 def _check_structure(arrays: dict[str, np.ndarray]) -> None:
@@ -239,10 +235,11 @@ def _agree(stored: np.ndarray, expected: np.ndarray) -> bool:
     )
 
 
-def _crc_of_file(path: Path) -> int:
+def _crc_of(path: Path, bar: tqdm) -> int:
     """Read in pieces and not through a map, so that the process's memory does not grow."""
     total = 0
     with path.open("rb") as file:
         while piece := file.read(2**22):
             total = zlib.crc32(piece, total)
+            bar.update(len(piece))
     return total

@@ -13,9 +13,11 @@ from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.shards import given_parts, usual_parts
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.execution.footprint import PROBE_NODES, measure
+from dgl_deepgcn.graph.edges import MAX_SIZE
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.models.modules import takes_blocks
 from dgl_deepgcn.runtime.backend import HOST
+from dgl_deepgcn.runtime.disk import cache_folder, check_room
 from dgl_deepgcn.runtime.memory import free_bytes
 from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.world import World
@@ -27,8 +29,10 @@ _INFERENCE_EDGE = 4  # its values alone
 _RESIDENT_EDGE = 48  # the graph on a GPU, and the sorting that groups its edges
 _DRAWN_EDGE = 12  # one DropEdge draw
 _SPARSE_ENTRY = 24  # of the features
+_NODE = 64  # bytes for each node in every process: degrees, scales, parts and numbers
 # Copies of the weights (gradients, Adam, the best ones), and of all nodes' logits.
 _WEIGHT_COPIES, _CONSISTENCY_LOGITS, _SMOOTHING_LOGITS = 6, 3, 14
+_SCORING_LOGITS = 3  # of the validation or test nodes
 _IDLE_BUFFERS = 1.25  # the host's pool of buffers holds this much of what is in use
 
 _BATCH_NODES = 65_536  # larger groups only mean fewer steps
@@ -48,6 +52,11 @@ class Plan:
     host_bytes: float = 0.0  # estimated for inference
     history_bytes: float = 0.0
     resident: Literal["all", "graph", "nothing"] = "all"  # of the data, on the model's device
+    disk_bytes: float = 0.0  # of inference's states, history and logits, if those are on disk
+
+    @property
+    def on_disk(self) -> bool:
+        return self.disk_bytes > 0
 
     @property
     def peak_bytes(self) -> float:
@@ -59,6 +68,8 @@ class Plan:
             clauses.append(f"{self.parts_per_batch} of {self.parts} parts a step")
         if self.checkpoint:
             clauses.append("with checkpointing")
+        if self.on_disk:
+            clauses.append("inference on disk")
         return ", ".join(clauses)
 
     def flags(self) -> str:
@@ -95,9 +106,13 @@ def make_plan(
     sample = inputs.batch(None, torch.arange(min(dataset.num_nodes, PROBE_NODES)))
     if not isinstance(model, GraphModel) or (obstacle and model.in_feats != sample.shape[1]):
         return Plan("full")  # nothing is known of its memory
+    if len(dataset.matrix().edges) > MAX_SIZE:
+        _check_addressable(model, config, obstacle)
     planner = _Planner(model, dataset, inputs, sample, config, device, world)
 
-    whole = [planner.full(model.checkpoint), planner.full(True)] if world.size == 1 else []
+    whole = [planner.full(model.checkpoint), planner.full(True)]
+    if world.size > 1 or planner.is_vast:
+        whole = []
     if config.regime == "auto":
         wanted = whole if obstacle else whole + planner.grouped("partitions")
     elif config.regime == "full":
@@ -107,6 +122,8 @@ def make_plan(
     else:
         wanted = planner.grouped(config.regime)
     if plan := planner.first_that_fits(wanted):
+        if plan.on_disk:
+            check_room(cache_folder(), plan.disk_bytes * world.on_machine, "Exact inference")
         return plan
 
     others = whole if obstacle else whole + planner.grouped("partitions", free=True)
@@ -125,6 +142,17 @@ def make_plan(
         f"The regime {least} needs about {least.peak_bytes / _GB:.3g} GB, "
         f"but {planner.budget / _GB:.3g} GB {limit}. {advice}"
     )
+
+
+def _check_addressable(model: GraphModel, config: TrainOptions, obstacle: str | None) -> None:
+    """A batch numbers its edges in 32 bits, and these would make one of the whole graph."""
+    draws_on_whole = model.drop_edge is not None and config.regime in ("neighbors", "history")
+    if obstacle or draws_on_whole or config.regime == "full" or config.correct_and_smooth:
+        raise InputError(
+            f"A graph of more than {MAX_SIZE:,} edges is only read in batches. That rules out the "
+            "full regime, correct_and_smooth, and DropEdge outside the partitions regime. "
+            f"{obstacle or ''}".strip()
+        )
 
 
 def _obstacle_to_batches(model: nn.Module) -> str | None:
@@ -165,6 +193,7 @@ class _Planner:
         self.on_host, self.visible = device.type == "cpu", dataset.visible()
         self.nodes = dataset.num_nodes if self.visible is None else len(self.visible)
         self.degree = len(dataset.matrix().edges) / dataset.num_nodes
+        self.is_vast = len(dataset.matrix().edges) > MAX_SIZE
         self.host_budget = 0.9 * free_bytes(HOST) / world.on_machine
         self.budget = self.host_budget if self.on_host else 0.9 * free_bytes(device)
         if config.memory_gb is not None:
@@ -239,7 +268,7 @@ class _Planner:
             border = min(self.nodes - nodes, nodes * self.degree / 4)  # a quarter of edges leave
             step += border * (self.row + self.footprint.saved[0] + self.footprint.transient)
             step += self._draws()
-            history = self.nodes * sum(self.footprint.crossing[:-1])
+            history = self.nodes * sum(self.footprint.crossing[:-1]) / self.world.size
         return self._with_inference(replace(plan, device_bytes=step, history_bytes=history))
 
     def _step(self, nodes: float, plan: Plan, row: float) -> float:
@@ -267,15 +296,20 @@ class _Planner:
         return draws * self.nodes * self.degree * _DRAWN_EDGE
 
     def _with_inference(self, plan: Plan) -> Plan:
-        """Add exact inference: all nodes at once if that fits, which is faster, else in chunks."""
+        """Add exact inference, in the fastest way that fits: at once, in chunks, or on disk."""
         whole, chunked = (
             replace(
                 plan, inference_rows=rows, host_bytes=max(self._inference(rows), self.smoothing)
             )
             for rows in (None, _INFERENCE_ROWS)
         )
-        if self.on_host:
-            return whole if self.fits(whole) else chunked
+        working = max(chunked.host_bytes, chunked.device_bytes if self.on_host else 0)
+        if working + chunked.history_bytes > self.host_budget:
+            chunked = self._on_disk(chunked)
+        if self.is_vast:
+            return chunked if self.on_host else replace(chunked, resident="nothing")
+        if self.on_host:  # several processes fetch less at a time in chunks
+            return whole if self.fits(whole) and self.world.size == 1 else chunked
         # As much as fits stays on the GPU: the graph, the features, and then inference's states.
         graph = self.dataset.num_nodes * self.degree * _RESIDENT_EDGE
         data = graph + self.dataset.num_nodes * self.row * (2 if self.inputs_vary else 1)
@@ -288,11 +322,31 @@ class _Planner:
         ]
         return self.first_that_fits(options) or replace(chunked, resident="nothing")
 
+    def _on_disk(self, chunked: Plan) -> Plan:
+        """What stays in memory is a few numbers a node, one chunk, and the scored nodes' logits."""
+        dataset, footprint = self.dataset, self.footprint
+        if dataset.num_nodes <= _INFERENCE_ROWS:
+            return chunked
+        sources = min(dataset.num_nodes, _INFERENCE_ROWS * (1 + self.degree / 4))
+        chunk = _INFERENCE_ROWS * (footprint.inference(False) + self.degree * _TRAINING_EDGE)
+        scored = max(len(dataset.valid), len(dataset.test)) * _SCORING_LOGITS * footprint.logits
+        passing = max(chunk + sources * max(footprint.crossing), scored)
+        held = self.fixed + dataset.num_nodes * _NODE + passing
+        states = footprint.inference(True) + (self.row if self.inputs_vary else 0)
+        on_disk = dataset.num_nodes * (states / self.world.size + footprint.logits)
+        return replace(
+            chunked,
+            host_bytes=max(held, self.smoothing),
+            history_bytes=0.0,
+            disk_bytes=on_disk + chunked.history_bytes,
+        )
+
     def _inference(self, rows: int | None) -> float:
         footprint = self.footprint
         node = footprint.inference(in_chunks=rows is not None) + self.degree * _INFERENCE_EDGE
-        if self.world.size > 1:  # its own nodes, a border that may be all others, and all logits
-            node = node / self.world.size + max(footprint.crossing) + footprint.logits
         if self.inputs_vary:
             node += self.row
-        return self.fixed + self.dataset.num_nodes * node
+        node /= self.world.size
+        if self.world.size > 1 and rows is None:  # its border may be all other nodes
+            node += max(footprint.crossing)
+        return self.fixed + self.dataset.num_nodes * (node + _NODE)

@@ -44,8 +44,6 @@ class Resumer:
         self.config, self.seed, self.world = config, seed, world
         self._saved_at = time.monotonic()
         self._found = world.decide(self._read)
-        if self._found is not None:
-            self._check_identity(self._found[0])
 
     @property
     def plan(self) -> Plan | None:
@@ -136,21 +134,8 @@ class Resumer:
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
-        def settings(module: nn.Module) -> dict[str, Any]:
-            plain = {
-                name: value
-                for name, value in vars(module).items()
-                if isinstance(value, int | float | str) and (name, value) != ("activation", "relu")
-            }
-            return {**plain, "training": None, "checkpoint": None, "class": type(module).__name__}
-
-        shapes = {
-            name: [value.shape, str(value.dtype)] for name, value in self.model.state_dict().items()
-        }
         return {
-            "task": digest(self.dataset.fitted_task.model_dump(mode="json")),
-            "dataset": checksum(self.dataset),
-            "model": digest([shapes, [settings(module) for module in self.model.modules()]]),
+            **contents(self.model, self.dataset),
             "config": digest(
                 [self.seed, self.config.model_dump(exclude=FREE_ON_RESUME, exclude_defaults=True)]
             ),
@@ -184,7 +169,27 @@ class Resumer:
             tensors, metadata = load_file(self.path)
             facts = json.loads(metadata["facts"])
             check_format(self.path, facts["format"], _FORMAT)
+        self._check_identity(facts)
         return facts, tensors
+
+
+def contents(model: nn.Module, dataset: Dataset) -> dict[str, str]:
+    """Short names of the task, the data, and the model apart from its weights."""
+
+    def settings(module: nn.Module) -> dict[str, Any]:
+        plain = {
+            name: value
+            for name, value in vars(module).items()
+            if isinstance(value, int | float | str) and (name, value) != ("activation", "relu")
+        }
+        return {**plain, "training": None, "checkpoint": None, "class": type(module).__name__}
+
+    shapes = {name: [value.shape, str(value.dtype)] for name, value in model.state_dict().items()}
+    return {
+        "task": digest(dataset.fitted_task.model_dump(mode="json")),
+        "dataset": checksum(dataset),
+        "model": digest([shapes, [settings(module) for module in model.modules()]]),
+    }
 
 
 def _check_state(state: dict[str, Tensor], parameter: Tensor) -> None:

@@ -1,7 +1,9 @@
 """The processes that train one model together under torchrun. One alone is a world too."""
 
+import math
 import os
-from collections.abc import Callable, Iterator
+import signal
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,16 +14,23 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
+from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.execution.recording import Calling
+from dgl_deepgcn.ops.cpu.buffers import new_matrix
 from dgl_deepgcn.runtime.backend import HOST
+from dgl_deepgcn.training.watch import RESUME_ADVICE, Watch
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=6)  # the others wait while one process reads and partitions the graph
 
 
 @contextmanager
-def joined(device: str | None) -> Iterator[None]:
-    """Join the other processes, if torchrun started several."""
+def joined(device: str | None, options: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Join the other processes, if torchrun started several. If one fails, all end and say why.
+
+    Args:
+        options: What all must have been given alike.
+    """
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
         return
@@ -29,10 +38,30 @@ def joined(device: str | None) -> Iterator[None]:
     if on_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+    watch, former_handler = Watch(), signal.signal(signal.SIGTERM, _terminated)
     try:
+        World.current().agree(options or {})
         yield
+    except BaseException as error:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it would cut the message off
+        is_explained = isinstance(error, InputError | _Terminated)
+        watch.leave(str(error) if is_explained else f"{type(error).__name__}: {error}")
+        if isinstance(error, _Terminated) or (isinstance(error, RuntimeError) and watch.cause):
+            raise InputError(watch.cause or str(error)) from None
+        raise
+    else:
+        watch.leave()
+        signal.signal(signal.SIGTERM, former_handler)
     finally:
         dist.destroy_process_group()
+
+
+class _Terminated(BaseException):
+    """torchrun ends a machine's other processes so when one has failed."""
+
+
+def _terminated(*_: object) -> None:
+    raise _Terminated(f"It was told to stop, as by torchrun or a scheduler. {RESUME_ADVICE}")
 
 
 @lru_cache(maxsize=1)
@@ -73,11 +102,31 @@ class World:
         return values
 
     def decide(self, choose: Callable[[], T]) -> T:
-        """What `choose` gives in the first process."""
-        value = [choose() if self.rank == 0 else None]
-        if self.size > 1:
-            dist.broadcast_object_list(value, group=self.group())
-        return value[0]  # type: ignore[return-value]
+        """What `choose` gives in the first process. If it refuses its input, all do."""
+        if self.size == 1:
+            return choose()
+        answer: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                answer = [choose()]
+            except InputError as error:
+                answer = [error]
+        dist.broadcast_object_list(answer, group=self.group())
+        if isinstance(answer[0], InputError):
+            raise answer[0]
+        return answer[0]
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        """Refuse, in all processes, `facts` that are not the same in all. A missing one is None."""
+        first, *others = self.gather(dict(facts))
+        for rank, other in enumerate(others, 1):
+            for name in {**first, **other}:
+                if first.get(name) != other.get(name):
+                    raise InputError(
+                        f"The processes differ in {name}: process 0 has {first.get(name)!r}, and "
+                        f"process {rank} has {other.get(name)!r}. "
+                        "Give all the same data and options."
+                    )
 
     def total(self, count: int) -> int:
         if self.size == 1:
@@ -87,8 +136,15 @@ class World:
 
     def exchange(self, rows: Tensor, sent: list[int], expected: list[int]) -> Tensor:
         """Send each process its count of `rows`, in their order, and return what they send here."""
-        received = rows.new_empty((sum(expected), *rows.shape[1:]))
-        dist.all_to_all_single(received, rows, expected, sent, self.group())
+        received = new_matrix((sum(expected), *rows.shape[1:]), rows)
+        row = math.prod(rows.shape[1:]) * rows.element_size()  # gloo does not know every dtype
+        dist.all_to_all_single(
+            received.view(-1).view(torch.uint8),
+            rows.reshape(-1).view(torch.uint8),
+            [count * row for count in expected],
+            [count * row for count in sent],
+            self.group(),
+        )
         return received
 
     def group(self, device: torch.device = HOST) -> Any:

@@ -2,26 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.config import TrainOptions
+from dgl_deepgcn.config import FREE_ON_RESUME, TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.view import View
 from dgl_deepgcn.execution import Bound, Operators, Recorded
 from dgl_deepgcn.execution.binding import mixes_rows
 from dgl_deepgcn.graph.edges import on_gpu
-from dgl_deepgcn.ops import backend_for
+from dgl_deepgcn.ops import Features, backend_for
 from dgl_deepgcn.ops.stock import runs_stock_code
+from dgl_deepgcn.runtime import disk
 from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.transfer import upload
-from dgl_deepgcn.training.inputs import Inputs
+from dgl_deepgcn.training.inputs import Inputs, runs_by_hops
 from dgl_deepgcn.training.plan import Plan
-from dgl_deepgcn.training.shared_inference import SharedInference
+from dgl_deepgcn.training.resume import contents
+from dgl_deepgcn.training.shared_inference import fetcher, gathered, infer_share
 from dgl_deepgcn.training.world import World
 
 
@@ -47,6 +49,8 @@ class Regime(ABC):
         self.model, self.dataset, self.inputs = setting.model, setting.dataset, setting.inputs
         self.config, self.plan, self.world = setting.config, setting.plan, setting.world
         self.has_callbacks = setting.has_callbacks
+        if self.world.size > 1:
+            self._check_same_run()
         self.device = HOST
         if self.plan.resident != "nothing":
             self.device = structure_device(self.inputs.like.device)
@@ -55,7 +59,13 @@ class Regime(ABC):
         self.whole = View(self.dataset.matrix(self.device))
         self.training, self.validation, self.test = map(self._view, ("train", "valid", "test"))
         self.valid = upload(self.inputs.examples.nodes("valid"), self.device)
-        self._shared = cache(self._share)
+
+    def _check_same_run(self) -> None:
+        facts = self.config.model_dump(exclude={*FREE_ON_RESUME, "device"})
+        facts |= contents(self.model, self.dataset)
+        if not runs_stock_code(self.model):  # a user's module may note its rank or its device
+            del facts["model"]
+        self.world.agree(facts)
 
     def _view(self, part: str) -> View:
         view, graphs = self.dataset.view(part), self.dataset.graph_ids()
@@ -75,11 +85,40 @@ class Regime(ABC):
 
     def evaluate(self, view: View) -> Tensor:
         """Exact logits of the view's nodes, with the model in evaluation mode."""
-        if self.world.size == 1:
-            x = self.inputs.rows(None, view.nodes)
-            return self.model.infer(view.matrix, x, self.plan.inference_rows)
-        shared = self._shared(view)
-        return shared.logits(self.model, self.inputs.batch(None, view.outside(shared.own)))
+        own = self.infer(view)
+        return own if self.world.size == 1 else gathered(self.world, view.matrix.num_dst, own)
+
+    def infer(self, view: View, shown: Tensor | None = None) -> Tensor:
+        """The same of this process's share of the nodes, with only the labels of `shown`."""
+        with disk.on_disk(self.plan.on_disk):
+            x = self._own_input(view, shown)
+            return infer_share(self.world, self.model, view.matrix, x, self.plan.inference_rows)
+
+    def _own_input(self, view: View, shown: Tensor | None) -> Features:
+        inputs, own = self.inputs, self.world.share(view.matrix.num_dst)
+        if self.world.size == 1 and not self.plan.on_disk:
+            return inputs.rows(shown, view.nodes)
+        if self._is_dense and view.nodes is None and not inputs.has_labels:
+            return inputs.feat[own]
+        nodes = view.outside(torch.arange(own.start, own.stop, device=self.device))
+        if self._is_dense and self.plan.on_disk:
+            return disk.written_to_disk(
+                len(nodes), lambda rows: inputs.rows(shown, nodes[rows]).to_dense()
+            )
+        return inputs.batch(shown, nodes)
+
+    @property
+    def _is_dense(self) -> bool:
+        return isinstance(self.inputs.feat, Tensor) and self.inputs.feat.layout == torch.strided
+
+    def read_ahead(self, nodes: Callable[[], Tensor]) -> None:
+        """Have the disk read the features of a later step's `nodes`, if they are mapped."""
+        if self.inputs.is_mapped and self._is_dense and self.inputs.feat.is_cpu:
+            self._reader.start(nodes)
+
+    @cached_property
+    def _reader(self) -> disk.ReadAhead:
+        return disk.ReadAhead(self.inputs.feat)
 
     @torch.no_grad()
     def validate(self) -> Tensor:
@@ -97,11 +136,11 @@ class Regime(ABC):
         return logits
 
     def _logits_of(self, view: View, ids: Tensor) -> Tensor:
+        if self.world.size > 1 and runs_by_hops(self.model):
+            fetch = fetcher(self.world, view.matrix.num_dst, view.inside(ids))
+            return fetch(self.infer(view)).to_dense().clone()
         logits = self.evaluate(view)
         return logits.index_select(0, view.inside(ids).to(logits.device))
-
-    def _share(self, view: View) -> SharedInference:
-        return SharedInference(self.world, self.model.operator(view.matrix))
 
     def can_record(self) -> bool:
         """Whether the same shapes make the same calls, with no value read among them."""
@@ -122,8 +161,9 @@ class Regime(ABC):
         model, is_dense = self.model, isinstance(self.inputs.feat, Tensor)
         if mixes_rows(model) or model.drop_edge is not None or self.config.consistency:
             return False
-        has_edges = len(self.training.matrix.edges) > 0
-        return on_gpu(self.device) and is_dense and has_edges and self.can_record()
+        if not (on_gpu(self.device) and is_dense):
+            return False
+        return len(self.training.matrix.edges) > 0 and self.can_record()
 
     def recorded(self, compute: Bound, memory: Any = None) -> Bound:
         is_recordable = self.can_record if self.has_callbacks else None

@@ -53,6 +53,8 @@ class Neighbors(Regime):
         x: Any = None
         for sample, following in pairwise(chain([None], samples, [None])):
             if sample is not None:
+                if following is not None:
+                    self.read_ahead(following.sources)
                 yield Batch(sample.seeds, partial(self.logits, operators, sample, x))
             if following is not None:
                 x = self.inputs.batch(shown, following.sources())

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgl_deepgcn import ops
 from dgl_deepgcn.data.shards import assign_parts
-from dgl_deepgcn.data.view import View
 from dgl_deepgcn.execution import Bound, State, visiting
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.graph import Adjacency
@@ -19,6 +18,7 @@ from dgl_deepgcn.graph.pattern import Room
 from dgl_deepgcn.runtime.cuda_graphs import new_memory
 from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
+from dgl_deepgcn.training.shared_inference import Fetch, fetcher
 
 # From a group's nodes, on the host and beside the graph, to their logits.
 Logits = Callable[[Tensor, Tensor], Tensor]
@@ -33,9 +33,11 @@ class Partitions(Regime):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         parts = assign_parts(self.dataset, self.plan.metis_parts)
-        members = members_of(parts, parts.max() + 1)
-        self._members = [nodes for nodes in members[self.world.share(len(members))] if len(nodes)]
-        self._idle = np.flatnonzero(parts >= 0)[:1]  # with which an idle process keeps in step
+        own = members_of(parts, count := parts.max() + 1)[self.world.share(count)]
+        self._members = [nodes.copy() for nodes in own if len(nodes)]  # views would keep all
+        self._idle = np.argmax(
+            parts >= 0, keepdims=True
+        )  # with which an idle process keeps in step
 
     def batches(self) -> Iterator[Batch]:
         shown, ids = self.inputs.draw()
@@ -48,6 +50,8 @@ class Partitions(Regime):
         on_host, on_device = whole.split(sizes), upload(whole, self.device).split(sizes)
         for first in range(0, len(on_host), 3):
             nodes, read, rows = on_device[first : first + 3]
+            if first + 3 < len(on_host):
+                self.read_ahead(on_host[first + 3].cpu)
             forward = partial(logits_of, on_host[first], nodes)
             yield Batch(read, rows_of(forward, rows))
 
@@ -114,7 +118,8 @@ class History(Partitions):
 
     This is GNNAutoScale. An exact sweep without dropout refills the store before each epoch, for
     parts without labels too. It is the validation pass itself where that reads the same graph,
-    input and weights. No score ever comes from the store.
+    input and weights. No score ever comes from the store. Each process stores its share of the
+    nodes, and a step fetches its border from their owners.
     """
 
     def __init__(self, setting: Setting) -> None:
@@ -122,20 +127,31 @@ class History(Partitions):
         self._stored: dict[int, Tensor] = {}
         self._fresh = False
 
-    def evaluate(self, view: View) -> Tensor:
-        is_the_sweep = view is self.training and not (self.inputs.has_labels or self.config.average)
-        if is_the_sweep and self.world.size == 1:
-            return self._refresh(None)
-        return super().evaluate(view)
+    def validate(self) -> Tensor:
+        if self.validation is not self.training or self.inputs.has_labels or self.config.average:
+            return super().validate()
+        with self._storing():
+            return super().validate()
+
+    def predict(self) -> Tensor:
+        self._stored.clear()
+        self._fresh = False
+        return super().predict()
 
     def start_epoch(self, shown: Tensor) -> Logits:
         if not self._fresh:
-            self._refresh(shown)  # with this epoch's labels only, or it would give the others away
+            with self._storing():  # with this epoch's labels only, or it would give the others away
+                self.infer(self.training, shown)
         self._fresh = False
         operators = self.epoch_operators()
 
         def logits_of(_: Tensor, nodes: Tensor) -> Tensor:
             restricted = cache(lambda operator: operator.restrict(self.training.inside(nodes)))
+
+            @cache
+            def fetch_border(operator: Adjacency) -> Fetch:
+                border = restricted(operator)[1][len(nodes) :]
+                return fetcher(self.world, operator.num_dst, border, self.inputs.like)
 
             def block(hop: int) -> Adjacency:
                 return restricted(operators(hop))[0]
@@ -143,8 +159,7 @@ class History(Partitions):
             def with_border(hop: int, h: Tensor) -> Tensor:
                 if hop == 0:  # encoded afresh for all sources
                     return h
-                border = restricted(operators(hop))[1][len(nodes) :]
-                stored = ops.take_rows(self._stored[hop], border, h)
+                stored = fetch_border(operators(hop))(self._stored[hop])
                 return torch.cat([h, stored.to_dense().to(h)])
 
             sources = nodes
@@ -154,13 +169,15 @@ class History(Partitions):
 
         return logits_of
 
-    def _refresh(self, shown: Tensor | None) -> Tensor:
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        """Refill the store from the sweep that runs in this block."""
+
         def store(hop: int, state: State) -> None:
             if 0 < hop < self.model.num_hops:
                 self._stored[hop] = state.h
 
         self._stored.clear()
         self._fresh = True
-        x = self.inputs.rows(shown, self.training.nodes)
         with visiting(store):
-            return self.model.infer(self.training.matrix, x, self.plan.inference_rows)
+            yield
