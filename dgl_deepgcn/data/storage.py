@@ -12,6 +12,7 @@ from torch import Tensor
 from dgl_deepgcn.data.checksum import bytes_of
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest
+from dgl_deepgcn.runtime.disk import copied
 
 _CONTENTS = "contents"  # the checksum's key in the metadata
 
@@ -34,7 +35,7 @@ def load_file(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """
     with safe_open(path, "pt") as file:
         metadata = dict(file.metadata() or {})
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        tensors = {name: copied(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
     expected = metadata.pop(_CONTENTS, None)
     if expected is not None and expected != _checksum(tensors, metadata):
         raise ValueError("its checksum does not match")

@@ -111,6 +111,13 @@ def by_rows(function: Callable[[Tensor], Tensor], matrix: Tensor) -> Tensor:
     return written_to_disk(len(matrix), lambda rows: function(matrix[rows]))
 
 
+def copied(tensor: Tensor) -> Tensor:
+    """`tensor.clone()`, on disk if the tensor is there or memory is short."""
+    if is_on_disk(tensor) or (tensor.is_cpu and belongs_on_disk(tensor.nbytes)):
+        return new_on_disk(tuple(tensor.shape), tensor.dtype).copy_(tensor)
+    return tensor.clone()
+
+
 def is_finite(matrix: Tensor) -> bool:
     """Without a temporary of the matrix's size."""
     return all(chunk.isfinite().all() for chunk in matrix.split(_ROWS))
