@@ -11,12 +11,14 @@ The second is sampled every 10 ms, and needs Linux.
 """
 
 import os
+import shutil
 import sys
 import threading
 import time
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
@@ -30,6 +32,7 @@ from dgl_deepgcn.config import DataOptions, RunConfig
 from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.data.streamed import load_streamed
 from dgl_deepgcn.runs.named_data import Loader
+from dgl_deepgcn.runtime.disk import cache_folder
 from dgl_deepgcn.training.world import World, joined
 
 NODES, DEGREE, WIDTH, CLASSES = 20_000_000, 20, 128, 32
@@ -111,7 +114,13 @@ def generate(share, path):
 
 
 def streamed(path, memory_gb=6):
-    """All but the archive goes into the cache folder, which must not hold it yet."""
+    """With a new cache folder beside the archive."""
+    with TemporaryDirectory(dir=Path(path).parent) as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        _streamed(path, float(memory_gb))
+
+
+def _streamed(path, memory_gb):
     options = DataOptions(dataset=path, split="public")
     shards, model = Shards(options, None, None, None), dg.models.GCNII(WIDTH, 64, CLASSES, 4)
     with stage("in all"):
@@ -120,10 +129,9 @@ def streamed(path, memory_gb=6):
         with stage("partition"):
             shards.ensure(lambda: load_streamed(options, None))
             data, _ = shards.open()
+        shutil.rmtree(cache_folder() / "unpacked")  # makes room
         with stage("an epoch with exact validation, and exact inference"):
-            result = dg.fit(
-                model, data, regime="partitions", epochs=1, memory_gb=float(memory_gb), seed=0
-            )
+            result = dg.fit(model, data, regime="partitions", epochs=1, memory_gb=memory_gb, seed=0)
     edges = data.graph.edges
     sample = torch.arange(0, len(edges), 1009)
     dst = torch.searchsorted(edges.indptr, sample, right=True) - 1

@@ -40,11 +40,6 @@ def is_streamed(dataset: str) -> bool:
     return dataset == PAPERS
 
 
-def split_of(dataset: str) -> str:
-    """The name of its one split."""
-    return "time" if dataset == PAPERS else "public"
-
-
 def load_streamed(options: DataOptions, data_dir: str | Path | None) -> Dataset:
     """As in OGB's baselines, the edges are made undirected. The features keep their type."""
     name = options.dataset
@@ -75,7 +70,7 @@ def load_streamed(options: DataOptions, data_dir: str | Path | None) -> Dataset:
         task=options.task,
         inductive=bool(options.inductive),
         name=name,
-        split=split_of(name),
+        split="time" if name == PAPERS else "public",
         **given,
     )
     object.__setattr__(dataset, "stored_checksum", _checksum(path, dataset))

@@ -29,7 +29,7 @@ def joined(device: str | None, options: Mapping[str, Any] | None = None) -> Iter
     """Join the other processes, if torchrun started several. If one fails, all end and say why.
 
     Args:
-        options: What all must have been given alike.
+        options: What all must have been given alike, but for the device and a dataset's path.
     """
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
@@ -40,7 +40,7 @@ def joined(device: str | None, options: Mapping[str, Any] | None = None) -> Iter
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
     watch, former_handler = Watch(), signal.signal(signal.SIGTERM, _terminated)
     try:
-        World.current().agree(options or {})
+        World.current().agree(_anywhere(options or {}))
         yield
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it would cut the message off
@@ -54,6 +54,13 @@ def joined(device: str | None, options: Mapping[str, Any] | None = None) -> Iter
         signal.signal(signal.SIGTERM, former_handler)
     finally:
         dist.destroy_process_group()
+
+
+def _anywhere(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that mean the same on every machine. A file's contents are compared later."""
+    is_file = str(options.get("dataset")).lower().endswith(".npz")
+    own = {"device", "dataset"} if is_file else {"device"}
+    return {name: value for name, value in options.items() if name not in own}
 
 
 class _Terminated(BaseException):
