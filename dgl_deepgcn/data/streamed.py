@@ -46,6 +46,8 @@ def load_streamed(options: DataOptions, data_dir: str | Path | None) -> Dataset:
     for option, value in options.model_dump(include=_AS_THEY_ARE, exclude_defaults=True).items():
         if value:
             raise InputError(f"{name} is mapped from disk as it is, so it cannot take {option}.")
+    if options.task == "links":
+        raise InputError(f"{name} is mapped from disk, and a task on links needs it in memory.")
     given: dict[str, Any]
     if name == PAPERS:
         path, labels, *parts = _papers_files(data_dir)
