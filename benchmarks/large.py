@@ -121,6 +121,7 @@ def streamed(path, memory_gb=6):
 
 
 def _streamed(path, memory_gb):
+    dg.seed_everything(0)
     options = DataOptions(dataset=path, split="public")
     shards, model = Shards(options, None, None, None), dg.models.GCNII(WIDTH, 64, CLASSES, 4)
     with stage("in all"):
@@ -131,7 +132,7 @@ def _streamed(path, memory_gb):
             data, _ = shards.open()
         shutil.rmtree(cache_folder() / "unpacked")  # makes room
         with stage("an epoch with exact validation, and exact inference"):
-            result = dg.fit(model, data, regime="partitions", epochs=1, memory_gb=memory_gb, seed=0)
+            result = dg.fit(model, data, regime="partitions", epochs=1, memory_gb=memory_gb)
     edges = data.graph.edges
     sample = torch.arange(0, len(edges), 1009)
     dst = torch.searchsorted(edges.indptr, sample, right=True) - 1

@@ -50,15 +50,26 @@ def torchrun(*arguments):
     return done.stdout
 
 
-def test_two_ranks_have_one_processs_gradients_stop_together_and_resume(tmp_path):
+def test_two_ranks_have_one_processs_gradients_stop_together_and_resume(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     torchrun("tests.two_ranks", tmp_path)
-    alone = two_ranks.experiments(1)
+    alone, own_histories = two_ranks.experiments(1), two_ranks.histories()
     for rank in (0, 1):
-        together, (cut, resumed, whole) = torch.load(tmp_path / f"rank{rank}.pt")
+        together, (cut, resumed, whole), histories = torch.load(tmp_path / f"rank{rank}.pt")
         assert_close(together, alone)
         assert (cut[0], resumed[0]) == (3, 5) and torch.equal(resumed[1], whole[1])
         # Shared inference, against this rank's own model on the whole graph.
         assert_close(whole[1], whole[2])
+        for (found, stored), (expected, all_rows) in zip(histories, own_histories, strict=True):
+            assert_close(found, expected)
+            assert len(stored) == 3 and [2 * rows for rows in stored] == all_rows
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and names the loopback interface")
+def test_a_failed_killed_or_silent_rank_ends_the_other_with_a_message(tmp_path):
+    command = [sys.executable, "-m", "tests.lost_rank", tmp_path]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run(command, cwd=Path(__file__).parent.parent, env=environment, check=True)
 
 
 def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):

@@ -1,14 +1,19 @@
 """Run by torchrun, and imported by the test that compares it with one process."""
 
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 import torch
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.models import GCNII, JKNet
 from dgl_deepgcn.third_party import dgl
+from dgl_deepgcn.training import fitting, plan
+from dgl_deepgcn.training.regimes import History
 from dgl_deepgcn.training.world import World, joined
 from tests.graphs import communities, weights
 
@@ -28,6 +33,7 @@ def experiments(ranks):
             data,
             {"regime": "history", "parts": 4, "parts_per_batch": 4 // ranks, "epochs": 1},
         ),
+        "deep history": (twins, {"regime": "history", "parts_per_batch": 2 // ranks}),
         "partitions": (twins, {"regime": "partitions", "parts_per_batch": 2 // ranks}),
         "quantities": (
             replace(twins, labels=feat[:, :3].exp()),
@@ -74,8 +80,63 @@ def uneven(path, stop_at=None):
     return result.epochs, result.logits, model(communities().graph, communities().feat).detach()
 
 
+def shared_history(on_disk, **model_options):
+    """With a fresh store a first step gives the whole graph's loss, whoever holds its border.
+
+    Returns that loss, the last layer's gradient, the logits, and the rows that were stored.
+    """
+    dg.seed_everything(0)
+    data, ranks = replace(communities(), inductive=on_disk), World.current().size
+    model, seen, make_plan = (
+        GCNII(12, 8, 3, 4, dropout=0, **model_options).double(),
+        [],
+        plan.make_plan,
+    )
+    refill = History._storing
+
+    def planned(*arguments):
+        return replace(make_plan(*arguments), inference_rows=11, disk_bytes=float(on_disk))
+
+    @contextmanager
+    def noting(regime):
+        with refill(regime):
+            yield
+        seen.append([len(rows) for rows in regime._stored.values()])
+
+    gradients = []
+    with patch.object(fitting, "make_plan", planned), patch.object(History, "_storing", noting):
+        result = dg.fit(
+            model,
+            data,
+            **{"regime": "history", "parts": 4, "parts_per_batch": 4 // ranks, "epochs": 1},
+            callbacks=lambda _: gradients.extend(p.grad.clone() for p in model.output.parameters()),
+            progress=False,
+            lr=1e-30,
+        )
+    return [torch.tensor(result.history[0].train_loss), gradients, result.logits], seen[0]
+
+
+def histories():
+    return [shared_history(False), shared_history(True), shared_history(False, checkpoint=True)]
+
+
+def refusals():
+    """Every process must get the message, also where only the first could know of the fault."""
+    rank, data = World.current().rank, communities()
+    cases = {
+        "differ in lr: process 0 has 0.01, and process 1 has 0.02": {"lr": 0.01 * (1 + rank)},
+        "differ in dataset": {"dataset": replace(data, feat=data.feat + rank)},
+        "differ in model": {"model": GCNII(12, 8, 3, 2, alpha=0.1 * (1 + rank))},
+        "are allowed": {"memory_gb": 1e-9},
+    }
+    for message, options in cases.items():
+        with pytest.raises(dg.InputError, match=message):
+            dg.fit(**{"model": GCNII(12, 8, 3, 2), "dataset": data, "epochs": 1, **options})
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with joined(None):
         runs = uneven(folder / "cut", stop_at=3), uneven(folder / "cut"), uneven(None)
-        torch.save((experiments(2), runs), folder / f"rank{World.current().rank}.pt")
+        refusals()
+        torch.save((experiments(2), runs, histories()), folder / f"rank{World.current().rank}.pt")

@@ -206,9 +206,13 @@ def _copy(archive: zipfile.ZipFile, name: str, stages: Stages) -> None:
         form = _read_header(member)
         start, pieces = member.tell(), pieces_of(form.nbytes, 1)
         for piece, files in stages.run(f"unpacking {name}", pieces, **{name: form}):
-            if member.tell() != start + piece.start:
-                member.seek(start + piece.start)
-            content = member.read(piece.stop - piece.start)
-            if len(content) < piece.stop - piece.start:
-                raise EOFError(f"{name} ends early")
-            files[name].write_bytes(piece.start, content)
+            while skipped := start + piece.start - member.tell():  # a seek would end the CRC check
+                _read(member, min(skipped, pieces[0].stop))
+            files[name].write_bytes(piece.start, _read(member, piece.stop - piece.start))
+
+
+def _read(member: IO[bytes], size: int) -> bytes:
+    content = member.read(size)
+    if len(content) < size:
+        raise EOFError(f"{member.name} ends early")
+    return content

@@ -212,7 +212,8 @@ class _Planner:
             self.smoothing = _SMOOTHING_LOGITS * dataset.num_nodes * self.footprint.logits
 
     def first_that_fits(self, plans: list[Plan]) -> Plan | None:
-        return next(filter(self.fits, plans), None)
+        """Smaller steps are better than a detour to the disk."""
+        return next(filter(self.fits, sorted(plans, key=lambda plan: plan.on_disk)), None)
 
     def fits(self, plan: Plan) -> bool:
         on_host = plan.peak_bytes if self.on_host else plan.host_bytes + plan.history_bytes
