@@ -22,7 +22,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.cause: str | None = None  # why another process has ended
-        self._silence = float(os.environ.get("DGL_DEEPGCN_SILENCE", 300))  # seconds
+        self._silence = float(os.environ.get("DGL_DEEPGCN_SILENCE", 600))  # seconds
         self._group = dist.new_group(backend="gloo", timeout=timedelta(seconds=self._silence))
         self._state: str | None = _RUNNING
         self._is_leaving = threading.Event()
@@ -33,7 +33,7 @@ class Watch:
         """Tell the others. Afterwards `cause` is known, if one of them has ended first."""
         self._state = failure or _FINISHED
         self._is_leaving.set()
-        self._thread.join(_GRACE)
+        self._thread.join(_GRACE if failure else None)  # to leave unheard would look like a kill
 
     def _run(self) -> None:
         states: list[Any] = [_RUNNING] * dist.get_world_size()
