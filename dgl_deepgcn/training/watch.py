@@ -51,5 +51,5 @@ class Watch:
             self.cause = None if is_own else f"Process {failed[0]} has failed: {states[failed[0]]}"
         if self.cause is not None and not self._is_leaving.wait(_GRACE):
             # No exception reaches a thread that waits in a collective. Files are written whole.
-            print(f"dgl-deepgcn: {self.cause}", file=sys.stderr, flush=True)
+            print(f"\ndgl-deepgcn: {self.cause}", file=sys.stderr, flush=True)
             os._exit(2)

@@ -124,15 +124,15 @@ class World:
         return answer[0]
 
     def agree(self, facts: Mapping[str, Any]) -> None:
-        """Refuse, in all processes, `facts` that are not the same in all. A missing one is None."""
+        """Refuse, in all processes, `facts` that are not the same in all."""
         first, *others = self.gather(dict(facts))
         for rank, other in enumerate(others, 1):
             for name in {**first, **other}:
-                if first.get(name) != other.get(name):
+                ours, theirs = first.get(name, "its default"), other.get(name, "its default")
+                if ours != theirs:
                     raise InputError(
-                        f"The processes differ in {name}: process 0 has {first.get(name)!r}, and "
-                        f"process {rank} has {other.get(name)!r}. "
-                        "Give all the same data and options."
+                        f"The processes differ in {name}: process 0 has {ours}, and process "
+                        f"{rank} has {theirs}. Give all the same data and options."
                     )
 
     def total(self, count: int) -> int:
