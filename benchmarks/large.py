@@ -15,10 +15,12 @@ import shutil
 import sys
 import threading
 import time
+import warnings
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -33,6 +35,7 @@ from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.data.streamed import load_streamed
 from dgl_deepgcn.runs.named_data import Loader
 from dgl_deepgcn.runtime.disk import cache_folder
+from dgl_deepgcn.tasks import Classification
 from dgl_deepgcn.training.world import World, joined
 
 NODES, DEGREE, WIDTH, CLASSES = 20_000_000, 20, 128, 32
@@ -149,15 +152,17 @@ def ranks(path, regime):
     """
     with joined(None):
         world, counts = World.current(), []
-        print(f"imports: {own_bytes() / 1e9:.3f} GB, {peak_bytes() / 1e9:.3f} GB resident")
+        options = {"regime": regime, "parts_per_batch": 1, "epochs": 1, "lr": 1e-30}
+        with warnings.catch_warnings(), stage("imports, with those of a first small fit"):
+            warnings.simplefilter("ignore", dg.errors.CollapseWarning)
+            dg.fit(dg.models.GCNII(64, 64, 10, 2), dg.load("digits"), progress=False, **options)
         dg.seed_everything(0)
         model = dg.models.GCNII(WIDTH, 64, CLASSES, 8, dropout=0)
         total = torch.zeros(sum(p.numel() for p in model.parameters()), dtype=torch.float64)
 
-        class Counting(dg.tasks.Classification):
-            def loss(self, outputs, targets):
-                counts.append(len(targets) if outputs.requires_grad else 0)
-                return super().loss(outputs, targets)
+        def counting(task, outputs, targets, loss=Classification.loss):
+            counts.append(len(targets) if outputs.requires_grad else 0)
+            return loss(task, outputs, targets)
 
         def add(*_):
             gradient = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
@@ -165,11 +170,10 @@ def ranks(path, regime):
             counts.clear()
 
         register_optimizer_step_pre_hook(add)
-        with stage(f"rank {world.rank} of {world.size}"):
+        with patch.object(Classification, "loss", counting), stage(f"rank {world.rank}"):
             loader = Loader(partition_dir=Path(path).with_suffix(".parts"))
             data, _ = loader.load(RunConfig.of(dataset=path), "public")
-            options = {"regime": regime, "parts_per_batch": 1, "epochs": 1, "lr": 1e-30}
-            dg.fit(model, data, task=Counting, progress=False, **options)
+            dg.fit(model, data, progress=False, **options)
         saved = Path(path).with_suffix(f".{regime}.npy")
         if world.size == 1:
             np.save(saved, total)
