@@ -75,9 +75,7 @@ class Chunked(Hops):
         def compute(_: slice, parts: Sequence[Any]) -> State:
             return State(self.model.decode(State(parts[0], tuple(parts[1:]))))
 
-        logits = self._sweep([state.h, *state.kept], compute).h
-        may_be_pooled = logits.is_cpu and not disk.is_on_disk(logits)
-        return logits.clone() if may_be_pooled else logits
+        return self._sweep([state.h, *state.kept], compute).h
 
     def _sweep(self, wholes: Sequence[Any], compute: Callable[[slice, list[Any]], State]) -> State:
         """`compute` over all chunks. A part that it merely hands on is not copied."""
@@ -106,4 +104,5 @@ class Chunked(Hops):
             return torch.empty(shape, dtype=part.dtype, device=part.device)
         if disk.belongs_on_disk(size):
             return disk.new_on_disk(shape, part.dtype)
-        return new_matrix(shape, torch.empty(0, dtype=part.dtype))
+        # Not from the pool, which would keep a quarter as much again for the chunks' leftovers.
+        return new_matrix(shape, torch.empty(0, dtype=part.dtype), leaves=True)
