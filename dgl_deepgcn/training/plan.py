@@ -298,18 +298,20 @@ class _Planner:
 
     def _with_inference(self, plan: Plan) -> Plan:
         """Add exact inference, in the fastest way that fits: at once, in chunks, or on disk."""
+        # Fetching copies a chunk's sources three times, so several processes take smaller ones.
+        size = _INFERENCE_ROWS // 4 if self.on_host and self.world.size > 1 else _INFERENCE_ROWS
         whole, chunked = (
             replace(
                 plan, inference_rows=rows, host_bytes=max(self._inference(rows), self.smoothing)
             )
-            for rows in (None, _INFERENCE_ROWS)
+            for rows in (None, size)
         )
         working = max(chunked.host_bytes, chunked.device_bytes if self.on_host else 0)
         if working + chunked.history_bytes > self.host_budget:
             chunked = self._on_disk(chunked)
         if self.is_vast:
             return chunked if self.on_host else replace(chunked, resident="nothing")
-        if self.on_host:  # several processes fetch less at a time in chunks
+        if self.on_host:
             return whole if self.fits(whole) and self.world.size == 1 else chunked
         # As much as fits stays on the GPU: the graph, the features, and then inference's states.
         graph = self.dataset.num_nodes * self.degree * _RESIDENT_EDGE
