@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
@@ -79,7 +79,10 @@ def new_on_disk(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             reserve(file, size)
-            array = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
+            pages = mmap.mmap(file.fileno(), size)
+    with suppress(AttributeError, OSError):  # Linux's: filling it then takes a fifth of the time
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    array = np.frombuffer(pages, np.uint8)
     _mapped[array.ctypes.data] = array
     return torch.from_numpy(array).view(dtype).view(shape)
 
