@@ -221,6 +221,17 @@ def test_every_stage_goes_on_after_a_kill(tmp_path, monkeypatch):
     assert whole == cut and kills > 5 and len(cuts) <= 2
 
 
+def test_a_journal_that_outlived_its_work_vouches_for_nothing(tmp_path, monkeypatch):
+    options = write(tmp_path / "graph.npz")
+    with monkeypatch.context() as patch:
+        patch.setattr(stages.Stages, "finish", lambda _: None)
+        mapped(options, None)
+    for cached in (tmp_path / "cache").rglob("*feat.npy"):
+        cached.write_bytes(cached.read_bytes()[:-4] + b"oops")
+    data, new_ids = mapped(options, None)
+    assert np.array_equal(data.feat[new_ids], arrays()["node_feat"])
+
+
 def test_too_little_disk_is_refused_before_writing(tmp_path, monkeypatch):
     options = write(tmp_path / "graph.npz")
     with monkeypatch.context() as patch:

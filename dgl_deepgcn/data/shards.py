@@ -89,7 +89,6 @@ class Shards:
             )
         with locked(self.folder):
             if not self._is_usable(load):  # another process may have done it meanwhile
-                (self.folder / _MANIFEST).unlink(missing_ok=True)
                 self._write(dataset)
 
     def _is_usable(self, load: Callable[[], Dataset]) -> bool:
@@ -107,7 +106,7 @@ class Shards:
 
     def _write(self, dataset: Dataset) -> None:
         source = format_1_checksum(dataset)
-        stages = Stages(self.folder, [self._origin(), source])
+        stages = Stages(self.folder, [self._origin(), source], _MANIFEST)
         advice = "Free some, or choose a --partition-dir on another disk."
         stages.check_room(sorted_bytes(dataset), f"The partition of {dataset.name}", advice)
         if stages.is_done(NUMBERING):
@@ -170,7 +169,7 @@ class Shards:
     def _add_checksums(self, manifest: dict[str, Any], dataset: Dataset) -> None:
         """The first releases wrote none, so their files are compared with the `dataset` itself."""
         with opening(self.folder, "a partition", _ADVICE), TemporaryDirectory() as folder:
-            stored, again = self._mapped(manifest), Stages(Path(folder), None)
+            stored, again = self._mapped(manifest), Stages(Path(folder), None, _MANIFEST)
             for name in write_sorted(again, dataset, stored["parts"][stored["new_ids"]]):
                 if not _agree(stored[name], mapped(again.path(name))):
                     raise ValueError(f"{name}.npy differs from {dataset.name}")

@@ -91,11 +91,16 @@ class Stages:
 
     Args:
         origin: What the arrays are made from. Work on another origin is begun again.
+        seal: The file that vouches for the finished arrays. If it is there, they have since been
+            found wrong, and are begun again too.
     """
 
-    def __init__(self, folder: Path, origin: Any) -> None:
+    def __init__(self, folder: Path, origin: Any, seal: str) -> None:
         self.folder, self.origin = folder, [origin, PIECE_BYTES]
         self._done: dict[str, list[int]] = {}  # each stage's pieces on disk, and in all
+        if (folder / seal).exists():
+            self.finish()
+            (folder / seal).unlink()
         with suppress(OSError, ValueError, LookupError, TypeError):
             journal = json.loads((folder / _JOURNAL).read_bytes())
             has_files = all(self.path(name).exists() for name in journal["files"])

@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_deepgcn.data.checksum import bytes_of
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest
-from dgl_deepgcn.runtime.disk import copied
+from dgl_deepgcn.runtime.disk import check_room, copied
 
 _CONTENTS = "contents"  # the checksum's key in the metadata
 
@@ -20,6 +20,8 @@ _CONTENTS = "contents"  # the checksum's key in the metadata
 def save_file(tensors: Mapping[str, Tensor], path: Path, metadata: Mapping[str, str]) -> None:
     """As safetensors' own, with the checksum added. A failed write raises OSError."""
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    size = sum(tensor.nbytes for tensor in on_host.values())
+    check_room(path.parent, size, "Saving", "Free some, and run the command again.")
     try:
         safetensors.torch.save_file(
             on_host, path, {**metadata, _CONTENTS: _checksum(on_host, metadata)}

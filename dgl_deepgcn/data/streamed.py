@@ -132,7 +132,7 @@ def _unpacked(path: Path) -> Path:
     if not is_current():
         with locked(folder):
             if not is_current():  # another process may have done it meanwhile
-                stages = Stages(folder, [path.stat().st_size, path.stat().st_mtime_ns])
+                stages = Stages(folder, [path.stat().st_size, path.stat().st_mtime_ns], _STAMPS)
                 with reading(path), zipfile.ZipFile(path) as archive:
                     _unpack(path, archive, stages)
                 write_text(folder / _STAMPS, json.dumps(stamps()))
