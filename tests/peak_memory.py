@@ -18,7 +18,8 @@ from dgl_deepgcn.training.plan import _Planner
 CASES = {
     "classes": (20_000, 16, 1000, {}),
     "labels beside sparse features": (50_000, 4000, 10, {"label_input": 0.5}),
-    "smoothing": (10_000, 16, 500, {"correct_and_smooth": True}),
+    # Above 32 MB an array has pages of its own, so the peak does not vary with the heap.
+    "smoothing": (18_000, 16, 500, {"correct_and_smooth": True}),
 }
 
 
