@@ -132,7 +132,9 @@ def test_long_rows_are_cut_into_pieces_of_like_length():
 
 @each(BY_HOPS[::2])
 def test_models_match(options):
-    graph, model = random_graph(20, 50), build(options, drop_edge=0.3).float().train()
+    # A GPU keeps dropped edges, with the weight 0, so attention's dropout would number others.
+    drop_edge = 0.0 if options["model"] == "gat" else 0.3
+    graph, model = random_graph(20, 50), build(options, drop_edge=drop_edge).float().train()
     results = on_both(lambda x: model(graph, x), {"x": torch.randn(20, 5)}, model)
     assert_close(*results, atol=2e-4, rtol=2e-4)
 

@@ -87,6 +87,7 @@ def test_a_gpu_follows_the_cpu(regime, model, options):
     ("regime", "kind", "model"),
     [
         ("full", GAT, {"drop_edge": 0.3}),
+        ("full", GAT, {"dropout": 0.3}),
         ("neighbors", GAT, {"heads": 2}),
         ("partitions", GAT, {"dynamic": True, "heads": 1}),
         ("neighbors", GIN, {}),
@@ -106,7 +107,7 @@ def test_replays_give_the_plain_passes_bits(model, replays, monkeypatch):
     assert_close(recorded, train(model=model, epochs=3), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("margin", [2, 0.7])
+@pytest.mark.parametrize("margin", [4, 0.7])
 def test_a_sample_that_overflows_its_room_is_drawn_again(margin, replays, monkeypatch):
     options, cuts, sample = (
         {"model": {"dropout": 0.0}, "epochs": 1, **REGIMES["neighbors"]},

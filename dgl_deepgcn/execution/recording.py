@@ -97,13 +97,15 @@ class Recording:
                 own.detach().requires_grad_(given.requires_grad)
                 for own, given in zip(self.inputs, inputs, strict=True)
             ]
+            self.key.uses = 0
             with keyed_on_device(self.key):
                 result = called_with(model, parameters, stand_ins, compute, *arguments)
             return result, arguments + stand_ins
 
         def dense_gradients(result: Tensor, leaves: list[Tensor]) -> list[Tensor | None]:
             """Laid out as their parameters, which fused optimisers need."""
-            found = gradients(result, leaves, self.result_grad)
+            with keyed_on_device(self.key):  # attention draws its mask again
+                found = gradients(result, leaves, self.result_grad)
             return [None if grad is None else grad.contiguous() for grad in found]
 
         with _keeping_buffers(model), torch.autograd.set_multithreading_enabled(False):

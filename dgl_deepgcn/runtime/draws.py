@@ -81,7 +81,6 @@ def new_seed() -> int:
 @contextmanager
 def keyed_on_device(key: DeviceKey) -> Iterator[None]:
     """In this block the kernels take the pass's key from `key`."""
-    key.uses = 0
     token = _device_key.set(key)
     try:
         yield
