@@ -70,6 +70,25 @@ def test_results_and_gradients_that_a_loop_keeps_stay_its_own(both_ways, build):
     both_ways(steps, build)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: models.GAT(12, 16, 3, 4, dropout=0.1),
+        lambda: models.GAT(12, 16, 3, 4, dropout=0.1, dynamic=True),
+        lambda: models.GIN(12, 16, 3, 4, learn_eps=True),
+        lambda: models.DeepGCN(12, 16, 3, 4, conv="gat"),
+    ],
+)
+@pytest.mark.parametrize("in_fit", [False, True])
+@pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
+def test_backward_draws_again_what_forward_drew(both_ways, build, in_fit):
+    def fitted(model):
+        result = dg.fit(model, DATA, epochs=3, progress=False)
+        return torch.tensor([epoch.train_loss for epoch in result.history]), result.logits
+
+    both_ways(fitted if in_fit else steps, build, atol=1e-4, rtol=1e-4)
+
+
 def test_two_passes_before_their_backward_and_a_second_backward(both_ways):
     def loop(model):
         steps(model)

@@ -103,7 +103,9 @@ class Recording:
 
         def dense_gradients(result: Tensor, leaves: list[Tensor]) -> list[Tensor | None]:
             """Laid out as their parameters, which fused optimisers need."""
-            found = gradients(result, leaves, self.result_grad)
+            # Attention's dropout, and a large graph's DropEdge, are drawn again in backward.
+            with keyed_on_device(DeviceKey(self.key.value)):
+                found = gradients(result, leaves, self.result_grad)
             return [None if grad is None else grad.contiguous() for grad in found]
 
         with _keeping_buffers(model), torch.autograd.set_multithreading_enabled(False):
