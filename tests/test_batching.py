@@ -50,7 +50,7 @@ def test_one_call_makes_dgls_own_blocks_exact(weighted):
         )
 
 
-def test_blocks_hold_the_fanout_the_loops_and_the_parents_data():
+def test_blocks_hold_the_fanout_and_the_parents_data():
     graph = dgl.add_self_loop(dgl.remove_self_loop(random_graph(30, 400)))
     graph.ndata["x"], graph.edata["w"] = torch.rand(30), torch.rand(graph.num_edges())
     for inputs, outputs, blocks in loader(graph, range(30), NeighborSampler([2, 3]), batch_size=29):
@@ -60,10 +60,7 @@ def test_blocks_hold_the_fanout_the_loops_and_the_parents_data():
         )
         for block, fanout in zip(blocks, (2, 3), strict=True):
             ids, (src, dst) = block.edata[dgl.EID], block.edges()
-            assert (
-                block.in_degrees().unique().tolist() == [fanout + 1]
-                and (src == dst).sum() == block.num_dst_nodes()
-            )
+            assert block.in_degrees().unique().tolist() == [fanout]
             assert_close(
                 (block.srcdata[dgl.NID][src], block.dstdata[dgl.NID][dst]), graph.find_edges(ids)
             )

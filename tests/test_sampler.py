@@ -82,7 +82,7 @@ def test_blocks_hold_what_dgls_hold():
 
 @pytest.mark.parametrize("replace", [False, True])
 def test_each_relation_has_its_own_fanout(replace):
-    graph = dgl.remove_self_loop(shop(), "follows")
+    graph = shop()
     fanout = dict.fromkeys(graph.etypes, 0) | {"follows": 3, "plays": -1, "sells": 1}
     seeds = {ntype: graph.nodes(ntype) for ntype in graph.ntypes}
     _, _, (block,) = NeighborSampler([fanout], replace=replace).sample(graph, seeds)
@@ -161,6 +161,32 @@ def test_every_draw_is_unbiased(prob, replace, excluded):
     assert_unbiased(draw, plain_conv(dgl.nn)(smaller, eye, edge_weight=smaller.edata["w"]))
 
 
+@pytest.mark.parametrize("prob", [None, "p"])
+@pytest.mark.parametrize("shape", [(), (6,)])
+def test_weights_that_the_sampler_does_not_know_are_unbiased_too(prob, shape):
+    graph, eye = random_graph(6, 60), torch.eye(6)
+    graph.edata.update(w=torch.rand(60, *shape) - 0.2, p=4 * torch.rand(60) + 1)
+    sampler = NeighborSampler([3], prob=prob)
+
+    def draw():
+        inputs, _, (block,) = sampler.sample(graph, graph.nodes())
+        return plain_conv()(block, eye[inputs], edge_weight=block.edata["w"])
+
+    assert_unbiased(draw, plain_conv(dgl.nn)(graph, eye, edge_weight=graph.edata["w"]))
+
+
+def test_a_self_loop_has_no_more_share_in_a_sampled_mean_than_in_the_whole():
+    """Layers that read a block as it is would otherwise train on another mean than they infer."""
+    graph, eye = random_graph(6, 60).add_self_loop(), torch.eye(6)
+    mean, sampler = dgl.nn.GINConv(None, "mean"), NeighborSampler([2])
+
+    def draw():
+        inputs, _, (block,) = sampler.sample(graph, graph.nodes())
+        return mean(block, eye[inputs])
+
+    assert_unbiased(draw, mean(graph, eye))
+
+
 @pytest.mark.parametrize("replace", [False, True])
 @pytest.mark.parametrize("chances", [[1, 1, 1, 1, 0], [1, 2, 4, 8, 0]])
 def test_edges_are_drawn_with_dgls_probabilities(replace, chances):
@@ -214,9 +240,10 @@ def test_learned_weights_get_their_gradients_in_every_batch():
         assert_close(found, expected)
 
 
-def test_repeated_seeds_and_none():
-    graph, eye, excluded = random_graph().add_self_loop(), torch.eye(12), torch.arange(20)
-    whole = plain_conv(dgl.nn)(dgl.remove_edges(graph, excluded), eye)
+@pytest.mark.parametrize("excluded", [None, torch.arange(20)])
+def test_repeated_seeds_and_none(backend, excluded):
+    graph, eye = random_graph().add_self_loop(), torch.eye(12)
+    whole = plain_conv(dgl.nn)(without(graph, {} if excluded is None else {"_E": excluded}), eye)
     for seeds in ([3, 5, 3], []):
         inputs, outputs, (block,) = NeighborSampler([-1]).sample(graph, seeds, excluded)
         assert_close(plain_conv()(block, eye[inputs]), whole[outputs])

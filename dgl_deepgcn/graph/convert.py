@@ -26,7 +26,7 @@ EDGE_WEIGHT = "_deepgcn_weight"
 PARENT_COUNTS = "_deepgcn_degrees"
 PARENT_WEIGHTS = "_deepgcn_weighted_degrees"
 # What makes a sampled sum unbiased: a factor for each destination's edges and self-loops, or one
-# for each edge. A block with neither holds all self-loops, and a uniform sample of the other edges.
+# for each edge. A block with neither holds a uniform sample of each destination's edges.
 ROW_SCALE = "_deepgcn_row_scale"
 EDGE_SCALE = "_deepgcn_edge_scale"
 
@@ -173,13 +173,13 @@ def adjacency_of(
         return graph.adjacency(edge_weight)
     check_graph(graph, bipartite=bipartite)
     layout = layout_of(graph, device)
-    adjacency = layout.adjacency
+    adjacency, weight = layout.adjacency, None
     if edge_weight is not None:
         weight = upload(checked_weights(graph, edge_weight, signed), device)
         loops = layout.loops.sum_rows(take(weight, layout.loop_ids))
         adjacency = replace(adjacency, weight=take(weight, layout.edge_ids), diagonal=loops)
     if graph.is_block and field_of(PARENT_COUNTS, graph.canonical_etypes[0]) in graph.srcdata:
-        return _within_parent(adjacency, graph, layout)
+        return _within_parent(adjacency, graph, layout, weight)
     return adjacency
 
 
@@ -201,39 +201,36 @@ def edges_of(
     return Layout(adjacency, layout.edge_ids)
 
 
-def edge_values(layout: Layout, operator: Adjacency) -> Tensor:
-    """Each DGL edge's entry in a form of `layout`'s matrix. A node's self-loops share theirs."""
-    values, diagonal = operator.entries(torch.float64)
-    assert diagonal is not None
-    shares = diagonal / layout.loops.sum_rows(None)
-    values = torch.cat([values, shares.index_select(0, layout.loops.dst)])
-    ids = torch.cat([layout.edge_ids, layout.loop_ids])
-    return torch.empty_like(values).index_copy_(0, ids.long(), values)
-
-
-def _within_parent(adjacency: Adjacency, block: dgl.DGLGraph, layout: Layout) -> Adjacency:
+def _within_parent(
+    adjacency: Adjacency, block: dgl.DGLGraph, layout: Layout, edge_weight: Tensor | None
+) -> Adjacency:
     """Give a block its parent's degrees and self-loops, and make its sampled sums unbiased."""
-    relation, device = block.canonical_etypes[0], adjacency.device
+    relation, device, rows = block.canonical_etypes[0], adjacency.device, adjacency.num_dst
     counts = degrees = _parent_degrees(block, PARENT_COUNTS, device)
-    weight, loops, dst_scale = adjacency.weight, adjacency.diagonal, None
+    weight, loops, dst_scale, scale = adjacency.weight, adjacency.diagonal, None, None
     assert counts is not None and loops is not None
-    diagonal, size = loops, len(loops)
+    size = len(loops)
 
     if (row_scale := block.dstdata.get(field_of(ROW_SCALE, relation))) is not None:
         dst_scale = upload(row_scale, device)
-        diagonal = loops * dst_scale[:size]
     elif EDGE_SCALE in block.edata:
-        scale = upload(block.edata[EDGE_SCALE], device).index_select(0, layout.edge_ids)
-        weight = scale if weight is None else weight * scale
+        scale = upload(block.edata[EDGE_SCALE], device)
+        scale = scale if edge_weight is None else edge_weight * scale
+        weight = take(scale, layout.edge_ids)
     else:
-        sampled = adjacency.edges.indptr.diff().clamp(min=1)
-        dst_scale = counts.incoming[: adjacency.num_dst] / sampled
+        held = layout.adjacency.own_degrees(outgoing=False)
+        sampled = (held.incoming[:rows] + held.loop_count[:rows]).clamp_(min=1)
+        dst_scale = (counts.incoming[:rows] + counts.loop_count[:rows]) / sampled
 
-    if adjacency.weight is None:
+    if edge_weight is None:
         diagonal = counts.loop_weight[:size]
     elif (degrees := _parent_degrees(block, PARENT_WEIGHTS, device)) is not None:
         has_all_loops = layout.loops.sum_rows(None) == counts.loop_count[:size]
         diagonal = torch.where(has_all_loops, loops, degrees.loop_weight[:size])
+    elif dst_scale is not None:  # the weights of loops that were not drawn are unknown
+        diagonal = loops * dst_scale[:size]
+    else:
+        diagonal = layout.loops.sum_rows(take(scale, layout.loop_ids))
     return replace(
         adjacency, weight=weight, dst_scale=dst_scale, diagonal=diagonal, parent_degrees=degrees
     )

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.graph.convert import edge_values, layout_of, with_edge_list
+from dgl_deepgcn.graph.convert import EDGE_SCALE, with_edge_list
 from dgl_deepgcn.third_party import dgl
 
 
@@ -14,8 +14,8 @@ def propagate_with_vectors(
 ) -> Tensor:
     """PX, with each message multiplied by its edge's vector. Axes are aligned from the last.
 
-    `operator` is the graph's matrix scaled by degree. It has weights only on a block that carries
-    its parent's degrees, where a self-loop need not be scaled like the other edges of its node.
+    `operator` is the graph's matrix scaled by degree. It has weights only on a block whose edges
+    were drawn with unequal chances.
     """
     rank = max(x.dim(), edge_weight.dim())
 
@@ -32,8 +32,7 @@ def propagate_with_vectors(
     if not (vectors.detach().sum().isfinite() or vectors.isfinite().all()):
         raise InputError("edge_weight must be finite.")
     if operator.weight is not None:
-        values = edge_values(layout_of(graph, operator.device), operator)
-        return _summed_products(graph, x, vectors * aligned(values))
+        vectors = vectors * aligned(graph.edata[EDGE_SCALE])
     if operator.src_scale is not None:
         x = x * aligned(operator.src_scale)
     sums = _summed_products(graph, x, vectors)

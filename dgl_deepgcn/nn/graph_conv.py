@@ -119,10 +119,7 @@ class GraphConv(InDegreeGuard):
         x = as_matrix(feat, counted.num_src).reshape(feat.shape)
         if weight is not None and self._in_feats > self._out_feats:
             x, weight = x @ weight, None
-        matrix = counted
-        if counted.parent_degrees is not None:  # so that the diagonal has only the loops held here
-            matrix = self._matrix(graph, torch.ones(graph.num_edges()), counted.device)
-        operator = scale_by_degree(matrix, self._norm, counted)
+        operator = scale_by_degree(counted, self._norm)
         sums = propagate_with_vectors(graph, operator, x, edge_weight)
         return self._transform(sums, weight)
 

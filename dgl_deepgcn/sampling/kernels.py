@@ -11,14 +11,15 @@ from dgl_deepgcn.graph.pattern import UNNUMBERED
 from dgl_deepgcn.runtime.numba_tools import hashed, helper, kernel, row_key
 
 _Arrays = tuple[np.ndarray, ...]
+_COLUMNS = 4  # of a `degree_table`
+_INCOMING, _OUTGOING, _LOOP_WEIGHT, LOOP_COUNT = range(_COLUMNS)
 
 
 @kernel(nogil=False)  # threads share `numbers`
 def sample(
     edges: _Arrays,
-    loops: _Arrays,
+    has_loops: bool,
     excluded: np.ndarray,
-    excluded_loops: np.ndarray,
     chances: np.ndarray,
     dst_ids: np.ndarray,
     src_ids: np.ndarray,
@@ -27,27 +28,17 @@ def sample(
     replace: bool,
     seed: int,
 ) -> _Arrays:
-    """The fields of a `Sample`. `edges` and `loops` each hold an `indptr`, sources and edge ids."""
+    """The fields of a `Sample`. `edges` holds an `indptr`, sources and edge ids."""
     indptr, sources, ids = edges
-    loop_indptr, _, loop_ids = loops
     rows, positions, scales = draw(indptr, dst_ids, fanout, replace, chances, excluded, seed)
-    looped = dst_ids if len(loop_ids) else dst_ids[:0]
-    loop_rows, loop_positions, _ = draw(
-        loop_indptr, looped, -1, False, chances[:0], excluded_loops, 0
-    )
-    src, src_ids = renumber(sources[positions], src_ids, False, numbers)
-    count, total = len(rows), len(rows) + len(loop_rows)
-    block = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, np.int64)
-    block_src, block_dst, edge_ids = block
-    for place in range(count):
-        block_src[place], block_dst[place] = src[place], rows[place]
-        edge_ids[place] = ids[positions[place]]
-    for place, row in enumerate(loop_rows):
-        block_src[count + place] = block_dst[count + place] = row
-        edge_ids[count + place] = loop_ids[loop_positions[place]]
-    if len(chances):
-        scales = np.concatenate((scales, np.ones(len(loop_rows))))
-    return src_ids, block_src, block_dst, edge_ids, scales
+    drawn = sources[positions]
+    src, src_ids = renumber(drawn, src_ids, False, numbers)
+    if has_loops:  # those of a repeated seed must not start from its first row
+        for place, row in enumerate(rows):
+            if drawn[place] == dst_ids[row]:
+                src[place] = row
+    edge_ids = ids[positions].astype(np.int64)
+    return src_ids, src.astype(np.int64), rows.astype(np.int64), edge_ids, scales
 
 
 @kernel
@@ -103,28 +94,26 @@ def draw(
 
 
 @kernel(nogil=False)
-def locate(edges: _Arrays, loops: _Arrays, places: np.ndarray, numbers: np.ndarray) -> _Arrays:
-    """Where some edges lie, and which degrees count them.
+def locate(edges: _Arrays, has_loops: bool, positions: np.ndarray, numbers: np.ndarray) -> _Arrays:
+    """Which degrees count the edges at `positions`, where −1 stands for none.
 
-    `places` are positions, with the self-loops after the other edges, or −1. Gives the ascending
-    positions of both kinds, their nodes, and their cells in those nodes' flat `degree_table`.
+    Gives the ascending positions, their nodes, and two cells for each in those nodes' flat
+    `degree_table`: first all that count them as incoming, then all that count them as outgoing.
+    A self-loop's are its weight and its count instead.
     """
-    (indptr, sources, _), (_, looped, _) = edges, loops
-    places = np.unique(places[places >= 0]).astype(np.int64)
-    split = _count_below(places, len(places), len(sources))
-    positions, loop_positions = places[:split], places[split:] - len(sources)
-    dst = np.empty(split, np.int32)
+    indptr, sources, _ = edges
+    positions = np.unique(positions[positions >= 0]).astype(np.int64)
+    count, src = len(positions), sources[positions]
+    dst = np.empty(count, np.int32)
     for place, position in enumerate(positions):
         dst[place] = _count_below(indptr, len(indptr), position + 1) - 1
-    own = looped[loop_positions]
-    ends = dst, sources[positions], own, own  # the nodes that lose by each column of `Degrees`
-    rows, nodes = renumber(np.concatenate(ends), places[:0], False, numbers)
-    cells, count = np.empty(len(rows), np.int64), 0
-    for column, end in enumerate(ends):
-        for place in range(count, count + len(end)):
-            cells[place] = rows[place] * len(ends) + column
-        count += len(end)
-    return positions, loop_positions, nodes, cells
+    rows, nodes = renumber(np.concatenate((dst, src)), positions[:0], False, numbers)
+    cells = rows.astype(np.int64) * _COLUMNS
+    for place in range(count):
+        is_loop = has_loops and src[place] == dst[place]
+        cells[place] += _LOOP_WEIGHT if is_loop else _INCOMING
+        cells[count + place] += LOOP_COUNT if is_loop else _OUTGOING
+    return positions, nodes, cells
 
 
 @kernel(nogil=False)

@@ -26,10 +26,11 @@ class NeighborSampler(dgl.dataloading.NeighborSampler):
     neighbours, and without bias for each hop with a fan-out. Masked and excluded edges are treated
     as removed from the graph, so they count in no degree and in no fan-out.
 
-    Self-loops are always kept and do not count towards the fan-out. Draws follow torch's CPU
-    generator, so loader workers differ from each other and from epoch to epoch, and repeat after
-    `torch.manual_seed`. Masks, chances and weights are read again when their tensor is replaced or
-    torch changes it in place; a write through NumPy or `.data` is not seen.
+    A self-loop is drawn like any other edge, as in DGL. Those layers and models count it whether or
+    not it was drawn. Draws follow torch's CPU generator, so loader workers differ from each other
+    and from epoch to epoch, and repeat after `torch.manual_seed`. Masks, chances and weights are
+    read again when their tensor is replaced or torch changes it in place; a write through NumPy or
+    `.data` is not seen.
 
     Args:
         fanouts: Neighbours a node for each hop, the first hop first; −1 for all. Each is a number,

@@ -32,7 +32,7 @@ _LEAST_CHANCE = 1e-200  # as a share of the largest, so that no quotient overflo
 
 
 class Sample(NamedTuple):
-    """A relation's edges in a block, with the self-loops last."""
+    """A relation's edges in a block."""
 
     src_ids: Tensor  # the graph's ids of the block's sources of this type, so far
     src: Tensor  # places among those
@@ -44,8 +44,7 @@ class Sample(NamedTuple):
 class Exclusion(NamedTuple):
     """The edges that one batch must not see."""
 
-    positions: np.ndarray  # ascending, among the edges that are not self-loops
-    loop_positions: np.ndarray
+    positions: np.ndarray  # ascending
     nodes: np.ndarray  # their ends
     degrees: dict[str, Tensor]  # of those nodes, without them
 
@@ -79,12 +78,13 @@ class Relation:
                 graph = dgl.edge_subgraph(with_edge_list(graph), ids, relabel_nodes=False)
                 weight = None if weight is None else weight[kept.to(weight.device)]
 
-        adjacency, self.edge_ids, self.loops, self.loop_ids = layout_of(graph, device)
-        if kept is not None:
-            self.edge_ids, self.loop_ids = kept[self.edge_ids], kept[self.loop_ids]
-        self.edges = adjacency.edges
+        layout = layout_of(graph, device)
+        self.has_loops = len(layout.loops) > 0
+        drawable = layout_of(graph, device, plain=True) if self.has_loops else layout
+        self.edges = drawable.adjacency.edges  # as in DGL, a self-loop is drawn like any other
+        self.edge_ids = drawable.edge_ids if kept is None else kept[drawable.edge_ids]
         self.chances = _NO_CHANCES if chance is None else _unequal(chance[self.edge_ids])
-        self.degrees = {PARENT_COUNTS: adjacency.degree_table}
+        self.degrees = {PARENT_COUNTS: layout.adjacency.degree_table}
         if weight is not None and (weight >= 0).all():
             weighted = adjacency_of(graph, weight, device=device, bipartite=True)
             self.degrees[PARENT_WEIGHTS] = weighted.degree_table
@@ -97,7 +97,7 @@ class Relation:
         replace: bool,
         exclusion: Exclusion | None,
     ) -> Sample:
-        """`fanout` edges into each of the checked `dst_ids`, or all for −1, and all self-loops.
+        """`fanout` edges into each of the checked `dst_ids`, or all for −1.
 
         New sources are numbered after `src_ids`. Only a plain draw can be made on a GPU.
         """
@@ -105,12 +105,12 @@ class Relation:
             return Sample(src_ids, dst_ids, dst_ids, dst_ids, None)
         if on_gpu(self.device) and not (replace or exclusion or len(self.chances)):
             return self._sample_on_gpu(dst_ids, src_ids, fanout)
-        edges, loops, numbers = self._arrays
-        excluded = exclusion[:2] if exclusion else (_NO_POSITIONS, _NO_POSITIONS)
+        edges, numbers = self._arrays
+        excluded = exclusion.positions if exclusion else _NO_POSITIONS
         nodes = as_array(dst_ids), as_array(src_ids), numbers
         seed = 0 if fanout < 0 else new_seed()
         arrays = kernels.sample(
-            edges, loops, *excluded, self.chances, *nodes, fanout, replace, seed
+            edges, self.has_loops, excluded, self.chances, *nodes, fanout, replace, seed
         )
         src_ids, src, dst, edge_ids, scales = map(torch.from_numpy, arrays)
         return Sample(src_ids, src, dst, edge_ids, scales if len(self.chances) else None)
@@ -119,12 +119,9 @@ class Relation:
         edges, positions = self.edges.rows(dst_ids, fanout)
         renumber = kernels_on(self.device).renumber
         src, src_ids = renumber(edges.src, src_ids, False, self._numbers, None)
-        dst, edge_ids = edges.dst, self.edge_ids[positions]
-        if len(self.loops):
-            loops, positions = self.loops.rows(dst_ids)
-            src, dst = torch.cat([src, loops.dst]), torch.cat([dst, loops.dst])
-            edge_ids = torch.cat([edge_ids, self.loop_ids[positions]])
-        return Sample(src_ids, src, dst, edge_ids, None)
+        if self.has_loops:  # those of a repeated seed must not start from its first row
+            src = torch.where(edges.src == dst_ids.index_select(0, edges.dst), edges.dst, src)
+        return Sample(src_ids, src, edges.dst, self.edge_ids[positions], None)
 
     def excluding(self, edge_ids: Tensor) -> Exclusion:
         """What `sample` and `write` need in order to act as if these edges were removed."""
@@ -139,22 +136,21 @@ class Relation:
             raise InputError(
                 f"The excluded edge {strays[0]} is out of range: there are {self.num_edges} edges."
             )
-        edges, loops, numbers = self._arrays
-        found = kernels.locate(edges, loops, self._places[ids.astype(np.int64)], numbers)
-        positions, loop_positions, touched = found[:3]
-        nodes, cells = torch.from_numpy(touched), torch.from_numpy(found[3])
+        (edges, numbers), places = self._arrays, self._places[ids.astype(np.int64)]
+        positions, touched, cells = kernels.locate(edges, self.has_loops, places, numbers)
+        nodes, cells = torch.from_numpy(touched), torch.from_numpy(cells)
 
         degrees = {}
         for name, table in self.degrees.items():
             amounts = table.new_ones(len(cells))
             if name == PARENT_WEIGHTS and self.weight is not None:
-                others, loops = self.edge_ids[positions], self.loop_ids[loop_positions]
-                weights = self.weight[torch.cat([others, others, loops]).to(self.weight.device)]
-                amounts[: len(weights)] = weights.flatten()
+                weights = self.weight[self.edge_ids[positions].to(self.weight.device)]
+                is_count = cells % table.shape[1] == kernels.LOOP_COUNT
+                amounts = amounts.where(is_count, weights.flatten().repeat(2).to(amounts))
             before = table.index_select(0, nodes)
             after = before.flatten().index_add(0, cells, amounts, alpha=-1).view_as(before)
             degrees[name] = after if name == PARENT_COUNTS else after * (after > _ROUNDING * before)
-        return Exclusion(positions, loop_positions, touched, degrees)
+        return Exclusion(positions, touched, degrees)
 
     def write(
         self,
@@ -184,7 +180,7 @@ class Relation:
         if exclusion is None:
             return {name: column.subcolumn(ids) for name, column in self._columns.items()}
         touched, places = map(
-            torch.from_numpy, kernels.matches(as_array(ids), exclusion.nodes, self._arrays[2])
+            torch.from_numpy, kernels.matches(as_array(ids), exclusion.nodes, self._arrays[1])
         )
         degrees = {}
         for name, table in self.degrees.items():
@@ -197,16 +193,15 @@ class Relation:
         return {name: dgl.frame.Column(table) for name, table in self.degrees.items()}
 
     @cached_property
-    def _arrays(self) -> tuple[Any, Any, np.ndarray]:
-        """The edges, the self-loops and the scratch table, as the host's kernel takes them."""
+    def _arrays(self) -> tuple[Any, np.ndarray]:
+        """The edges and the scratch table, as the host's kernel takes them."""
         edges = self.edges.indptr, self.edges.src, self.edge_ids.int()
-        loops = self.loops.indptr, self.loops.src, self.loop_ids.int()
-        return tuple(map(as_array, edges)), tuple(map(as_array, loops)), self._numbers.numpy()
+        return tuple(map(as_array, edges)), self._numbers.numpy()
 
     @cached_property
     def _places(self) -> np.ndarray:
-        """Each edge's position, with the self-loops after the others; −1 if it is masked."""
-        ids = as_array(torch.cat([self.edge_ids, self.loop_ids]))
+        """Each edge's position, or −1 if it is masked."""
+        ids = as_array(self.edge_ids)
         places = np.full(self.num_edges, -1, np.int32)
         places[ids] = np.arange(len(ids), dtype=np.int32)
         return places

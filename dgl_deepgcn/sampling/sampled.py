@@ -49,7 +49,7 @@ class Sampled:
                 "A block's destinations must be its first sources. "
                 "Leave include_dst_in_src=False out of dgl.to_block."
             )
-        if len(self.relation.loops):
+        if self.relation.has_loops:
             src, dst = (
                 self.src_ids.index_select(0, self.src),
                 self.dst_ids.index_select(0, self.dst),
@@ -101,8 +101,6 @@ class Sampled:
         random = torch.Generator().manual_seed(0)  # torch's own stream stays as it was
         places = torch.randint(len(self.src), (_PROBES,), generator=random).to(device)
         places = places[is_partial[self.dst[places]]]
-        if self.name[0] == self.name[2]:
-            places = places[self.src[places] != self.dst[places]]
         rows, order = self.dst[places].sort(stable=True)
         places = places[order][rows.diff(prepend=rows.new_tensor([-1])) > 0]  # one for each node
         if (sampled := self.edge_ids(places)) is None:
