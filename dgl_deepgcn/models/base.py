@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import pairwise
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -30,11 +29,10 @@ from dgl_deepgcn.execution import (
 )
 from dgl_deepgcn.execution.binding import rows_of
 from dgl_deepgcn.execution.chunked import fits_on
-from dgl_deepgcn.graph import Adjacency, adjacency_of, normalize
-from dgl_deepgcn.graph.convert import check_graph
-from dgl_deepgcn.graph.edge_features import with_edge_features
+from dgl_deepgcn.graph import Adjacency, normalize
 from dgl_deepgcn.graph.normalization import check_normalization
-from dgl_deepgcn.graph.pairs import Pairs
+from dgl_deepgcn.models import graph_argument
+from dgl_deepgcn.models.graph_argument import Graph
 from dgl_deepgcn.models.modules import call_on_graph
 from dgl_deepgcn.models.parts import Part
 from dgl_deepgcn.ops.backend import uncompiled
@@ -42,10 +40,7 @@ from dgl_deepgcn.ops.features import check_form
 from dgl_deepgcn.ops.stock import Stock, is_watched
 from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.draws import new_seed
-from dgl_deepgcn.sampling import EDGE_WEIGHT, DropEdge
-from dgl_deepgcn.third_party import dgl
-
-Graph: TypeAlias = dgl.DGLGraph | Adjacency
+from dgl_deepgcn.sampling import DropEdge
 
 _LARGE = 1_000_000  # edges; from here on backward draws a hop's edges again rather than keep them
 _CHUNK = 65_536  # nodes, for inference on features that must be moved or converted first
@@ -178,7 +173,8 @@ class GraphModel(Stock, ABC):
         if not isinstance(graph, Sequence):
             matrix = self.whole_graph(graph, edge_weight, device, edge_feat)
             return self.run_whole(matrix, self.prepare(feat, matrix.num_src))
-        blocks = list(map(self.operator, self._blocks(graph, edge_weight, edge_feat, device)))
+        matrices = graph_argument.block_matrices(self, graph, edge_weight, edge_feat, device)
+        blocks = list(map(self.operator, matrices))
         x = self.prepare(feat, blocks[0].num_src if blocks else len(feat))
         return self.run(blocks.__getitem__, x)
 
@@ -258,8 +254,8 @@ class GraphModel(Stock, ABC):
             with _evaluating(self):
                 return call_on_graph(self, graph, x, edge_weight, edge_feat).cpu()
         device = structure_device(self._like(x).device)
-        edges = len(graph.edges) if isinstance(graph, Adjacency) else _checked(graph).num_edges()
-        device = device if fits_on(device, _EDGE_BYTES * edges) else HOST
+        if not fits_on(device, _EDGE_BYTES * graph_argument.count_edges(graph)):
+            device = HOST
         return self.infer(self.whole_graph(graph, edge_weight, device, edge_feat), x, size).cpu()
 
     @torch.no_grad()
@@ -386,13 +382,7 @@ class GraphModel(Stock, ABC):
         self, graph: Graph, edge_weight: Any, device: torch.device = HOST, edge_feat: Any = None
     ) -> Adjacency:
         """The matrix of a graph that is not a block."""
-        matrix = _matrix(graph, edge_weight, edge_feat, device)
-        if matrix.is_block:
-            raise InputError(
-                "A single block holds one hop. Pass the whole graph or, in a call of a model "
-                f"with a fixed depth, a list of {self.num_hops} blocks."
-            )
-        return matrix
+        return graph_argument.whole_matrix(self, graph, edge_weight, edge_feat, device)
 
     def parameter_groups(
         self, weight_decay: float, conv_weight_decay: float | None = None
@@ -426,49 +416,6 @@ class GraphModel(Stock, ABC):
 
     def extra_repr(self) -> str:
         return f"hops={self.num_hops}, dropout={self.dropout}, normalization={self.normalization}"
-
-    def _blocks(
-        self, blocks: Sequence[Graph], edge_weight: Any, edge_feat: Any, device: torch.device
-    ) -> list[Adjacency]:
-        if len(blocks) != self.num_hops and not self.needs_whole_graph:  # its step refuses them
-            raise InputError(
-                f"{type(self).__name__} takes {self.num_hops} hops but got {len(blocks)} blocks. "
-                "Sample model.num_hops blocks or, as a deep stack of blocks reaches most of the "
-                "graph anyway, train on the subgraphs of a PartitionSampler, or on the whole graph "
-                "with checkpoint=True."
-            )
-        weights, feats = (
-            [None] * len(blocks) if x is None else x for x in (edge_weight, edge_feat)
-        )
-        for name, given in (("edge_weight", weights), ("edge_feat", feats)):
-            if not isinstance(given, Sequence) or len(given) != len(blocks):
-                raise InputError(f"With blocks, {name} must be a list that holds each block's.")
-        matrices = [_matrix(*parts, device) for parts in zip(blocks, weights, feats, strict=True)]
-        if any(first.num_dst != second.num_src for first, second in pairwise(matrices)):
-            raise InputError(
-                "The blocks do not chain: each one's destinations must be the next one's sources."
-            )
-        return matrices
-
-
-def _checked(graph: dgl.DGLGraph) -> dgl.DGLGraph:
-    check_graph(graph)
-    return graph
-
-
-def _matrix(
-    graph: Graph, edge_weight: Tensor | None, edge_feat: Tensor | None, device: torch.device
-) -> Adjacency:
-    if not isinstance(graph, Adjacency):
-        may_carry = edge_weight is None and not isinstance(graph, Pairs)
-        if may_carry and EDGE_WEIGHT in _checked(graph).edata:
-            edge_weight = graph.edata[EDGE_WEIGHT]
-        return with_edge_features(adjacency_of(graph, edge_weight, device=device), graph, edge_feat)
-    if edge_weight is not None or edge_feat is not None or graph.loop_count is None:
-        raise InputError(
-            "A model takes an Adjacency only as adjacency_of(graph, edge_weight) returns it."
-        )
-    return graph.to(device)
 
 
 @contextmanager
