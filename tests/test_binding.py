@@ -63,6 +63,30 @@ def test_a_hook_still_sees_every_row():
     assert len(model.bind(ring(50), torch.ones(50, 5), rows=[1])()) == 1 and seen == [50]
 
 
+@pytest.mark.parametrize("hooks_before", [False, True])
+@pytest.mark.parametrize("part", ["", "output"])
+def test_a_hook_that_comes_after_binding_runs_on_every_row(hooks_before, part):
+    model, graph, x = GCN(5, 4, 3).eval(), ring(50), torch.randn(50, 5)
+    if hooks_before:
+        model.output.register_forward_hook(lambda *call: None)
+    forward = model.bind(graph, x, rows=[7])
+    model.get_submodule(part).register_forward_hook(lambda _, __, out: out - out.mean(0))
+    assert_close(forward(), model(graph, x)[[7]])
+
+
+@pytest.mark.parametrize("binds_with_gradients", [False, True])
+def test_learned_weights_are_read_on_each_call(binds_with_gradients):
+    model, graph = build({"model": "gcn", "layers": 2}), random_graph()
+    x, weight = torch.randn(12, 5, dtype=torch.float64), weights(graph).requires_grad_()
+    with torch.set_grad_enabled(binds_with_gradients):
+        forward = model.bind(graph, x, weight, rows=[7, 2])
+    for _ in range(2):
+        expected = with_gradients(model, weight, model(graph, x, weight)[[7, 2]])
+        assert_close(with_gradients(model, weight, forward()), expected)
+        with torch.no_grad():
+            weight.square_()
+
+
 @pytest.mark.parametrize("rows", [[50], [-1], [0.5], [True] * 50])
 def test_rows_must_be_nodes(rows):
     with pytest.raises(InputError):

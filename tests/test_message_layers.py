@@ -166,6 +166,50 @@ def test_a_hook_on_a_part_runs(name, part):
     assert_alike(layers, random_graph(), leaf(12, 5))
 
 
+@pytest.mark.parametrize(
+    ("name", "part", "build"),
+    [
+        ("mean", "fc_neigh", lambda: Linear(5, 3)),  # with a bias, which DGL's has not
+        ("gcn, wider", "fc_neigh", lambda: Linear(5, 7)),
+        ("pool", "fc_pool", dgl.nn.pytorch.utils.Identity),
+        ("GAT", "feat_drop", dgl.nn.pytorch.utils.Identity),
+        ("GAT", "leaky_relu", dgl.nn.pytorch.utils.Identity),
+        ("GAT, identity", "res_fc", torch.nn.LeakyReLU),
+        ("GAT, identity", "res_fc", lambda: Linear(5, 5)),
+        ("GATv2", "attn_drop", torch.nn.LeakyReLU),
+    ],
+)
+def test_a_replaced_part_runs(name, part, build):
+    def changed(home):
+        layer = LAYERS[name](home)
+        setattr(layer, part, build())
+        return layer
+
+    assert_alike(twins(changed), random_graph(), leaf(12, 5))
+
+
+def test_appnps_edge_dropout_is_called_if_it_is_hooked():
+    graph, x, outs = random_graph().add_self_loop(), torch.randn(12, 5), []
+    for home in (dgl.nn, nn):
+        layer = home.APPNPConv(2, 0.1)
+        layer.edge_drop.register_forward_hook(lambda _, __, out: 3 * out)
+        outs.append(layer(graph, x))
+    assert_close(*outs)
+
+
+def test_a_pair_on_one_node_type_is_read_as_on_two():
+    """DGL's "gcn" lets the destinations' features overwrite the sources' there."""
+    (theirs, ours), graph, pair = twins(LAYERS["gcn"]), random_graph(), (leaf(12, 5), leaf(12, 5))
+    bipartite = dgl.heterograph({("a", "to", "b"): graph.edges()}, {"a": 12, "b": 12})
+    assert_close(ours(graph, pair), theirs(bipartite, pair))
+
+
+def test_the_first_of_equal_maxima_gets_the_gradient(backend):
+    x = torch.ones(4, 1, requires_grad=True)
+    nn.GINConv(None, "max", -1.0)(make([2, 3, 1], [0, 0, 0], 4), x).sum().backward()
+    assert x.grad.flatten().tolist() == [0, 0, 1, 0]
+
+
 def test_an_overridden_message_runs():
     def build(home):
         class Product(home.GINEConv):

@@ -7,7 +7,8 @@ from torch import nn
 import dgl_deepgcn as dg
 from dgl_deepgcn import models
 from dgl_deepgcn.ops.stock import runs_stock_code
-from tests.graphs import communities
+from tests.graphs import communities, random_graph
+from tests.model_cases import CASES, build, each, features
 
 pytestmark = pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
 
@@ -97,6 +98,26 @@ def test_a_changed_call_runs_on_the_whole_graph_and_is_refused_in_batches(name):
             dg.fit(model, DATA, progress=False, **options)
 
 
+@each(CASES)
+def test_every_part_is_called_if_it_is_hooked_and_the_logits_stay(options):
+    model, graph, called = build(options), random_graph(), set()
+    x = features(graph)
+    expected, lists = model(graph, x), (nn.ModuleList, nn.ParameterList)
+    parts = {name for name, part in model.named_modules() if name and not isinstance(part, lists)}
+    for name in parts:
+        model.get_submodule(name).register_forward_hook(lambda *_, name=name: called.add(name))
+    torch.testing.assert_close(model(graph, x), expected)
+    assert called == parts
+
+
+def test_sgcs_replaced_output_reads_the_smoothed_features():
+    model, smooth = models.SGC(12, 12), models.SGC(12, 12, bias=False)
+    nn.init.eye_(smooth.output.weight)
+    model.output = nn.Linear(12, 12)  # whose weight is transposed, at the same shape
+    expected = model.output(smooth(DATA.graph, DATA.feat))
+    torch.testing.assert_close(model(DATA.graph, DATA.feat), expected)
+
+
 def test_auto_does_not_batch_a_changed_call_that_does_not_fit():
     with pytest.raises(dg.InputError, match=r"needs about .* forward or a hook"):
         dg.fit(Reversed(12, 64, 3, 8), DATA, memory_gb=1e-4, progress=False)
@@ -111,4 +132,4 @@ def test_a_subclass_that_changes_no_computation_keeps_the_fast_path():
             return "mine"
 
     assert runs_stock_code(Preset())
-    assert not any(runs_stock_code(build()) for build in (*BY_HOPS.values(), *WHOLE.values()))
+    assert not any(runs_stock_code(make()) for make in (*BY_HOPS.values(), *WHOLE.values()))

@@ -37,7 +37,7 @@ from dgl_deepgcn.models.modules import call_on_graph
 from dgl_deepgcn.models.parts import Part
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.ops.features import check_form
-from dgl_deepgcn.ops.stock import Stock, is_watched
+from dgl_deepgcn.ops.stock import Stock, is_watched, runs_stock_code
 from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.draws import new_seed
 from dgl_deepgcn.sampling import DropEdge
@@ -320,7 +320,8 @@ class GraphModel(Stock, ABC):
         """`forward` on inputs that will not change, with all that can be done ahead done once.
 
         Args:
-            graph, feat, edge_weight, edge_feat: As for `forward`, on a whole graph.
+            graph, feat, edge_weight, edge_feat: As for `forward`, on a whole graph. If one of them
+                is learned, all are read again on each call.
             rows: Node ids. Only their logits are given, and work that they do not need is skipped.
 
         Example:
@@ -333,9 +334,14 @@ class GraphModel(Stock, ABC):
         """
         matrix = self.whole_graph(graph, edge_weight, ops.graph_device(feat), edge_feat)
         ids = None if rows is None else matrix.edges.checked_ids(rows)
-        if not self.is_its_hops:
-            return rows_of(partial(call_on_graph, self, graph, feat, edge_weight, edge_feat), ids)
-        return Binding(self, matrix, ids).to(self.prepare(feat, matrix.num_src))
+        call = rows_of(partial(call_on_graph, self, graph, feat, edge_weight, edge_feat), ids)
+        inputs = feat, edge_weight, edge_feat
+        if not self.is_its_hops or any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
+            return call
+        shortcut = Binding(self, matrix, ids).to(self.prepare(feat, matrix.num_src))
+        if runs_stock_code(self):  # so far: a hook may come later
+            return lambda: shortcut() if runs_stock_code(self) else call()
+        return lambda: shortcut() if self.is_its_hops else call()
 
     def reversible_branches(self) -> nn.ModuleList | None:
         """Each hop's `branch` as a module, if `execution.Reversible` may call it, not `step`."""

@@ -1,6 +1,7 @@
 """The simplified graph convolution (Wu et al., 2019)."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from dgl_deepgcn.execution import Bound, State
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense
+from dgl_deepgcn.ops.stock import runs_stock_code
 
 _FEW = 2**20  # entries; sparse features up to this size may be made dense
 
@@ -54,11 +56,26 @@ class SGC(GraphModel, stock=True):
         self.output = Dense(in_feats, out_feats, bias)
 
     def encode(self, x: ops.Features) -> State:
-        return State(ops.linear(self.drop_input(x), self.output.weight))
+        x = self.drop_input(x)
+        return State(ops.linear(x, self.output.weight) if self._narrows_first else x.to_dense())
 
     def step(self, hop: int, adjacency: Adjacency, state: State) -> State:
-        bias = self.output.bias if hop == self.num_hops - 1 else None
-        return State(ops.propagate(adjacency, state.h, bias=bias))
+        adds_bias = hop == self.num_hops - 1 and self._narrows_first
+        return State(
+            ops.propagate(adjacency, state.h, bias=self.output.bias if adds_bias else None)
+        )
+
+    def decode(self, state: State) -> Tensor:
+        return state.h if self._narrows_first else self.output(state.h)
+
+    @property
+    def _narrows_first(self) -> bool:
+        """Whether W may come before the hops. A hooked or replaced `output` is called on PᴷX."""
+        return runs_stock_code(self.output)
+
+    def _hidden(self, compute_logits: Callable[[], Tensor]) -> Tensor:
+        """It has no hidden layer."""
+        return compute_logits()
 
     def precomputed(self, matrix: Adjacency, x: ops.Features, rows: Tensor | None) -> Bound | None:
         too_large = not isinstance(x, Tensor) and math.prod(x.shape) > _FEW

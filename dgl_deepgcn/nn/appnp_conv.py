@@ -9,6 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.nn.common import as_matrix, require_whole_graph, symmetric_operator
+from dgl_deepgcn.nn.inputs import are_plain, rate_of
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.third_party import dgl
 
@@ -57,7 +58,7 @@ class APPNPConv(nn.Module):
         return h.reshape(feat.shape)
 
     def _dropped(self, operator: Adjacency) -> Adjacency:
-        if not self.edge_drop.training or self.edge_drop.p == 0:
+        if are_plain(nn.Dropout, self.edge_drop) and not rate_of(self.edge_drop):
             return operator
         weight = operator.weight
         if weight is None:

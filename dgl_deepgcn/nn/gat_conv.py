@@ -109,8 +109,14 @@ class GATv2Conv(dgl.nn.GATv2Conv):
 
 
 def _is_usual(layer: Any, feat: Pair, maps: tuple[nn.Module, nn.Module]) -> bool:
-    parts = layer.feat_drop, layer.attn_drop, layer.leaky_relu, layer.res_fc
-    return inputs.has_matrices(feat) and inputs.are_plain(*maps, *parts)
+    residual = nn.Linear if isinstance(layer.res_fc, nn.Linear) else dgl.nn.pytorch.utils.Identity
+    return (
+        inputs.has_matrices(feat)
+        and inputs.are_plain(nn.Linear, *maps)
+        and inputs.are_plain(nn.Dropout, layer.feat_drop, layer.attn_drop)
+        and inputs.are_plain(nn.LeakyReLU, layer.leaky_relu)
+        and inputs.are_plain(residual, layer.res_fc)
+    )
 
 
 def _read(

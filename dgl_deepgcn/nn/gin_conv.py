@@ -122,7 +122,7 @@ def _applied(
 ) -> Tensor:
     """activation(f(`ops.convolve` of the rest)), where f reads rows of the given `shape`."""
     function = layer.apply_func
-    if type(function) is torch.nn.Linear and inputs.are_plain(function) and len(shape) == 1:
+    if function is not None and inputs.are_plain(torch.nn.Linear, function) and len(shape) == 1:
         parts["bias"] = function.bias
         return finish(activation, ops.convolve, operator, x, function.weight.T, **parts)
     out = x if operator is None else ops.propagate(operator, x, **parts)

@@ -8,17 +8,14 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.ops.stock import is_watched
-from dgl_deepgcn.third_party import dgl
 
 Pair: TypeAlias = Tensor | tuple[Tensor, Tensor]
 
-_PLAIN = nn.Linear, nn.Dropout, nn.LeakyReLU, dgl.nn.pytorch.utils.Identity
 
-
-def are_plain(*modules: nn.Module | None) -> bool:
-    """Whether the kernels may read these parts of a layer, rather than call them."""
+def are_plain(kind: type, *modules: Any) -> bool:
+    """Whether these parts are absent or just a `kind`, which kernels may read rather than call."""
     return all(
-        module is None or (type(module) in _PLAIN and not is_watched(module)) for module in modules
+        module is None or (type(module) is kind and not is_watched(module)) for module in modules
     )
 
 

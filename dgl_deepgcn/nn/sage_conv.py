@@ -42,9 +42,8 @@ class SAGEConv(dgl.nn.SAGEConv):
 
     @uncompiled
     def forward(self, graph: dgl.DGLGraph, feat: Pair, edge_weight: Tensor | None = None) -> Tensor:
-        parts = (getattr(self, name, None) for name in ("fc_self", "fc_neigh", "fc_pool"))
         is_usual = inputs.has_matrices(feat) and inputs.is_scalar(edge_weight)
-        if self._aggre_type == "lstm" or not (is_usual and inputs.are_plain(*parts)):
+        if self._aggre_type == "lstm" or not (is_usual and self._has_plain_parts()):
             return super().forward(graph, feat, edge_weight)
         device = ops.graph_device(inputs.sources_of(feat))
         adjacency = edges_of(graph, edge_weight, device).adjacency
@@ -58,10 +57,15 @@ class SAGEConv(dgl.nn.SAGEConv):
             out = finish(self.activation, ops.convolve, operator, source, weight, bias=self.bias)
         return out if self.norm is None else self.norm(out)
 
+    def _has_plain_parts(self) -> bool:
+        parts = (getattr(self, name, None) for name in ("fc_self", "fc_neigh", "fc_pool"))
+        return inputs.are_plain(torch.nn.Linear, *parts) and self.fc_neigh.bias is None
+
     def _dropped(self, feat: Tensor, num_nodes: int) -> ops.Features:
         """Dense features get torch's dropout, so that a seed gives what it gives with DGL."""
-        if isinstance(feat, Tensor) and feat.layout == torch.strided:
-            return ops.prepare_features(self.feat_drop(feat), num_nodes)
+        is_dense = isinstance(feat, Tensor) and feat.layout == torch.strided
+        if is_dense or not inputs.are_plain(torch.nn.Dropout, self.feat_drop):
+            return ops.prepare_features(self.feat_drop(feat.to_dense()), num_nodes)
         return ops.dropout(ops.prepare_features(feat, num_nodes), inputs.rate_of(self.feat_drop))
 
     def _beside_self(
