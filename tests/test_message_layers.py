@@ -192,7 +192,7 @@ def test_appnps_edge_dropout_is_called_if_it_is_hooked():
     graph, x, outs = random_graph().add_self_loop(), torch.randn(12, 5), []
     for home in (dgl.nn, nn):
         layer = home.APPNPConv(2, 0.1)
-        layer.edge_drop.register_forward_hook(lambda _, __, out: 3 * out)
+        layer.edge_drop.register_forward_hook(lambda _, __, out: out.tanh())
         outs.append(layer(graph, x))
     assert_close(*outs)
 

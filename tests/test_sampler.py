@@ -241,11 +241,15 @@ def test_learned_weights_get_their_gradients_in_every_batch():
 
 
 @pytest.mark.parametrize("excluded", [None, torch.arange(20)])
-def test_repeated_seeds_and_none(backend, excluded):
+@pytest.mark.parametrize("kernels", ["fused", "triton"])
+def test_repeated_seeds_and_none(kernels, excluded):
+    if kernels == "triton":
+        pytest.importorskip("triton")
     graph, eye = random_graph().add_self_loop(), torch.eye(12)
     whole = plain_conv(dgl.nn)(without(graph, {} if excluded is None else {"_E": excluded}), eye)
     for seeds in ([3, 5, 3], []):
-        inputs, outputs, (block,) = NeighborSampler([-1]).sample(graph, seeds, excluded)
+        with dg.use_backend(kernels):
+            inputs, outputs, (block,) = NeighborSampler([-1]).sample(graph, seeds, excluded)
         assert_close(plain_conv()(block, eye[inputs]), whole[outputs])
 
 

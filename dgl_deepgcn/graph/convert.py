@@ -208,7 +208,7 @@ def _within_parent(
     relation, device, rows = block.canonical_etypes[0], adjacency.device, adjacency.num_dst
     counts = degrees = _parent_degrees(block, PARENT_COUNTS, device)
     weight, loops, dst_scale, scale = adjacency.weight, adjacency.diagonal, None, None
-    assert counts is not None and loops is not None
+    assert counts is not None and loops is not None and adjacency.loop_count is not None
     size = len(loops)
 
     if (row_scale := block.dstdata.get(field_of(ROW_SCALE, relation))) is not None:
@@ -218,9 +218,9 @@ def _within_parent(
         scale = scale if edge_weight is None else edge_weight * scale
         weight = take(scale, layout.edge_ids)
     else:
-        held = layout.adjacency.own_degrees(outgoing=False)
-        sampled = (held.incoming[:rows] + held.loop_count[:rows]).clamp_(min=1)
-        dst_scale = (counts.incoming[:rows] + counts.loop_count[:rows]) / sampled
+        sampled = adjacency.edges.sum_rows(None)
+        sampled[:size].add_(adjacency.loop_count)
+        dst_scale = (counts.incoming + counts.loop_count)[:rows] / sampled.clamp_(min=1)
 
     if edge_weight is None:
         diagonal = counts.loop_weight[:size]

@@ -60,11 +60,14 @@ class APPNPConv(nn.Module):
     def _dropped(self, operator: Adjacency) -> Adjacency:
         if are_plain(nn.Dropout, self.edge_drop) and not rate_of(self.edge_drop):
             return operator
-        weight = operator.weight
+        weight, diagonal = operator.weight, operator.diagonal
+        assert diagonal is not None
         if weight is None:
             weight = torch.ones(len(operator.edges), device=operator.device)
         return replace(
-            operator, weight=self.edge_drop(weight), diagonal=self.edge_drop(operator.diagonal)
+            operator,
+            weight=weight * self.edge_drop(torch.ones_like(weight)),
+            diagonal=diagonal * self.edge_drop(torch.ones_like(diagonal)),
         )
 
     def extra_repr(self) -> str:

@@ -12,7 +12,7 @@ from dgl_deepgcn.ops.stock import is_watched
 Pair: TypeAlias = Tensor | tuple[Tensor, Tensor]
 
 
-def are_plain(kind: type, *modules: Any) -> bool:
+def are_plain(kind: type[nn.Module], *modules: Any) -> bool:
     """Whether these parts are absent or just a `kind`, which kernels may read rather than call."""
     return all(
         module is None or (type(module) is kind and not is_watched(module)) for module in modules
