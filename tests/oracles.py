@@ -165,9 +165,11 @@ def attention(layer, p, x):
     return normed(layer.norm, out if layer.self_weight is None else out + x @ layer.self_weight)
 
 
-def gat(model, p, x, **_):
+def gat(model, p, x, dense_output=False, **_):
     for layer in model.convs:
         x = elu(attention(layer, p, x))
+    if dense_output:
+        return x @ model.output.weight + model.output.bias
     return attention(model.output, p, x)
 
 
