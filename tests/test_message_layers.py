@@ -264,6 +264,31 @@ def test_zero_in_degree_is_refused_as_in_dgl(kind):
     assert kind(3, 2, 2)(dgl.add_self_loop(graph), x).shape == (2, 2, 2)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="needs today's torch.export")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_an_export_fixes_no_size_on_the_layers_rarer_paths():
+    class Rare(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            alpha = torch.nn.Parameter(torch.tensor(0.2))
+            self.gine, self.appnp = nn.GINEConv(), nn.APPNPConv(2, alpha)
+            self.fused, self.unfused = nn.GCN2Conv(5, 1), nn.GCN2Conv(5, 2, alpha)
+
+        def forward(self, graph, feat, edge_weight, edge_feat):
+            h = self.appnp(graph, self.gine(graph, feat, edge_feat), edge_weight)
+            return self.unfused(graph, self.fused(graph, h, feat), feat, edge_weight)
+
+    def inputs_of(graph):
+        nodes, edges = graph.num_nodes(), graph.num_edges()
+        return *graph.edges(), torch.randn(nodes, 5), torch.rand(edges), torch.randn(edges, 5)
+
+    model, free = Rare(), ({0: torch.export.Dim.DYNAMIC},) * 5
+    small, large = random_graph().add_self_loop(), random_graph(50, 90).add_self_loop()
+    program = torch.export.export(dg.portable(model), inputs_of(small), dynamic_shapes=free)
+    inputs = inputs_of(large)
+    assert_close(program.module()(*inputs), model(large, *inputs[2:]), atol=1e-5, rtol=1e-4)
+
+
 def test_every_other_name_is_dgls():
     from dgl_deepgcn.nn import HeteroGraphConv
 

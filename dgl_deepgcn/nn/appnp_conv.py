@@ -47,7 +47,7 @@ class APPNPConv(nn.Module):
         if isinstance(self._alpha, Tensor):  # the kernels take only constants
             h = h0 = h0.reshape(feat.shape)
             for dropped in operators:
-                smoothed = ops.propagate(dropped, h.reshape(len(h), h.shape[1:].numel()))
+                smoothed = ops.propagate(dropped, h.reshape(h.shape[0], h.shape[1:].numel()))
                 h = (1 - self._alpha) * smoothed.reshape(feat.shape) + self._alpha * h0
             return h
         restart = {"scale": 1 - self._alpha, "residual": h0, "residual_scale": self._alpha}

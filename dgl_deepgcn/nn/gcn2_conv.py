@@ -116,7 +116,7 @@ class GCN2Conv(InDegreeGuard):
     ) -> Tensor:
         self.check_in_degrees(adjacency_of(graph, device=ops.graph_device(feat)))
         operator = symmetric_operator(graph, edge_weight, "in-both", feat)
-        if isinstance(feat_0, Tensor) and len(feat_0) > operator.num_dst:
+        if isinstance(feat_0, Tensor) and feat_0.shape[0] > operator.num_dst:
             feat_0 = feat_0.to_dense()[: operator.num_dst]
         alpha, beta = self.alpha, self.beta
         has_more_axes = isinstance(feat, Tensor) and feat.dim() > 2
