@@ -299,7 +299,8 @@ class TrainOptions(Options):
             return [self.fanout] * hops
         if len(self.fanout) != hops:
             raise InputError(
-                f"There are {len(self.fanout)} fan-outs, but the model has {hops} hops."
+                f"There are {len(self.fanout)} fan-outs, but the model has {hops} hops. "
+                "A module of your own can say how many, in an attribute num_hops."
             )
         return list(self.fanout)
 

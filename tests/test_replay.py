@@ -3,8 +3,11 @@
 import copy
 import gc
 import math
+import warnings
 import weakref
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -180,3 +183,20 @@ def test_a_recording_dies_with_its_model():
     del model, found
     gc.collect()
     assert watch() is None
+
+
+@pytest.mark.parametrize("kind", [models.GraphSAGE, models.GAT, models.GIN, models.ChebNet])
+def test_a_replay_holds_the_rows_that_were_cut_from_sparse_features(both_ways, kind):
+    data = communities(600)
+    data = replace(data, feat=(torch.rand(600, 400) < 0.05).float(), train=data.train[:20])
+
+    def loop(model):
+        def overwrite_freed_memory(_):
+            _ = [np.full(size, -1, np.int32) for size in range(100, 30_000, 100)]
+
+        history = dg.fit(model, data, epochs=3, progress=False, callbacks=overwrite_freed_memory)
+        return [epoch.valid_loss for epoch in history.history]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.errors.CollapseWarning)
+        both_ways(loop, lambda: kind(400, 16, 3, 2))

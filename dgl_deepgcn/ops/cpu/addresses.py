@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_deepgcn.ops.cpu.buffers import taped_pool
 from dgl_deepgcn.ops.mask import Mask
 from dgl_deepgcn.runtime.draws import device_key
 
@@ -20,6 +21,8 @@ MASTER = {dtype: torch.promote_types(dtype, torch.float32) for dtype in KINDS}
 
 def addresses(*tensors: Tensor | None) -> tuple[int, ...]:
     """0 stands for None."""
+    if (pool := taped_pool.get()) is not None:  # a replay reads them again
+        pool.keep(tensors)
     return tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
 
 

@@ -8,6 +8,7 @@ import math
 import mmap
 import weakref
 from collections import defaultdict
+from collections.abc import Iterable
 from contextvars import ContextVar
 
 import numpy as np
@@ -31,6 +32,13 @@ class Pool:
         self.idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # by size
         self.lent: dict[int, tuple[weakref.ref, np.ndarray]] = {}
         self.in_use = self.peak = 0
+        self.kept: list[torch.UntypedStorage] = []
+
+    def keep(self, tensors: Iterable[Tensor | None]) -> None:
+        """Hold the memory of those that are not from this pool, for as long as it lasts."""
+        own = {block.ctypes.data for _, block in list(self.lent.values())}
+        storages = (tensor.untyped_storage() for tensor in tensors if tensor is not None)
+        self.kept += [storage for storage in storages if storage.data_ptr() not in own]
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
         step = 1 << (size.bit_length() - 5)  # sizes within a sixteenth of each other share blocks
