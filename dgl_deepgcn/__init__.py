@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dgl_deepgcn import diagnostics, graph, models, nn, ops, recipes, runs, sampling, tasks
-    from dgl_deepgcn.data import Dataset, load
+    from dgl_deepgcn.data import Dataset, GraphDataset, LinkDataset, load
     from dgl_deepgcn.errors import InputError
     from dgl_deepgcn.models.export import portable
     from dgl_deepgcn.ops import use_backend
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Dataset",
+    "GraphDataset",
     "InputError",
+    "LinkDataset",
     "Predictor",
     "diagnostics",
     "fit",
@@ -39,7 +41,9 @@ __all__ = [
 
 _HOMES = {
     "Dataset": "data",
+    "GraphDataset": "data",
     "InputError": "errors",
+    "LinkDataset": "data",
     "Predictor": "runs",
     "fit": "training",
     "fit_tables": "runs",

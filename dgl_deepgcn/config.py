@@ -1,12 +1,21 @@
 """Every option of a run, declared once for Python, recipes and the command line. Free of torch."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 from tomlkit.exceptions import TOMLKitError
 
 from dgl_deepgcn.errors import InputError, check_choice
@@ -24,6 +33,8 @@ Normalization = Literal[
 ConvName = Literal["gcn", "sage", "gat", "gatv2", "gin"]
 ActivationName = Literal["relu", "elu", "gelu", "leaky-relu", "silu", "tanh"]
 Regime = Literal["auto", "full", "neighbors", "partitions", "history"]
+Pooling = Literal["mean", "sum", "max"]
+Decoder = Literal["dot", "mlp", "ncn"]
 Fanout = Annotated[int, Field(ge=-1)]
 SelfLoops = Literal["one", "add"]
 Norm = Literal["none", "batch", "layer"]
@@ -73,7 +84,6 @@ class Options(BaseModel):
         "diffusion_time": ("diffusion", ("heat",)),
         "diffusion_top_k": ("diffusion", ("ppr", "heat")),
         "diffusion_threshold": ("diffusion", ("ppr", "heat")),
-        "batch_size": ("regime", ("neighbors",)),
         "fanout": ("regime", ("neighbors",)),
         "temperature": ("consistency", None),
         "confidence": ("consistency", None),
@@ -203,17 +213,27 @@ class ModelOptions(Options):
     """End a GCN or GAT with a dense layer in place of a convolution."""
     checkpoint: bool = False
     """Recompute activations in backward: the same result in far less memory."""
+    pooling: Pooling | None = None
+    """For whole graphs: how the nodes' vectors are joined. None is the mean."""
+    virtual_node: bool | None = None
+    """For whole graphs: a node that is linked to all others."""
+    decoder: Decoder | None = None
+    """For links: a dot product, an MLP on the product, or common neighbours too (the default)."""
+    decoder_dropout: float | None = None
+    """For links: the decoder's dropout, if it differs."""
+    embedding: int | None = Field(default=None, ge=0)
+    """For links: the width of a learned vector for each node. None is hidden without features."""
 
 
 class DataOptions(Options):
-    """A dataset by name. Only `split`, `task` and `inductive` apply to a user's tables too."""
+    """A dataset by name. `split`, `task`, `inductive` and `negatives` apply to tables too."""
 
     dataset: str = "cora"
     """A dataset's name, or the path of an .npz graph."""
     split: str | None = None
     """NAME, NAME:INDEX or NAME:FIRST-LAST. None takes the dataset's usual split."""
     task: str | None = None
-    """classification, multi-label or regression. None tells it from the labels."""
+    """classification, multi-label, regression or links. None tells it from the labels."""
     normalize_features: bool | None = None
     """Divide each row by the sum of its magnitudes. None does what is usual for the dataset."""
     standardize: bool | None = None
@@ -232,11 +252,21 @@ class DataOptions(Options):
     """Edges that each node keeps after diffusion; 64 if no threshold is given either."""
     diffusion_threshold: float | None = None
     """Smallest weight kept after diffusion."""
+    random_walk: int = Field(default=0, ge=0, le=256)
+    """For whole graphs: add each node's chances that a walk is back after 1 to N steps."""
+    negatives: Literal["random", "hard"] = "random"
+    """For links: what held-out links are ranked against. hard takes nearby nodes."""
 
     @field_validator("dataset")
     @classmethod
     def _take_ogb_folder_names(cls, name: str) -> str:
-        return name if name.endswith(".npz") else name.replace("ogbn_", "ogbn-")
+        return name if name.endswith(".npz") else re.sub(r"^(ogb[ngl])_", r"\1-", name)
+
+    @model_serializer(mode="wrap")
+    def _without_idle_options(self, dump_fields: Any) -> dict[str, Any]:
+        """Stored partitions know their data by this dump, so other tasks' options stay out."""
+        idle = {"random_walk": 0, "negatives": "random"}.items()
+        return dict(item for item in dump_fields(self).items() if item not in idle)
 
 
 class TrainOptions(Options):
@@ -258,6 +288,8 @@ class TrainOptions(Options):
     """The penalty for convolutions that read hidden features, if it differs."""
     schedule: Literal["constant", "cosine"] = "constant"
     """The learning rate over the epochs; cosine falls to zero."""
+    clip: float | None = Field(default=None, gt=0)
+    """The largest norm of a step's gradient."""
     muon_lr: float | None = Field(default=None, gt=0)
     """Step the square weight matrices with Muon at this rate, without weight decay."""
     average: float = Field(default=0.0, ge=0, lt=1)
@@ -275,7 +307,7 @@ class TrainOptions(Options):
     regime: Regime = "auto"
     """How the graph is batched. auto tries full, then full with checkpointing, then partitions."""
     batch_size: int = Field(default=1024, ge=1)
-    """Training nodes in a step of the neighbors regime, for each process."""
+    """Graphs or links in a step; in the neighbors regime, training nodes for each process."""
     fanout: Fanout | tuple[Fanout, ...] = 10
     """Neighbours sampled for each node and hop, or each hop's, the first hop first; -1 for all."""
     parts: int | None = Field(default=None, ge=1)
@@ -308,7 +340,7 @@ class SelectionOptions(Options):
     """How candidates are compared, and how often all of it is repeated."""
 
     metric: str | None = None
-    """accuracy, macro-f1, micro-f1 or roc-auc; r2, rmse or mae. None takes the usual one."""
+    """accuracy, macro-f1, micro-f1 or roc-auc; r2, rmse or mae; mrr or hits@K. None is usual."""
     seeds: int = Field(default=1, ge=1)
     """Run the seeds 0 to N-1, each on every split."""
     tune: int = Field(default=0, ge=0)
@@ -414,7 +446,7 @@ SECTIONS: dict[str, type[Options]] = {
 _DEFAULTS = {
     name: field.default for kind in SECTIONS.values() for name, field in kind.model_fields.items()
 }
-NAMED_DATA_ONLY = set(DataOptions.model_fields) - {"split", "task", "inductive"}
+NAMED_DATA_ONLY = set(DataOptions.model_fields) - {"split", "task", "inductive", "negatives"}
 
 
 class RunConfig(Options):
@@ -518,6 +550,8 @@ class About(Options):
     settings: Literal["published", "ours"] = "ours"
     published: float | None = None
     """The published test score, in %."""
+    tuned: str | None = None
+    """The values that were tried, for a leaderboard's form."""
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -2,5 +2,7 @@
 
 from dgl_deepgcn.data.catalog import load, load_splits
 from dgl_deepgcn.data.dataset import Dataset
+from dgl_deepgcn.data.graphs import GraphDataset
+from dgl_deepgcn.data.links import LinkDataset
 
-__all__ = ["Dataset", "load", "load_splits"]
+__all__ = ["Dataset", "GraphDataset", "LinkDataset", "load", "load_splits"]

@@ -11,14 +11,27 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.config import DataOptions, takes
-from dgl_deepgcn.data import digits, geom_gcn, heterophilous, npz, ogb, planetoid, ppi, reddit
+from dgl_deepgcn.data import (
+    digits,
+    geom_gcn,
+    heart,
+    heterophilous,
+    npz,
+    ogb,
+    ogb_graphs,
+    ogb_links,
+    planetoid,
+    ppi,
+    reddit,
+)
 from dgl_deepgcn.data.arrays import feature_tensor
 from dgl_deepgcn.data.dataset import Dataset
+from dgl_deepgcn.data.links import LinkDataset
 from dgl_deepgcn.data.raw import RawGraph, Split
 from dgl_deepgcn.data.splits import RANDOM_SPLITS, parse_split, random_by_class, random_shares
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import diffuse
-from dgl_deepgcn.tasks import Classification, as_task
+from dgl_deepgcn.tasks import Classification, Links, as_task
 from dgl_deepgcn.tasks.choice import likely_task
 from dgl_deepgcn.third_party import dgl
 
@@ -26,12 +39,13 @@ _RANDOM_WIDTH = 128
 
 
 class _Entry(NamedTuple):
-    read: Callable[[str, Any], RawGraph]
+    read: Callable[[str, Any], Any]  # gives a `RawGraph` if the examples are nodes
     splits: dict[str, int]  # how many of each kind
     usual_split: str
     normalize_features: bool = False
     standardize: bool = False
     inductive: bool = False
+    example: str = "node"
 
 
 _RANDOM, _GEOM_GCN = {"random": RANDOM_SPLITS}, {"geom-gcn": geom_gcn.SPLITS}
@@ -62,7 +76,23 @@ CATALOG = {
         name: _Entry(ogb.read_ogb, {facts.split: 1}, facts.split)
         for name, facts in ogb.DATASETS.items()
     },
+    **{
+        name: _Entry(ogb_graphs.read_molecules, {facts.split: 1}, facts.split, example="graph")
+        for name, facts in ogb_graphs.DATASETS.items()
+    },
+    **{
+        name: _Entry(ogb_links.read_links, {facts.split: 1}, facts.split, example="pair")
+        for name, facts in ogb_links.DATASETS.items()
+    },
+    **dict.fromkeys(
+        heart.NAMES, _Entry(heart.read_citations, {"public": 1}, "public", example="pair")
+    ),
     "digits": _NPZ_FILE._replace(read=digits.read_digits),
+}
+_OPTIONS_FOR = {  # beside the dataset, its split and the task
+    "node": set(DataOptions.model_fields) - {"random_walk", "negatives"},
+    "graph": {"random_walk"},
+    "pair": {"normalize_features", "standardize", "features", "negatives"},
 }
 
 
@@ -98,14 +128,14 @@ def load(
 def load_like(options: DataOptions, dataset: str, data_dir: str | Path | None) -> Dataset:
     """`dataset`, prepared as that of `options` was, and with the same split if it has that."""
     values = {**options.model_dump(), **_preparation(options), "dataset": dataset}
-    if str(options.split).partition(":")[0] not in _entry(dataset.replace("ogbn_", "ogbn-")).splits:
+    if str(options.split).partition(":")[0] not in _entry(DataOptions.checked(values)).splits:
         values["split"] = None
     return load_splits(DataOptions.checked(values), data_dir)[0]
 
 
 def _preparation(options: DataOptions) -> dict[str, bool]:
     """What was asked for, or else what is usual for the dataset."""
-    usual = _entry(options.dataset)
+    usual = _entry(options)
     asked = options.model_dump(exclude_none=True)
     names = "normalize_features", "standardize", "inductive"
     return {name: asked.get(name, getattr(usual, name)) for name in names}
@@ -123,7 +153,12 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
         >>> [data.split for data in load_splits(DataOptions(dataset="digits", split="random:0-1"))]
         ['random:0', 'random:1']
     """
-    entry, selected = _entry(options.dataset), _selected(options)
+    entry, selected = _entry(options), _selected(options)
+    _refuse_idle_options(options, entry.example)
+    if entry.example == "graph":
+        return [_graphs(options, data_dir)]
+    if entry.example == "pair":
+        return _links(options, data_dir)
     normalize, standardize, inductive = _preparation(options).values()
     if inductive and options.diffusion:
         raise InputError(
@@ -131,7 +166,7 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
         )
     raw = entry.read(options.dataset, data_dir)
     graph, weight = _graph(raw, options)
-    feat = _features(_chosen_features(raw, options), normalize)
+    feat = _features(_chosen_features(raw.feat, len(raw.labels), options), normalize)
     labels = torch.tensor(
         raw.labels.astype(np.int64) if raw.labels.dtype.kind in "iu" else raw.labels
     )
@@ -165,7 +200,62 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
     return datasets
 
 
-def _entry(dataset: str) -> _Entry:
+def example_of(options: DataOptions) -> str:
+    """What the dataset's examples are: a node, a graph or a pair. No graph is read."""
+    return _entry(options).example
+
+
+def _refuse_idle_options(options: DataOptions, example: str) -> None:
+    for name, value in options.model_dump(exclude_defaults=True).items():
+        if value and name not in {"dataset", "split", "task", *_OPTIONS_FOR[example]}:
+            raise InputError(f"The option {name} does nothing in a task on {example}s.")
+
+
+def _graphs(options: DataOptions, data_dir: str | Path | None) -> Dataset:
+    dataset = _entry(options).read(options.dataset, data_dir)
+    if options.task is not None and as_task(options.task).kind != dataset.fitted_task.kind:
+        dataset = replace(dataset, task=options.task, metric=None, evaluator=None)
+    return dataset.with_random_walks(options.random_walk) if options.random_walk else dataset
+
+
+def _links(options: DataOptions, data_dir: str | Path | None) -> list[Dataset]:
+    """With the publishers' split, or else from a dataset of nodes."""
+    name, is_hard = options.dataset, options.negatives == "hard"
+    normalize, standardize, _ = _preparation(options).values()
+    datasets: list[Dataset]
+    if name in ogb_links.DATASETS:
+        if is_hard:
+            raise InputError(f"{name} has negatives of its own, and no hard ones.")
+        dataset = ogb_links.read_links(name, data_dir)
+        given = dataset.feat.numpy()
+        feat = _features(_chosen_features(given, len(given), options), normalize)
+        datasets = [replace(dataset, feat=feat)]
+    else:
+        raw = _entry(options).read(name, data_dir)
+        feat = _features(_chosen_features(raw.feat, len(raw.labels), options), normalize)
+        if name in heart.NAMES:
+            datasets = [heart.read_links(name, data_dir, feat, is_hard)]
+        else:
+            graph, _ = _graph(raw, options)
+            common: dict[str, Any] = {"negatives": options.negatives, "name": name}
+            datasets = [
+                LinkDataset.from_graph(graph, feat, seed=index or 0, split=split, **common)
+                for split, (_, index) in zip(split_names(options), _selected(options), strict=True)
+            ]
+    if options.task not in (None, "links"):
+        datasets = [replace(dataset, task=options.task) for dataset in datasets]
+    return list(map(standardized, datasets)) if standardize else datasets
+
+
+def _entry(options: DataOptions) -> _Entry:
+    """Any dataset of nodes also serves for links, which are then split at random."""
+    entry = _named_entry(options.dataset)
+    if entry.example == "node" and options.task and isinstance(as_task(options.task), Links):
+        return _Entry(entry.read, _RANDOM, "random:0", example="pair")
+    return entry
+
+
+def _named_entry(dataset: str) -> _Entry:
     if dataset.lower().endswith(".npz"):
         if count := heterophilous.count_splits(dataset):
             return _Entry(heterophilous.read_file, {"public": count, **_RANDOM}, "public:0")
@@ -175,7 +265,7 @@ def _entry(dataset: str) -> _Entry:
 
 
 def _selected(options: DataOptions) -> list[tuple[str, int | None]]:
-    entry = _entry(options.dataset)
+    entry = _entry(options)
     return parse_split(options.split or entry.usual_split, entry.splits, options.dataset)
 
 
@@ -220,16 +310,16 @@ def standardized(dataset: Dataset) -> Dataset:
     return replace(dataset, feat=(dataset.feat - mean).div_(torch.where(spread > 0, spread, 1)))
 
 
-def _chosen_features(raw: RawGraph, options: DataOptions) -> sp.spmatrix | np.ndarray:
+def _chosen_features(feat: Any, nodes: int, options: DataOptions) -> sp.spmatrix | np.ndarray:
     if options.features != "given":
-        shape = len(raw.labels), _RANDOM_WIDTH if options.features == "random" else 0
+        shape = nodes, _RANDOM_WIDTH if options.features == "random" else 0
         return np.random.default_rng(0).standard_normal(shape, np.float32)
-    if raw.feat is None:
+    if feat is None:
         raise InputError(
             f"The files of {options.dataset} hold no features (raw/node-feat.csv.gz). Add them, or "
             "choose --features random as a stand-in, or --features none with --label-input."
         )
-    return raw.feat
+    return feat
 
 
 def _features(feat: sp.spmatrix | np.ndarray, normalize: bool) -> Tensor:

@@ -4,7 +4,7 @@ import copy
 import math
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import combinations
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from dgl_deepgcn.graph import Adjacency, adjacency_of
 from dgl_deepgcn.graph.convert import check_graph, with_edge_list
 from dgl_deepgcn.graph.edge_features import check_edge_features, with_edge_features
 from dgl_deepgcn.runtime.backend import HOST
-from dgl_deepgcn.tasks import Task, as_task
+from dgl_deepgcn.tasks import Links, Task, as_task
 from dgl_deepgcn.tasks.base import is_labelled
 from dgl_deepgcn.tasks.choice import likely_task
 from dgl_deepgcn.third_party import dgl
@@ -63,6 +63,9 @@ class Dataset:
         custom: 100 nodes, 500 edges, 16 features, 1 quantity; split custom: 60 train, ...
     """
 
+    example: ClassVar[str] = "node"
+    """What has a label, and what the split selects: a node, a graph or a pair."""
+
     graph: dgl.DGLGraph | Adjacency
     feat: Tensor
     labels: Tensor
@@ -101,12 +104,15 @@ class Dataset:
 
     @staticmethod
     def from_dgl(source: Any, split: int | None = None, **given: Any) -> "Dataset":
-        """From a DGL graph, or from DGL's or OGB's dataset of one. The graph is taken as it is.
+        """From a DGL graph, or from DGL's or OGB's dataset. The graph is taken as it is.
+
+        A dataset of many graphs with labels gives a `GraphDataset`. OGB's dataset of links, or
+        `task="links"`, gives a `LinkDataset`. Without OGB's split, theirs is drawn at random.
 
         Args:
             source: Its `ndata` holds `feat`, `label`, `train_mask`, `val_mask` and `test_mask`.
                 OGB's dataset brings its labels, its split and its evaluator.
-            split: The column of masks that hold several splits; by default the first.
+            split: The column of masks that hold several splits, or the seed of a random split.
             given: Any argument of `Dataset`, in place of what is found. Where that is a tensor,
                 it may be the name of a field of `ndata` or `edata`.
 
@@ -116,10 +122,21 @@ class Dataset:
             >>> Dataset.from_dgl(graph, labels="topic", train=range(60)).num_classes
             4
         """
+        from dgl_deepgcn.data import from_collections  # whose classes extend this one
+
+        if from_collections.holds_links(source, given.get("task")):
+            return from_collections.link_dataset(source, split, given)
+        if from_collections.holds_graphs(source):
+            return from_collections.graph_dataset(source, split, given)
         return Dataset(**dataset_arguments(source, split, given))
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)  # the class is frozen
+
+    def _refuse(self, *names: str) -> None:
+        for name in names:
+            if (given := getattr(self, name)) is not None and given is not False:
+                raise InputError(f"`{name}` is for tasks on nodes, not on {self.example}s.")
 
     def _check_shapes(self) -> None:
         nodes = self.num_nodes
@@ -128,9 +145,9 @@ class Dataset:
                 f"The graph has {nodes} nodes, so features must be ({nodes}, width), "
                 f"not {tuple(self.feat.shape)}."
             )
-        if self.labels.dim() not in (1, 2) or len(self.labels) != nodes:
+        if self.labels.dim() not in (1, 2) or len(self.labels) != self.num_examples:
             raise InputError(
-                f"Labels must have a row for each of the {nodes} nodes, "
+                f"Labels must have a row for each of the {self.num_examples} {self.example}s, "
                 f"not the shape {tuple(self.labels.shape)}."
             )
         if self.edge_feat is not None:
@@ -141,12 +158,20 @@ class Dataset:
             raise InputError(f"`parts` must hold a part for each of the {nodes} nodes.")
 
     def _check_split(self) -> None:
-        parts = {part: to_node_ids(part, getattr(self, part), self.num_nodes) for part in PARTS}
+        try:
+            parts = {
+                part: to_node_ids(part, getattr(self, part), self.num_examples) for part in PARTS
+            }
+        except InputError as error:
+            text = str(error)
+            if self.example != "node":
+                text = text.replace("the graph", "the dataset").replace("node", self.example)
+            raise InputError(text) from None
         for first, second in combinations(PARTS, 2):
             shared = parts[first][torch.isin(parts[first], parts[second])]
             if len(shared):
                 raise InputError(
-                    f"Node {shared[0]} is in both `{first}` and `{second}`, "
+                    f"{self.example.title()} {shared[0]} is in both `{first}` and `{second}`, "
                     "which would leak its label."
                 )
         self._set(**parts)
@@ -154,13 +179,17 @@ class Dataset:
     def _fit_task(self) -> None:
         labelled = torch.cat([self.labelled(part) for part in PARTS])
         task = as_task(self.task or likely_task(self.labels[labelled]))
+        if isinstance(task, Links) and self.example != "pair":
+            raise InputError("The task links needs held-out links: see LinkDataset.from_graph.")
         labels = task.prepare(self.labels)
         self._check_labels(task)
         self._set(labels=labels)
         if not task.is_fitted:
             train = self.labelled("train")
             if not len(train):
-                raise InputError("There are no training labels: `train` selects no labelled node.")
+                raise InputError(
+                    f"There are no training labels: `train` selects no labelled {self.example}."
+                )
             count = task.count_names(labels[labelled])
             if self.task is None and count > max(_MANY_CLASSES, labels[labelled].numel()):
                 raise InputError(
@@ -181,8 +210,9 @@ class Dataset:
             if len(wrong):
                 place = wrong[0].tolist()
                 raise InputError(
-                    f"Node {ids[place[0]]} of `{part}` has the label {labels[tuple(place)]:g}, "
-                    f"which does not fit the task {task.kind}: {task.rule} (NaN for none)."
+                    f"{self.example.title()} {ids[place[0]]} of `{part}` has the label "
+                    f"{labels[tuple(place)]:g}, which does not fit the task {task.kind}: "
+                    f"{task.rule} (NaN for none)."
                 )
 
     def _check_times(self) -> None:
@@ -208,6 +238,11 @@ class Dataset:
         return self.graph.num_dst if isinstance(self.graph, Adjacency) else self.graph.num_nodes()
 
     @property
+    def num_examples(self) -> int:
+        """The rows of `labels`, and of predictions."""
+        return self.num_nodes
+
+    @property
     def num_features(self) -> int:
         return self.feat.shape[1]
 
@@ -231,6 +266,10 @@ class Dataset:
         """The nodes of `"train"`, `"valid"` or `"test"` that have a label."""
         ids = getattr(self, part)
         return ids[is_labelled(self.labels[ids])]
+
+    def example_columns(self) -> dict[str, np.ndarray]:
+        """What names each example in a table of predictions."""
+        return {self.example: np.arange(self.num_examples)}
 
     def with_metric(self, metric: str) -> "Dataset":
         """The same data, scored by `metric`."""

@@ -19,7 +19,7 @@ URL = "http://snap.stanford.edu/ogb/data/nodeproppred"  # as in the ogb package
 class Facts(NamedTuple):
     split: str
     metric: str
-    nodes: int  # in the official files
+    nodes: int | None  # in the official files; of molecules, the graphs
 
 
 DATASETS = {
@@ -43,12 +43,12 @@ def read_ogb(name: str, data_dir: str | Path | None) -> RawGraph:
     with reading(folder / "raw"), redirect_stdout(sys.stderr):
         (graph,) = import_ogb("ogb.io.read_graph_raw").read_csv_graph_raw(str(folder / "raw"))
         nodes, ends, feat = graph["num_nodes"], graph["edge_index"], graph["node_feat"]
-        expect("edges", ends.shape[1], _read_csv(folder / raw[2]).item())
+        expect("edges", ends.shape[1], read_csv(folder / raw[2]).item())
         links = undirected(link_matrix(ends[1], ends[0], nodes))
         if feat is None and graph["edge_feat"] is not None:
             feat = _mean_over_edges(graph["edge_feat"], ends, nodes)
-    train, valid, test = (_read_csv(folder / part).ravel() for part in parts)
-    return RawGraph(links, feat, _read_csv(folder / raw[3]), {split: (train, valid, test)})
+    train, valid, test = (read_csv(folder / part).ravel() for part in parts)
+    return RawGraph(links, feat, read_csv(folder / raw[3]), {split: (train, valid, test)})
 
 
 def _mean_over_edges(edge_feat: np.ndarray, ends: np.ndarray, nodes: int) -> np.ndarray:
@@ -57,7 +57,7 @@ def _mean_over_edges(edge_feat: np.ndarray, ends: np.ndarray, nodes: int) -> np.
     return np.stack(sums, axis=1) / np.maximum(degrees, 1)[:, None]
 
 
-def _read_csv(path: Path) -> np.ndarray:
+def read_csv(path: Path) -> np.ndarray:
     import pandas as pd  # comes with ogb, and only these datasets pay for its import
 
     with reading(path):

@@ -9,9 +9,11 @@ from dgl_deepgcn.models.gat import GAT
 from dgl_deepgcn.models.gcn import GCN, GraphSAGE
 from dgl_deepgcn.models.gcnii import GCNII
 from dgl_deepgcn.models.gin import GIN
+from dgl_deepgcn.models.graph_predictor import GraphPredictor
 from dgl_deepgcn.models.incepgcn import IncepGCN
 from dgl_deepgcn.models.jknet import JKNet
 from dgl_deepgcn.models.label_propagation import LabelPropagation
+from dgl_deepgcn.models.link_predictor import LinkPredictor
 from dgl_deepgcn.models.mlp import MLP
 from dgl_deepgcn.models.registry import build_model
 from dgl_deepgcn.models.resgcn import ResGCN
@@ -29,10 +31,12 @@ __all__ = [
     "ChebNet",
     "DeepGCN",
     "GraphModel",
+    "GraphPredictor",
     "GraphSAGE",
     "IncepGCN",
     "JKNet",
     "LabelPropagation",
+    "LinkPredictor",
     "ResGCN",
     "State",
     "build_model",

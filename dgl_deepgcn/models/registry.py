@@ -37,15 +37,27 @@ MODELS: dict[ModelName, type[GraphModel]] = {
 }
 _HIDDEN = 64
 _ARGUMENTS = {"layers": "num_layers", "hidden": "hidden_feats"}  # where an option's name differs
+# The options of a head on top of the model, by the examples that it is for.
+HEAD_OPTIONS = {
+    "graph": ("pooling", "virtual_node"),
+    "pair": ("decoder", "decoder_dropout", "embedding"),
+}
 
 
-def build_model(options: ModelOptions | RunConfig, in_feats: int, out_feats: int) -> GraphModel:
-    """A new model. An option that it lacks is an error.
+def hidden_width(options: ModelOptions) -> int:
+    return _HIDDEN if options.hidden is None else options.hidden
+
+
+def build_model(
+    options: ModelOptions | RunConfig, in_feats: int, out_feats: int, edge_feats: int = 0
+) -> GraphModel:
+    """A new model of nodes, without a head for graphs or links. An option it lacks is an error.
 
     Args:
         options: The architecture, or a run's whole config.
         in_feats: The width of the input.
         out_feats: The number of outputs.
+        edge_feats: The width of the edges' features, for a model that reads them.
 
     Example:
         >>> build_model(ModelOptions(model="jknet", layers=6), 16, 3).out_feats
@@ -55,13 +67,15 @@ def build_model(options: ModelOptions | RunConfig, in_feats: int, out_feats: int
         options = options.model
     kind = MODELS[options.model]
     takes = kind.option_names()
+    elsewhere = {"model", *HEAD_OPTIONS["graph"], *HEAD_OPTIONS["pair"]}
     offered = [
         name
         for name in ModelOptions.model_fields
-        if name != "model" and not name.startswith("drop_edge")
+        if name not in elsewhere and not name.startswith("drop_edge")
     ]
     valid = [name for name in offered if _ARGUMENTS.get(name, name) in takes]
     sizes = {"in_feats": in_feats, "hidden_feats": _HIDDEN, "out_feats": out_feats}
+    sizes["edge_feats"] = edge_feats
     arguments: dict = {name: size for name, size in sizes.items() if name in takes}
     for name in offered:
         if (value := getattr(options, name)) is not None:

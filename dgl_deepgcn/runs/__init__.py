@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dgl_deepgcn.runs.estimator import Estimator
+    from dgl_deepgcn.runs.links import Heuristic
     from dgl_deepgcn.runs.network import Network
     from dgl_deepgcn.runs.pipeline import Run
     from dgl_deepgcn.runs.predictor import Predictor
     from dgl_deepgcn.runs.table_data import fit_tables
 
-__all__ = ["Estimator", "Network", "Predictor", "Run", "fit_tables"]
+__all__ = ["Estimator", "Heuristic", "Network", "Predictor", "Run", "fit_tables"]
 
 _HOMES = {
     "Estimator": "estimator",
+    "Heuristic": "links",
     "Network": "network",
     "Predictor": "predictor",
     "Run": "pipeline",

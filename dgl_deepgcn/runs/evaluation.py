@@ -61,6 +61,7 @@ class Evaluation:
         return {
             **chosen,
             "test_nodes": len(self.test),
+            "examples": f"{self.selection.dataset.example}s",
             "candidates": rows,
             "graph_helps": verdicts["graph"] == "helps",
             "depth_helps": verdicts["depth"] == "helps",
@@ -143,7 +144,7 @@ class Evaluation:
         return gain.verdict, f"{subject.capitalize()} {gain.verdict} ({facts})."
 
     def _warnings(self, test_scores: dict[str, Any] | None) -> list[str]:
-        warnings, count = [], len(self.test)
+        warnings, count, example = [], len(self.test), self.selection.dataset.example
         if not self._beats_guessing(self.team):
             warnings.append(
                 f"The model is not clearly better than guessing the {self.task.guess_name}. "
@@ -152,14 +153,16 @@ class Evaluation:
         if test_scores is None:
             return [*warnings, "No test row has a label, and validation scores flatter the model."]
         if count < _FEW_NODES:
-            warnings.append(f"Only {count} nodes test, so each is {100 / count:.1f}% of the score.")
+            warnings.append(
+                f"Only {count} {example}s test, so each is {100 / count:.1f}% of the score."
+            )
         classes = test_scores.get("classes", {})
         if missed := [repr(name[:60]) for name in classes if classes[name]["recall"] == 0]:
             named = ", ".join(missed[:_MOST_NAMED]) + (", ..." if missed[_MOST_NAMED:] else "")
             advice = "--metric macro-f1 favours rare classes."
             if self.task.metric == "macro-f1":
                 advice = "More labels would help."
-            warnings.append(f"No test node of {named} is recognised. {advice}")
+            warnings.append(f"No test {example} of {named} is recognised. {advice}")
         return warnings
 
 

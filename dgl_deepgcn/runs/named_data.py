@@ -9,15 +9,18 @@ from torch import Tensor
 
 from dgl_deepgcn.config import DataOptions, RunConfig
 from dgl_deepgcn.data import Dataset, load_splits
-from dgl_deepgcn.data.catalog import split_names
+from dgl_deepgcn.data.catalog import example_of, split_names
 from dgl_deepgcn.data.checksum import checksum
 from dgl_deepgcn.data.shards import Shards
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph.neighborhoods import HEURISTICS
 from dgl_deepgcn.runs.card import Card
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.evaluation import Evaluation
-from dgl_deepgcn.runs.network import Network
+from dgl_deepgcn.runs.heads import NETWORKS
+from dgl_deepgcn.runs.links import LinkSelection, heuristics
 from dgl_deepgcn.runs.records import Job
+from dgl_deepgcn.runs.selection import Selection
 from dgl_deepgcn.runs.source import Source
 from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.training.world import World
@@ -40,6 +43,11 @@ class Loader:
     def load(self, config: RunConfig, split: str) -> tuple[Dataset, np.ndarray | None]:
         """The split's dataset and, if its nodes were renumbered, the new id of each."""
         if self.world.size > 1 or self.partition_dir is not None:
+            if (example := example_of(config.data)) != "node":
+                raise InputError(
+                    f"Tasks on {example}s train in one process, on data in memory. "
+                    "Leave out torchrun and --partition-dir."
+                )
             options = config.data.model_copy(update={"split": split})
             return self._map(options, config.training.parts)
         return next(each for each in self._read(config.data) if each.split == split), None
@@ -73,7 +81,8 @@ class NamedData(Source):
         dataset, _ = self.loader.load(self.config, split)
         if not len(dataset.labelled("valid")) or not len(dataset.labelled("test")):
             raise InputError(
-                f"{dataset.name} has too few labelled nodes for a validation and a test set."
+                f"{dataset.name} has too few labelled {dataset.example}s "
+                "for a validation and a test set."
             )
         metric = self.config.selection.metric
         return dataset if metric is None else dataset.with_metric(metric)
@@ -87,7 +96,15 @@ class NamedData(Source):
 
     def candidates(self) -> list[Estimator]:
         model, training = self.config.model, self.config.training
-        return [Network(name=model.model, model=model, training=training)]
+        example = example_of(self.config.data)
+        name = f"{model.model}-{model.decoder or 'ncn'}" if example == "pair" else model.model
+        network = NETWORKS[example](name=name, model=model, training=training)
+        return [network, *heuristics(is_bipartite=False)] if example == "pair" else [network]
+
+    def selection(self, split: str) -> Selection:
+        if example_of(self.config.data) == "pair":
+            return LinkSelection(self.dataset(split), baselines=HEURISTICS)
+        return super().selection(split)
 
     def card(self, evaluation: Evaluation, job: Job) -> Card:
         data = self.config.with_absolute_paths().data.model_copy(update={"split": job.split})
@@ -96,12 +113,13 @@ class NamedData(Source):
     def predictions(self, evaluation: Evaluation) -> "pd.DataFrame":
         ensemble = evaluation.ensemble
         predictions = ensemble.combine([fitted.predictions for fitted in evaluation.team])
-        _, new_ids = self.loader.load(self.config, evaluation.selection.dataset.split)
-        return by_node(ensemble.task, predictions if new_ids is None else predictions[new_ids])
+        dataset, new_ids = self.loader.load(self.config, evaluation.selection.dataset.split)
+        predictions = predictions if new_ids is None else predictions[new_ids]
+        return by_example(dataset, ensemble.task, predictions)
 
 
-def by_node(task: Task, predictions: Tensor) -> "pd.DataFrame":
-    """A table with a row for each node."""
+def by_example(dataset: Dataset, task: Task, predictions: Tensor) -> "pd.DataFrame":
+    """A table with a row for each node, graph or held-out pair."""
     import pandas as pd  # slow to import, and only runs that save need it
 
-    return pd.DataFrame({"node": np.arange(len(predictions)), **task.columns(predictions)})
+    return pd.DataFrame({**dataset.example_columns(), **task.columns(predictions)})

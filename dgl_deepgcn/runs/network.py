@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,8 +14,8 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import ModelOptions, TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import CollapseWarning, InputError
-from dgl_deepgcn.models import GraphModel, build_model
-from dgl_deepgcn.models.registry import MODELS
+from dgl_deepgcn.models import build_model
+from dgl_deepgcn.models.registry import HEAD_OPTIONS, MODELS
 from dgl_deepgcn.runs.estimator import Estimator, Log
 from dgl_deepgcn.training import fit
 from dgl_deepgcn.training.inputs import Inputs, input_width
@@ -36,6 +36,9 @@ class Network(Estimator):
         True
     """
 
+    example: ClassVar[str] = "node"
+    """What it predicts for."""
+
     model: ModelOptions = ModelOptions()
     """The architecture."""
     training: TrainOptions = TrainOptions()
@@ -46,14 +49,14 @@ class Network(Estimator):
     """Set by fitting."""
     temperature: float = Field(default=1.0, gt=0)
     """Divides the outputs. Set by fitting."""
-    _module: GraphModel = PrivateAttr()
+    _module: Any = PrivateAttr()
 
     def model_post_init(self, _: Any) -> None:
         uses_labels = self.training.label_input > 0 or self.training.correct_and_smooth
         self.reads_labels = uses_labels or MODELS[self.model.model].reads_labels
 
     @property
-    def module(self) -> GraphModel:
+    def module(self) -> Any:
         """The trained torch module, on the host."""
         return self._module
 
@@ -71,24 +74,22 @@ class Network(Estimator):
     def fit_predict(
         self, dataset: Dataset, progress: str = "", checkpoint: Path | None = None
     ) -> tuple[Tensor, Log]:
-        dataset = self._with_own_features(dataset)
-        self.in_feats = input_width(dataset, self.training.label_input)
+        for example, names in HEAD_OPTIONS.items():
+            given = [name for name in names if getattr(self.model, name) is not None]
+            if given and example != self.example:
+                raise InputError(
+                    f"The option {given[0]} does nothing in a task on {self.example}s."
+                )
+        dataset = self._as_read(dataset)
+        self._measure(dataset)
         self.out_feats = dataset.num_outputs
-        if not self.in_feats and not MODELS[self.model.model].reads_labels:
-            raise InputError(
-                "Without features the model has no input. "
-                "Give it the training labels: --label-input 0.5"
-            )
-        self._module = build_model(self.model, self.in_feats, self.out_feats)
+        self._module = self._build()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CollapseWarning)  # the log carries it
             options = dict(self.training)
             result = fit(self.module, dataset, progress=progress, resume=checkpoint, **options)
         self.module.cpu()
-        if self.num_parameters and len(valid := dataset.labelled("valid")):
-            task, outputs, labels = dataset.fitted_task, result.logits[valid], dataset.labels[valid]
-            errors = [task.errors(task.predict(outputs / t), labels).mean() for t in _TEMPERATURES]
-            self.temperature = _TEMPERATURES[int(np.argmin(errors))]
+        self._calibrate(dataset, result.logits)
         return self._predictions(dataset, result.logits), Log.model_validate(vars(result))
 
     def predict(self, dataset: Dataset) -> Tensor:
@@ -103,7 +104,7 @@ class Network(Estimator):
 
     def input(self, dataset: Dataset) -> ops.Features:
         """What the module reads: features, and perhaps the labels of `dataset.train`."""
-        dataset = self._with_own_features(dataset)
+        dataset = self._as_read(dataset)
         return Inputs(self.module, dataset, self.training.label_input).batch()
 
     def state(self) -> dict[str, Tensor]:
@@ -111,15 +112,39 @@ class Network(Estimator):
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         with torch.device("meta"):  # so a file cannot ask for more memory than it has weights
-            self._module = build_model(self.model, self.in_feats, self.out_feats)
+            self._module = self._build()
         self.module.eval().load_state_dict(state, assign=True)
 
-    def _with_own_features(self, dataset: Dataset) -> Dataset:
+    def _measure(self, dataset: Dataset) -> None:
+        """Set the sizes of the input."""
+        self.in_feats = input_width(dataset, self.training.label_input)
+        if not self.in_feats and not MODELS[self.model.model].reads_labels:
+            raise InputError(
+                "Without features the model has no input. "
+                "Give it the training labels: --label-input 0.5"
+            )
+
+    def _build(self) -> Any:
+        return build_model(self.model, self.in_feats, self.out_feats)
+
+    def _calibrate(self, dataset: Dataset, outputs: Tensor) -> None:
+        if self.num_parameters and len(valid := dataset.labelled("valid")):
+            task, outputs, labels = dataset.fitted_task, outputs[valid], dataset.labels[valid]
+            errors = [task.errors(task.predict(outputs / t), labels).mean() for t in _TEMPERATURES]
+            self.temperature = _TEMPERATURES[int(np.argmin(errors))]
+
+    def _as_read(self, dataset: Dataset) -> Any:
+        """With the features that this network reads."""
+        if dataset.example != self.example:
+            raise InputError(
+                f"This model predicts for {self.example}s, but the examples of {dataset.name} "
+                f"are {dataset.example}s."
+            )
         if self.reads_columns or dataset.structure is None:
             return dataset
         return replace(dataset, feat=dataset.structure)
 
     def _predictions(self, dataset: Dataset, outputs: Tensor) -> Tensor:
-        if self.module.reads_labels:
+        if MODELS[self.model.model].reads_labels:
             return dataset.fitted_task.predict_from_votes(outputs)
         return dataset.fitted_task.predict(outputs / self.temperature)

@@ -11,7 +11,7 @@ from dgl_deepgcn.files import Note, note_to_stderr
 from dgl_deepgcn.runs.card import Card, read_model, write_model
 from dgl_deepgcn.runs.ensemble import Ensemble
 from dgl_deepgcn.runs.folder import MODEL
-from dgl_deepgcn.runs.named_data import by_node
+from dgl_deepgcn.runs.named_data import by_example
 from dgl_deepgcn.runs.network import Network
 from dgl_deepgcn.tasks import Task
 
@@ -151,10 +151,11 @@ class Predictor:
         ensemble, dataset = self.card.ensemble, with_task(dataset, self.task)
         embeddings = None
         if with_embeddings:
-            embeddings = pd.DataFrame(
-                {"node": range(dataset.num_nodes), **_hidden(ensemble, dataset)}
+            embeddings = pd.DataFrame(_hidden(ensemble, dataset))
+            embeddings.insert(
+                0, "graph" if dataset.example == "graph" else "node", embeddings.index
             )
-        return Answer(by_node(self.task, ensemble.predict(dataset)), embeddings)
+        return Answer(by_example(dataset, self.task, ensemble.predict(dataset)), embeddings)
 
     def _on_tables(
         self,

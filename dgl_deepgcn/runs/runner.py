@@ -78,7 +78,7 @@ class Runner:
                 self.note(f"trained {estimator.name}, seed {job.seed}: {epochs} epochs")
         if self.config.selection.tune:
             tune(selection, self.config.selection, partial(self._fit, job), self.note)
-        return Evaluation(selection, self.source.labels(job.split))
+        return self.source.evaluation(selection, job.split)
 
     def _fit(self, job: Job, estimator: Estimator, key: str) -> Fitted:
         """`key` tells the job's candidates apart in the folder."""
@@ -90,7 +90,7 @@ class Runner:
         seed_everything(job.seed)
         label = f"{estimator.name}, {job.split}, seed {job.seed}" if self.progress else ""
         predictions, log = estimator.fit_predict(dataset, label, checkpoint)
-        shape = dataset.num_nodes, dataset.num_classes
+        shape = dataset.num_examples, dataset.num_classes
         if predictions.shape != shape or not predictions.isfinite().all():
             raise InputError(f"{estimator.name} must predict finite numbers in the shape {shape}.")
         fitted = Fitted(estimator, predictions, log)

@@ -12,6 +12,7 @@ from dgl_deepgcn.runs.card import Card
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.evaluation import Evaluation
 from dgl_deepgcn.runs.folder import RESULTS
+from dgl_deepgcn.runs.links import LinkEvaluation, LinkSelection
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
 
@@ -67,6 +68,11 @@ class Source(ABC):
     def selection(self, split: str) -> Selection:
         """With no candidate fitted yet."""
         return Selection(self.dataset(split), most_members=1, baselines=())
+
+    def evaluation(self, selection: Selection, split: str) -> Evaluation:
+        """Of a finished selection."""
+        kind = LinkEvaluation if isinstance(selection, LinkSelection) else Evaluation
+        return kind(selection, self.labels(split))
 
     def details(self, evaluation: Evaluation) -> dict[str, Any]:
         """For the summary."""

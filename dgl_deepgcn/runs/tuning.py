@@ -83,7 +83,7 @@ def _ranges(start: Network, trial: Any) -> dict[str, Callable[[], float]]:
 
 def _varied(start: Network, name: str, values: dict[str, Any]) -> Network:
     options = dict([*start.model, *start.training]) | values
-    return Network(
+    return type(start)(
         name=name,
         model=ModelOptions.among(options),
         training=TrainOptions.among(options),

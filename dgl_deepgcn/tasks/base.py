@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -201,13 +202,19 @@ class Task(Storable, ABC):
                 f"{self.main_metric.title} cannot be computed on these nodes. It needs a yes-or-no "
                 "label that some of the scored nodes have and some have not."
             )
-        if self.evaluator is None:
-            return score
-        evaluator = import_ogb("ogb.nodeproppred").Evaluator(self.evaluator)
+        return score if self.evaluator is None else self._official_score(predictions, labels)
+
+    def _official_score(self, predictions: Tensor, labels: Tensor) -> float:
+        scores = _ogb_evaluator(self.evaluator).eval(self._official_input(predictions, labels))
+        if "mrr_list" in scores:
+            return float(scores["mrr_list"].double().mean())
+        (official,) = scores.values()
+        return float(official)
+
+    def _official_input(self, predictions: Tensor, labels: Tensor) -> dict[str, Any]:
         answers = self.as_labels(predictions) if self.metric == "accuracy" else predictions
         y_true, y_pred = (each.reshape(len(each), -1).cpu().numpy() for each in (labels, answers))
-        (official,) = evaluator.eval({"y_true": y_true, "y_pred": y_pred}).values()
-        return float(official)
+        return {"y_true": y_true, "y_pred": y_pred}
 
     def score_outputs(self, outputs: Tensor, labels: Tensor) -> float:
         """The main metric, from a model's outputs."""
@@ -235,6 +242,13 @@ class Task(Storable, ABC):
     def calibrated(self: Same, predictions: Tensor, labels: Tensor) -> Same:
         """A copy that knows how far off such predictions are."""
         return self
+
+
+@cache
+def _ogb_evaluator(name: str) -> Any:
+    """Making one reads a file."""
+    kind = {"ogbg": "graph", "ogbl": "link"}.get(name[:4], "node")
+    return import_ogb(f"ogb.{kind}proppred").Evaluator(name)
 
 
 def is_labelled(labels: Tensor) -> Tensor:

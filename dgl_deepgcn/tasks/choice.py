@@ -5,6 +5,7 @@ from torch import Tensor
 from dgl_deepgcn.errors import check_choice
 from dgl_deepgcn.tasks.base import Task
 from dgl_deepgcn.tasks.classification import Classification
+from dgl_deepgcn.tasks.links import Links
 from dgl_deepgcn.tasks.multi_label import MultiLabel
 from dgl_deepgcn.tasks.regression import Regression
 
@@ -12,6 +13,7 @@ TASKS: dict[str, type[Task]] = {
     "classification": Classification,
     "multi-label": MultiLabel,
     "regression": Regression,
+    "links": Links,
 }
 
 

@@ -17,7 +17,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import Backend, Regime, TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import CollapseWarning, InputError
-from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.models import GraphModel, GraphPredictor, LinkPredictor
 from dgl_deepgcn.models.modules import takes_blocks
 from dgl_deepgcn.ops.cpu import simd
 from dgl_deepgcn.runtime.backend import chosen_backend
@@ -28,6 +28,7 @@ from dgl_deepgcn.training.inputs import Inputs
 from dgl_deepgcn.training.loop import Callback, Loop, diverged
 from dgl_deepgcn.training.plan import Plan, make_plan
 from dgl_deepgcn.training.regimes import Setting, regime_of
+from dgl_deepgcn.training.regimes.examples import check_setting
 from dgl_deepgcn.training.results import Epoch, Result
 from dgl_deepgcn.training.resume import Resumer
 from dgl_deepgcn.training.seeding import seed_everything
@@ -48,6 +49,7 @@ def fit(
     weight_decay: float = 5e-4,
     conv_weight_decay: float | None = None,
     schedule: Literal["constant", "cosine"] = "constant",
+    clip: float | None = None,
     muon_lr: float | None = None,
     average: float = 0.0,
     consistency: float = 0.0,
@@ -77,6 +79,7 @@ def fit(
 
     Args:
         model: One of ours, or any module with `forward(graph, feat)` or `forward(blocks, x)`.
+            For graphs a `GraphPredictor` or any module that pools; for links a `LinkPredictor`.
         dataset: A `Dataset`, or what `Dataset.from_dgl` takes: DGL's or OGB's, or a graph.
         task: In place of the dataset's, such as a subclass with another loss.
         epochs: The most epochs to run.
@@ -88,6 +91,7 @@ def fit(
         weight_decay: L2 penalty, added to the gradient.
         conv_weight_decay: The penalty for convolutions that read hidden features, if it differs.
         schedule: `"cosine"` lets the learning rate fall to zero over `epochs`.
+        clip: The largest norm of a step's gradient.
         muon_lr: Step the square weight matrices with Muon at this rate, without weight decay.
         average: Validate and keep a moving average of the weights, with this decay a step.
         consistency: Weight of the disagreement between two random passes, on unlabelled nodes
@@ -100,7 +104,7 @@ def fit(
         regime: How the graph is batched: `"full"`, `"neighbors"`, `"partitions"` or `"history"`.
             `"auto"` tries the full graph, then the same with checkpointing, then partitions.
             A module that takes blocks gets neighbours.
-        batch_size: Training nodes in a step of `"neighbors"`, for each process.
+        batch_size: Graphs or links in a step; in `"neighbors"`, training nodes for each process.
         fanout: Neighbours sampled for each node and hop, or a list with each hop's; −1 for all.
         parts: METIS parts. None takes a batch's graphs, else parts of about 16,000 nodes.
         parts_per_batch: Parts in a step, for each process. None chooses by memory.
@@ -136,6 +140,15 @@ def fit(
     elif task is not None:
         dataset = replace(dataset, task=task)
     world = World.current()
+    if dataset.example != "node":
+        check_setting(model, dataset, config, world)
+    elif isinstance(model, GraphPredictor | LinkPredictor):
+        raise InputError(
+            f"The dataset's labels are of nodes. Pass the {type(model).__name__}'s encoder, "
+            "or see Dataset.from_dgl."
+        )
+    elif config.batch_size != TrainOptions().batch_size and config.regime != "neighbors":
+        raise InputError("The option batch_size does nothing without regime neighbors.")
     model.to(place := _usable_device(model, config))
     if seed is not None:
         seed_everything(seed)
@@ -151,7 +164,9 @@ def fit(
         if resume is not None:
             resumer = Resumer(Path(resume), model, dataset, config, seed, world)
         plan = None if resumer is None else resumer.plan
-        if plan is None:
+        if dataset.example != "node":
+            plan = Plan(f"{dataset.example}s")
+        elif plan is None:
             plan = world.decide(lambda: make_plan(model, dataset, inputs, config, place, world))
         _check_combination(config, model, dataset, plan)
         if label and str(plan) != "full" and plan.peak_bytes:

@@ -9,7 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.models import GraphModel, LinkPredictor
 from dgl_deepgcn.runtime.transfer import upload
 
 _LABELS_AT_ONCE = 2**22  # entries of the label columns that are dense at one time
@@ -54,11 +54,14 @@ class Inputs:
         if isinstance(model, GraphModel) and model.is_its_hops:
             self._check_width(model, dataset)
             self._prepare = ops.prepare_features if model.takes_sparse else ops.dense_features
+        elif isinstance(model, LinkPredictor) and model.encoder.takes_sparse:
+            self._prepare = ops.prepare_features
         self.is_mapped = isinstance(dataset.graph, Adjacency)  # so checked batch by batch
         if not self.is_mapped:
             self.feat = self._checked(self.feat)
         self._shown = torch.zeros(dataset.num_nodes, dtype=torch.bool)
-        self._all_shown = self._shown.index_fill(0, self.train, True)
+        shown = self.train if dataset.example == "node" else self.train[:0]
+        self._all_shown = self._shown.index_fill(0, shown, True)
 
     def _check_width(self, model: GraphModel, dataset: Dataset) -> None:
         width, task = self.feat.shape[1] + self._label_width, dataset.fitted_task

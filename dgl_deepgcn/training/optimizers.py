@@ -52,7 +52,7 @@ class Optimizers:
     """All that a step updates. `named` is what a checkpoint saves."""
 
     def __init__(self, model: nn.Module, config: TrainOptions) -> None:
-        self._parameters = list(model.parameters())
+        self._parameters, self._clip = list(model.parameters()), config.clip
         square = [] if config.muon_lr is None else list(filter(_is_square, self._parameters))
         self.named: dict[str, Optimizer] = {"optimizer": _adam(model, config, set(square))}
         if config.muon_lr is not None:
@@ -77,6 +77,8 @@ class Optimizers:
             parameter.grad = None
 
     def step(self) -> None:
+        if self._clip is not None:
+            nn.utils.clip_grad_norm_(self._parameters, self._clip)
         for optimizer in self.named.values():
             optimizer.step()
 

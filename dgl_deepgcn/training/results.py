@@ -43,7 +43,7 @@ class Result:
         regime: How the graph was batched.
         warning: What is suspect about the predictions, if anything.
         history: Each `Epoch`.
-        logits: (nodes, outputs), on the host: the model's raw outputs.
+        logits: On the host: the model's raw outputs, for each node, graph or held-out pair.
         task: Its `predict` turns the model's outputs into predictions, and in a regression its
             `interval` gives their 90% intervals.
     """
@@ -64,5 +64,5 @@ class Result:
 
     @cached_property
     def predictions(self) -> Tensor:
-        """For each node its probabilities, or its quantities in the labels' unit."""
+        """For each example its probabilities, or its quantities in the labels' unit."""
         return self.task.predict(self.logits)

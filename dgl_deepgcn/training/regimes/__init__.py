@@ -2,6 +2,7 @@
 
 from dgl_deepgcn.models.modules import takes_blocks
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
+from dgl_deepgcn.training.regimes.examples import GraphBatches, PairBatches
 from dgl_deepgcn.training.regimes.full import FullGraph
 from dgl_deepgcn.training.regimes.modules import Blocks
 from dgl_deepgcn.training.regimes.neighbors import Neighbors
@@ -12,6 +13,8 @@ _REGIMES: dict[str, type[Regime]] = {
     "neighbors": Neighbors,
     "partitions": Partitions,
     "history": History,
+    "graphs": GraphBatches,
+    "pairs": PairBatches,
 }
 
 

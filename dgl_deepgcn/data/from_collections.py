@@ -1,0 +1,111 @@
+"""DGL's and OGB's datasets of many graphs, and their datasets of links, as ours."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_deepgcn.data import ogb_graphs, ogb_links
+from dgl_deepgcn.data.arrays import to_tensor
+from dgl_deepgcn.data.dataset import PARTS
+from dgl_deepgcn.data.graphs import GraphDataset
+from dgl_deepgcn.data.links import LinkDataset
+from dgl_deepgcn.data.splits import random_shares
+from dgl_deepgcn.errors import InputError, check_choice, check_count
+from dgl_deepgcn.tasks import Links, as_task
+from dgl_deepgcn.third_party import dgl
+
+_NODE_FIELDS = "feat", "features", "feature", "x", "attr", "node_attr", "node_labels", "label"
+_EDGE_FIELDS = "feat", "features", "feature", "edge_attr", "edge_labels"
+_DEGREES = 64  # categories, of which the last holds all larger degrees
+
+
+def holds_graphs(source: Any) -> bool:
+    """Whether its items are many graphs, each with a label."""
+    is_many = _is_sequence(source) and len(source) > 1
+    return is_many and isinstance(source[0], tuple | list) and len(source[0]) == 2
+
+
+def holds_links(source: Any, task: Any) -> bool:
+    return hasattr(source, "get_edge_split") or (task and isinstance(as_task(task), Links))
+
+
+def graph_dataset(source: Any, split: int | None, given: dict[str, Any]) -> GraphDataset:
+    """OGB's split, or else random split number `split`."""
+    items = [source[number] for number in range(len(source))]
+    try:
+        graph = dgl.batch([graph for graph, _ in items])
+    except (dgl.DGLError, AttributeError) as error:
+        raise InputError(f"The dataset's graphs cannot be joined: {error}") from None
+    found: dict[str, Any] = {"name": getattr(source, "name", "custom")}
+    found["labels"] = torch.stack([to_tensor("labels", label).flatten() for _, label in items])
+    found["feat"], found["categories"] = _features(graph.ndata, _NODE_FIELDS, given.pop("feat", ()))
+    if found["feat"] is None:
+        found["feat"] = graph.in_degrees().clamp(max=_DEGREES - 1)[:, None]
+        found["categories"] = [_DEGREES]
+    found["edge_feat"], found["edge_categories"] = _features(
+        graph.edata, _EDGE_FIELDS, given.pop("edge_feat", ())
+    )
+    if found["name"] in ogb_graphs.DATASETS:
+        official = ogb_graphs.molecule_arguments(found["name"])
+        is_changed = {"task", "metric", "labels"} & set(given)
+        found |= {"split": official["split"]} if is_changed else official
+    if "train" in given:
+        found["split"] = "custom"
+    elif hasattr(source, "get_idx_split"):
+        found |= source.get_idx_split()
+    else:
+        index = check_count("The split", split or 0, least=0)
+        found |= dict(zip(PARTS, random_shares(len(items), index), strict=True))
+        found["split"] = f"random:{index}"
+    return GraphDataset(graph, **(found | given))
+
+
+def link_dataset(source: Any, split: int | None, given: dict[str, Any]) -> LinkDataset:
+    """OGB's split, or else random split number `split`."""
+    graph = source[0] if _is_sequence(source) and len(source) == 1 else source
+    if not isinstance(graph, dgl.DGLGraph):
+        raise InputError(f"Links need a DGL graph, or a dataset of one, not {source!r:.60}.")
+    feat = given.pop("feat", next((name for name in _NODE_FIELDS[:4] if name in graph.ndata), None))
+    given["feat"] = _field(graph.ndata, feat)
+    if not hasattr(source, "get_edge_split"):
+        given["edge_time"] = _field(graph.edata, given.get("edge_time"))
+        found = {"name": getattr(source, "name", "custom"), "seed": split or 0}
+        return LinkDataset.from_graph(graph, **(found | given))
+    check_choice("OGB dataset of one edge type", source.name, ogb_links.DATASETS)
+    found, parts = ogb_links.link_arguments(source.name), source.get_edge_split()
+    if "metric" in given:
+        del found["evaluator"]
+    return LinkDataset.from_pairs(
+        torch.stack(graph.edges(), 1),
+        *(ogb_links.held_out_of(parts[part]) for part in ("valid", "test")),
+        num_nodes=graph.num_nodes(),
+        **(found | given),
+    )
+
+
+def _is_sequence(source: Any) -> bool:
+    is_indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
+    return is_indexed and not isinstance(source, str | dgl.DGLGraph)
+
+
+def _field(fields: Any, given: Any) -> Any:
+    """A string names a field."""
+    if isinstance(given, str):
+        check_choice("field", given, fields)
+        return fields[given]
+    return given
+
+
+def _features(fields: Any, usual: Sequence[str], given: Any) -> tuple[Tensor | None, list[int]]:
+    """What was `given`, or for () the first `usual` field. Whole numbers from 0 are categories."""
+    if isinstance(given, tuple):
+        given = next((name for name in usual if name in fields), None)
+    if given is None:
+        return None, []
+    feat = to_tensor("feat", _field(fields, given))
+    feat = feat[:, None] if feat.dim() == 1 else feat.flatten(1)
+    if feat.dtype != torch.int64 or not len(feat) or feat.min() < 0:
+        return feat.float(), []
+    return feat, (feat.amax(0) + 1).tolist()

@@ -1,0 +1,168 @@
+"""Many graphs, each with a label."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgl_deepgcn import ops
+from dgl_deepgcn.data.arrays import to_tensor
+from dgl_deepgcn.data.dataset import Dataset
+from dgl_deepgcn.errors import InputError, check_count
+from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph.cpu import paths
+from dgl_deepgcn.graph.cpu.launch import as_array
+from dgl_deepgcn.graph.packed import PackedGraphs
+from dgl_deepgcn.runtime.backend import HOST, structure_device
+from dgl_deepgcn.runtime.transfer import upload
+
+_MOST_WALKED = 20_000  # nodes in one graph; the walks take time by their square
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GraphDataset(Dataset):
+    """A `Dataset` whose examples are the graphs of `dgl.batch`.
+
+    `labels` has a row for each graph, and `train`, `valid` and `test` select graphs.
+    `Dataset.from_dgl` makes one from DGL's and OGB's datasets of graphs.
+
+    Args:
+        categories: The first columns of `feat` hold a category each, and these are their counts.
+            A model reads them one-hot, so its first dense layer is a sum of embeddings.
+        edge_categories: The same for `edge_feat`.
+
+    Example:
+        >>> import dgl
+        >>> graphs = dgl.batch([dgl.rand_graph(5, 8) for _ in range(10)])
+        >>> atoms, labels = torch.randint(6, (50, 1)), torch.arange(10) % 2
+        >>> GraphDataset(graphs, atoms, labels, train=range(8), categories=(6,)).num_features
+        6
+    """
+
+    example: ClassVar[str] = "graph"
+
+    categories: Sequence[int] = ()
+    edge_categories: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        self._refuse("inductive", "node_time", "edge_time", "parts", "structure")
+        if isinstance(self.graph, Adjacency):
+            raise InputError("Join the graphs with dgl.batch.")
+        if self.edge_feat is not None:
+            self._set(edge_feat=to_tensor("edge_feat", self.edge_feat).float())
+        super().__post_init__()
+        self._set(feat=ops.dense_features(self.feat.float(), self.num_nodes))
+        _check_categories("Node", self.feat, self.categories)
+        if self.edge_feat is not None:
+            _check_categories("Edge", self.edge_feat, self.edge_categories)
+
+    @property
+    def num_examples(self) -> int:
+        return self.graph.batch_size  # type: ignore[union-attr]
+
+    @property
+    def num_features(self) -> int:
+        return _one_hot_width(self.feat, self.categories)
+
+    @property
+    def num_edge_features(self) -> int:
+        return 0 if self.edge_feat is None else _one_hot_width(self.edge_feat, self.edge_categories)
+
+    def with_random_walks(self, steps: int) -> "GraphDataset":
+        """With `steps` more features: a node's chance that a walk is back after 1, 2, … steps.
+
+        They tell rings apart, which messages cannot (Dwivedi et al., 2022).
+        """
+        packed = self._packed(HOST)
+        sizes, edges = np.diff(packed.node_starts), packed.matrix.edges
+        if sizes.max() > _MOST_WALKED:
+            raise InputError(
+                f"Graph {sizes.argmax()} has {sizes.max():,} nodes, and random-walk encodings take "
+                f"at most {_MOST_WALKED:,}."
+            )
+        returns = paths.return_probabilities(
+            as_array(edges.indptr),
+            as_array(edges.src),
+            packed.node_starts,
+            check_count("The number of steps", steps),
+        )
+        return replace(self, feat=torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1))
+
+    def without_edge_features(self) -> "GraphDataset":
+        """For a model that reads none."""
+        return replace(self, edge_feat=None, edge_categories=())
+
+    def batches(
+        self, ids: Any, batch_size: int, device: str | torch.device = HOST
+    ) -> Iterator[PackedGraphs]:
+        """The graphs `ids` in that order, `batch_size` at a time, with categories made one-hot.
+
+        Example:
+            >>> import dgl
+            >>> graphs = dgl.batch([dgl.rand_graph(5, 8) for _ in range(10)])
+            >>> data = GraphDataset(graphs, torch.ones(50, 4), torch.rand(10), train=range(8))
+            >>> [len(batch.feat) for batch in data.batches(data.train, 3)]
+            [15, 15, 10]
+        """
+        ids = to_tensor("ids", ids).cpu().numpy()
+        if len(strays := ids[(ids < 0) | (ids >= self.num_examples)]):
+            raise InputError(f"There is no graph {strays[0]}: the last is {self.num_examples - 1}.")
+        device = torch.empty(0, device=device).device  # with its index
+        chosen = self._packed(device).take(ids)
+        nodes = _OneHot(self.categories, device)
+        edges = _OneHot(self.edge_categories, chosen.matrix.device)
+        for batch in chosen.runs([*range(0, len(ids), batch_size), len(ids)]):
+            edge_feat = batch.matrix.edge_feat
+            yield batch.with_features(
+                nodes(batch.feat), None if edge_feat is None else edges(edge_feat)
+            )
+
+    def _packed(self, device: torch.device) -> PackedGraphs:
+        if device not in self._packed_on:
+            matrix, feat = self.matrix(structure_device(device)), upload(self.feat, device)
+            sizes = self.graph.batch_num_nodes()  # type: ignore[union-attr]
+            self._packed_on[device] = PackedGraphs.of(matrix, sizes, feat)
+        return self._packed_on[device]
+
+    @cached_property
+    def _packed_on(self) -> dict[torch.device, PackedGraphs]:
+        return {}
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(": ", f": {self.num_examples:,} graphs, ", 1)
+
+
+class _OneHot:
+    """Replaces the first columns of a matrix, which hold categories of these `counts`."""
+
+    def __init__(self, counts: Sequence[int], device: torch.device) -> None:
+        self.counts = counts
+        self.offsets = upload(torch.tensor([0, *counts]).cumsum(0)[:-1], device)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if not self.counts:
+            return rows
+        columns = len(self.counts)
+        wide = torch.nn.functional.pad(rows[:, columns:], (sum(self.counts), 0))
+        return wide.scatter_(1, rows[:, :columns].long() + self.offsets, 1.0)
+
+
+def _one_hot_width(feat: Tensor, counts: Sequence[int]) -> int:
+    return feat.shape[1] + sum(counts) - len(counts)
+
+
+def _check_categories(what: str, feat: Tensor, counts: Sequence[int]) -> None:
+    if len(counts) > feat.shape[1]:
+        raise InputError(f"{what}s have {feat.shape[1]} columns, but {len(counts)} categories.")
+    codes = feat[:, : len(counts)]
+    wrong = ((codes < 0) | (codes >= codes.new_tensor(counts)) | (codes.frac() != 0)).nonzero()
+    if len(wrong):
+        row, column = wrong[0].tolist()
+        raise InputError(
+            f"{what} {row} has {codes[row, column]:g} in column {column}, "
+            f"whose categories are 0 to {counts[column] - 1}."
+        )

@@ -1,0 +1,77 @@
+"""Kernels that follow short paths: common neighbours, likely links, and returns of random walks."""
+
+import numpy as np
+
+from dgl_deepgcn.runtime.numba_tools import kernel
+
+_SEARCH_FROM = 16  # times the shorter row's length, from which the longer one is searched
+_WALKERS = 64  # that start together
+
+
+@kernel
+def is_ascending(indptr: np.ndarray, src: np.ndarray) -> bool:
+    """Whether each row rises strictly."""
+    for row in range(len(indptr) - 1):
+        for place in range(indptr[row] + 1, indptr[row + 1]):
+            if src[place - 1] >= src[place]:
+                return False
+    return True
+
+
+@kernel
+def common(indptr: np.ndarray, src: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the entries that both its ascending rows hold, as a CSR pattern."""
+    room = 1
+    for u, v in pairs:
+        room += min(indptr[u + 1] - indptr[u], indptr[v + 1] - indptr[v])
+    starts, found = np.zeros(len(pairs) + 1, np.int64), np.empty(room, np.int32)
+    is_marked, count = np.zeros(len(indptr) - 1, np.uint8), 0
+    for number in range(len(pairs)):
+        u, v = pairs[number]
+        short, long = src[indptr[u] : indptr[u + 1]], src[indptr[v] : indptr[v + 1]]
+        if len(short) > len(long):
+            short, long = long, short
+        if len(long) > _SEARCH_FROM * len(short):
+            for node in short:
+                place = min(np.searchsorted(long, node), len(long) - 1)
+                found[count] = node
+                count += long[place] == node
+        else:
+            for node in short:
+                is_marked[np.uint32(node)] = 1
+            for node in long:  # without a branch, which could not be predicted
+                found[np.uint64(count)] = node
+                count += is_marked[np.uint32(node)]
+            for node in short:
+                is_marked[np.uint32(node)] = 0
+        starts[number + 1] = count
+    return starts, found[:count]
+
+
+@kernel
+def return_probabilities(
+    indptr: np.ndarray, src: np.ndarray, starts: np.ndarray, steps: int
+) -> np.ndarray:
+    """(nodes, steps), for graphs that begin at the nodes `starts`. Walks go against the edges."""
+    found = np.zeros((len(indptr) - 1, steps), np.float32)
+    for graph in range(len(starts) - 1):
+        first, size = starts[graph], starts[graph + 1] - starts[graph]
+        for begin in range(0, size, _WALKERS):
+            width = min(_WALKERS, size - begin)
+            # reach[i, k] is the chance that a walk from node i now stands at node begin + k.
+            reach, after = np.zeros((size, width), np.float32), np.empty((size, width), np.float32)
+            for k in range(width):
+                reach[begin + k, k] = 1
+            for step in range(steps):
+                after[:] = 0
+                for node in range(size):
+                    low, high = indptr[first + node], indptr[first + node + 1]
+                    share = np.float32(1 / max(high - low, 1))
+                    for place in range(low, high):
+                        other = src[place] - first
+                        for k in range(width):
+                            after[node, k] += share * reach[other, k]
+                reach, after = after, reach
+                for k in range(width):
+                    found[first + begin + k, step] = reach[begin + k, k]
+    return found
