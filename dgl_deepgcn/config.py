@@ -508,7 +508,8 @@ class RunConfig(Options):
         Other data replaces this config's, and a search leaves the new options alone.
         """
         replaced: set[str] = set()
-        if options.get("nodes") is not None and not self.reads_tables:
+        has_tables = options.get("nodes") is not None or options.get("edges") is not None
+        if has_tables and not self.reads_tables:
             replaced = set(DataOptions.model_fields)
         elif options.get("dataset") is not None and self.reads_tables:
             replaced = {*DataOptions.model_fields, *TableOptions.model_fields}

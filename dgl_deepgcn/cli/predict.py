@@ -26,6 +26,10 @@ class Arguments(DataArguments):
     """The edge table: all edges, old and new."""
     dataset: str | None = None
     """For a model of a dataset: a name or an .npz file. None takes the one it was trained on."""
+    top: int | None = None
+    """For a model of links: suggest this many new ones for each node."""
+    pairs: Path | None = None
+    """For a model of links: a table of pairs, each of which gets a score."""
     out: Path = Path("predictions.csv")
     """A .csv, .tsv or .parquet file to write."""
     embeddings: Path | None = None
@@ -37,10 +41,17 @@ class Arguments(DataArguments):
 def main(arguments: Sequence[str]) -> None:
     given, reading = parse("predict", arguments, Arguments, tables=PredictOptions)
     options = PredictOptions.checked(reading)
-    if (given.nodes is None) != (given.edges is None) or (given.nodes and given.dataset):
-        raise InputError("Give either both --nodes and --edges, or --dataset.")
+    asks_links = given.top is not None or given.pairs is not None
+    if asks_links and (given.embeddings or (given.top is not None and given.pairs)):
+        raise InputError("Choose one of --top, --pairs and --embeddings.")
+    lacks_nodes = given.edges and not given.nodes and not asks_links
+    if lacks_nodes or (given.nodes and not given.edges) or (given.edges and given.dataset):
+        raise InputError(
+            "Give either both --nodes and --edges, or --dataset. "
+            "A model of links takes --edges with --top or --pairs."
+        )
     paths = [given.out] if given.embeddings is None else [given.out, given.embeddings]
-    inputs = {path.resolve() for path in (given.nodes, given.edges) if path is not None}
+    inputs = {path.resolve() for path in (given.nodes, given.edges, given.pairs) if path}
     if len({path.resolve() for path in paths} - inputs) < len(paths):
         raise InputError(
             "--out and --embeddings must each name a file of its own, and not an input."
@@ -52,9 +63,16 @@ def main(arguments: Sequence[str]) -> None:
     for path in paths:
         check_output(path, given.force)
     predictor = Predictor.load(given.run)
-    data = given.nodes or _dataset(predictor.card.data, given)
-    answer = predictor.answer(data, given.edges, options, note, with_embeddings=len(paths) > 1)
-    frames = [frame for frame in answer if frame is not None]
+    if asks_links:
+        graph = given.edges or _dataset(predictor.card.data, given)
+        if given.pairs is not None:
+            frames = [predictor.score_pairs(given.pairs, graph, given.nodes, **reading)]
+        else:
+            frames = [predictor.suggest(graph, given.nodes, top=given.top or 0, **reading)]
+    else:
+        data = given.nodes or _dataset(predictor.card.data, given)
+        answer = predictor.answer(data, given.edges, options, note, with_embeddings=len(paths) > 1)
+        frames = [frame for frame in answer if frame is not None]
     for path, frame in zip(paths, frames, strict=True):
         if escapes := write_frame(frame, path):
             note(f"{path}: {escapes}")

@@ -27,8 +27,10 @@ def main(arguments: Sequence[str]) -> None:
     nodes, edges = config.tables.nodes, config.tables.edges
     if IN_MEMORY in (nodes, edges):
         raise InputError("This run's tables were given in Python. Pass --nodes and --edges.")
-    if config.reads_tables and not (nodes and edges):
-        raise InputError("Training on tables needs both --nodes and --edges.")
+    if config.reads_tables and not (edges and (nodes or config.data.task == "links")):
+        raise InputError(
+            "Training on tables needs both --nodes and --edges, or --edges and --task links."
+        )
 
     from dgl_deepgcn.cli.report import report
     from dgl_deepgcn.runs.named_data import Loader, NamedData
@@ -38,10 +40,10 @@ def main(arguments: Sequence[str]) -> None:
 
     with joined(config.training.device):
         source: Source
-        if nodes and edges:
-            from dgl_deepgcn.runs.table_data import TableData
+        if edges:
+            from dgl_deepgcn.runs.table_data import table_source
 
-            source = TableData(config, nodes, edges)
+            source = table_source(config, nodes, edges)
         else:
             source = NamedData(config, Loader(given.data_dir, given.partition_dir))
         run = train(source, about, given.out, given.force)

@@ -71,7 +71,7 @@ def link_dataset(source: Any, split: int | None, given: dict[str, Any]) -> LinkD
     given["feat"] = _field(graph.ndata, feat)
     if not hasattr(source, "get_edge_split"):
         given["edge_time"] = _field(graph.edata, given.get("edge_time"))
-        found = {"name": getattr(source, "name", "custom"), "seed": split or 0}
+        found: dict[str, Any] = {"name": getattr(source, "name", "custom"), "seed": split or 0}
         return LinkDataset.from_graph(graph, **(found | given))
     check_choice("OGB dataset of one edge type", source.name, ogb_links.DATASETS)
     found, parts = ogb_links.link_arguments(source.name), source.get_edge_split()

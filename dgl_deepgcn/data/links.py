@@ -180,8 +180,8 @@ class LinkDataset(Dataset):
         edges = self.matrix().edges
         return distinct_links(torch.stack([edges.dst, edges.src], 1).long(), self.num_nodes)
 
-    @cached_property
-    def stored_checksum(self) -> str:  # type: ignore[override]
+    @cached_property  # type: ignore[misc]
+    def stored_checksum(self) -> str:
         """The pairs count too."""
         plain = copy.copy(self)
         plain._set(stored_checksum=None)

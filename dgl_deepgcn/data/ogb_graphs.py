@@ -71,8 +71,8 @@ def read_molecules(name: str, data_dir: str | Path | None) -> GraphDataset:
         expect("labels", len(labels), len(sizes))
         strays = (ends < 0) | (ends >= np.repeat(sizes, counts)[:, None])
         expect("bonds to an atom outside their molecule", strays.any(1).sum(), 0)
-        ends = torch.from_numpy(ends + np.repeat(sizes.cumsum() - sizes, counts)[:, None])
-        graph = dgl.graph((ends.flatten(), ends.flip(1).flatten()), num_nodes=len(atoms))
+        atom_ids = torch.from_numpy(ends + np.repeat(sizes.cumsum() - sizes, counts)[:, None])
+        graph = dgl.graph((atom_ids.flatten(), atom_ids.flip(1).flatten()), num_nodes=len(atoms))
     graph.set_batch_num_nodes(torch.tensor(sizes))
     graph.set_batch_num_edges(torch.tensor(2 * counts))
     ids = {part: read_csv(folder / file).ravel() for part, file in zip(PARTS, parts, strict=True)}

@@ -116,7 +116,7 @@ class GraphPredictor(nn.Module):
                 virtual + _pooled(graphs, h, "sum"), self.encoder.p
             )
             to_nodes, _ = graphs.membership.reversed
-            return State(h + ops.aggregate(to_nodes, virtual), state.kept)  # type: ignore[arg-type]
+            return State(h + ops.aggregate(to_nodes, virtual), state.kept)
 
         return visit
 

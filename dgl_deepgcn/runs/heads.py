@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dgl_deepgcn import ops
 from dgl_deepgcn.data import Dataset, GraphDataset, LinkDataset
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.models import GraphPredictor, LinkPredictor, build_model
+from dgl_deepgcn.models import GraphModel, GraphPredictor, LinkPredictor, build_model
 from dgl_deepgcn.models.registry import MODELS, hidden_width
 from dgl_deepgcn.runs.estimator import Log
 from dgl_deepgcn.runs.network import Network
@@ -21,7 +21,19 @@ from dgl_deepgcn.training.regimes.examples import graph_outputs, in_large_batche
 _KEYS = "node_keys"  # in the state, beside the module's own tensors
 
 
-class GraphNetwork(Network):
+class _WithHead(Network):
+    def _encoder(self, edge_feats: int = 0) -> GraphModel:
+        """Its outputs have the hidden width, even if it has no hidden layer."""
+        options, width = self.model, hidden_width(self.model)
+        if "hidden_feats" not in MODELS[options.model].option_names():
+            options = options.model_copy(update={"hidden": None})
+        return build_model(options, self.in_feats, width, edge_feats)
+
+    def input(self, dataset: Dataset) -> ops.Features:
+        raise InputError(f"This model predicts for {self.example}s, and this needs one for nodes.")
+
+
+class GraphNetwork(_WithHead):
     """A `GraphPredictor`. Only a model that takes `edge_feats` reads the edges' features."""
 
     example: ClassVar[str] = "graph"
@@ -55,12 +67,12 @@ class GraphNetwork(Network):
 
     def _build(self) -> Any:
         options = self.model
-        encoder = build_model(options, self.in_feats, hidden_width(options), self.edge_feats)
+        encoder = self._encoder(self.edge_feats)
         pooling = options.pooling or "mean"
         return GraphPredictor(encoder, self.out_feats, pooling, bool(options.virtual_node))
 
 
-class LinkNetwork(Network):
+class LinkNetwork(_WithHead):
     """A `LinkPredictor`. In another graph, a node that it does not know has a vector of zeros."""
 
     example: ClassVar[str] = "pair"
@@ -110,7 +122,7 @@ class LinkNetwork(Network):
     def _build(self) -> Any:
         options = self.model
         return LinkPredictor(
-            build_model(options, self.in_feats, hidden_width(options)),
+            self._encoder(),
             options.decoder or "ncn",
             num_nodes=self.num_nodes,
             embedding_feats=options.embedding,

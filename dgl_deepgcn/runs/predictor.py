@@ -98,6 +98,50 @@ class Predictor:
         checked, note = PredictOptions.checked(options), note_to_stderr(progress)
         return self.answer(nodes, edges, checked, note, with_embeddings=True).embeddings
 
+    @takes(PredictOptions)
+    def suggest(
+        self,
+        edges: "TableLike | Dataset",
+        nodes: "TableLike | None" = None,
+        *,
+        top: int = 10,
+        progress: bool = True,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """For a model of links: each node's likeliest new ones, as `source`, `target` and `score`.
+
+        Args:
+            edges: All known edges. A model that was trained on a named dataset takes a `Dataset`.
+            nodes: The node table, if the model reads its columns.
+            top: How many for each node.
+            progress: Whether to say on stderr what was read.
+        """
+        from dgl_deepgcn.runs.link_tables import LinkAnswers
+
+        checked = PredictOptions.checked(options)
+        return LinkAnswers(self.card, edges, nodes, checked, progress).suggestions(top)
+
+    @takes(PredictOptions)
+    def score_pairs(
+        self,
+        pairs: "TableLike",
+        edges: "TableLike | Dataset",
+        nodes: "TableLike | None" = None,
+        *,
+        progress: bool = True,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """For a model of links: `source`, `target` and `score` for each row of `pairs`.
+
+        Args:
+            pairs: A table with the two ends, as the edge table has them.
+            edges, nodes, progress: As for `suggest`.
+        """
+        from dgl_deepgcn.runs.link_tables import LinkAnswers
+
+        checked = PredictOptions.checked(options)
+        return LinkAnswers(self.card, edges, nodes, checked, progress).scores(pairs)
+
     def save(self, path: str | Path, force: bool = False) -> None:
         """Write the model.
 
@@ -134,6 +178,11 @@ class Predictor:
     ) -> Answer:
         """`predict`, and perhaps `embed`, from one reading of the data. `note` is told of it."""
         card = self.card
+        if card.data is None and self.task.kind == "links":
+            raise InputError(
+                "This model is for links. Pass --top or --pairs; "
+                "in Python, call suggest or score_pairs."
+            )
         if card.data is not None and not isinstance(nodes, Dataset):
             raise InputError(
                 f"This model was trained on {card.data.dataset}, and reads no tables. "

@@ -47,9 +47,14 @@ class Runner:
             loser: Job | None = job
             if keep_best and best_of(records) == job:
                 self._best, loser = evaluation, before
-            if loser and (files := self._files_to_write(loser)):
-                files.discard_candidates()
+            if loser:
+                self.discard(loser)
         return records
+
+    def discard(self, job: Job) -> None:
+        """Of a finished job only the record stays in the folder."""
+        if files := self._files_to_write(job):
+            files.discard_candidates()
 
     def best(self, records: Sequence[Record]) -> Evaluation:
         """Of the job that `run` kept: from memory, or else from its finished candidates."""

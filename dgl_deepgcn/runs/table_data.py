@@ -31,6 +31,7 @@ from dgl_deepgcn.runs.card import Card
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.evaluation import Evaluation
 from dgl_deepgcn.runs.folder import DATA, RESULTS
+from dgl_deepgcn.runs.link_tables import LinkTableData
 from dgl_deepgcn.runs.pipeline import Run, train
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
@@ -41,7 +42,7 @@ from dgl_deepgcn.tables.reading import TableLike
 from dgl_deepgcn.tables.schema import prediction_table
 from dgl_deepgcn.tables.snapshot import save_snapshot
 from dgl_deepgcn.tables.table import listed
-from dgl_deepgcn.tasks import Task, as_task
+from dgl_deepgcn.tasks import Links, Task, as_task
 from dgl_deepgcn.training.world import World
 
 _MOST_MEMBERS = 3
@@ -49,7 +50,7 @@ _MOST_MEMBERS = 3
 
 @takes(*SECTIONS.values(), without=NAMED_DATA_ONLY)
 def fit_tables(
-    nodes: TableLike,
+    nodes: TableLike | None = None,
     edges: TableLike | None = None,
     *,
     task: str | type[Task] | Task | None = None,
@@ -69,7 +70,7 @@ def fit_tables(
         edges: The ids at the two ends of each edge; also a NetworkX graph or a sparse matrix.
             None takes the edges of the graph `nodes`.
         task: `"classification"`, `"multi-label"`, `"regression"`, or a `Task` or its class. None
-            tells it from the labels.
+            tells it from the labels. `"links"` learns the edges, and needs no `nodes`.
         estimators: Your own, which compete with ours.
         out: A folder for the model, the scores and the predictions. The same call goes on after an
             interruption.
@@ -87,10 +88,24 @@ def fit_tables(
         is_own = own_task.class_name().startswith("own.")
         options["task"] = own_task.class_name() if is_own else own_task.kind
     for name, table in (("nodes", nodes), ("edges", nodes if edges is None else edges)):
-        options[name] = str(table) if isinstance(table, str | Path) else IN_MEMORY
+        if table is not None:
+            options[name] = str(table) if isinstance(table, str | Path) else IN_MEMORY
     config = RunConfig().updated(**options)
-    source = TableData(config, nodes, edges, own_task, estimators, progress)
+    source = table_source(config, nodes, edges, own_task, estimators, progress)
     return train(source, About(), out, force, progress)
+
+
+def table_source(
+    config: RunConfig, nodes: TableLike | None, edges: TableLike | None, *more: Any
+) -> Source:
+    """Of links or of labels, as the config's task says. `more` are `TableData`'s arguments."""
+    if config.data.task and isinstance(as_task(config.data.task), Links):
+        return LinkTableData(config, nodes, edges, *more)
+    if nodes is None:
+        raise InputError("Learning labels needs a node table. For links, pass task='links'.")
+    if config.data.negatives != "random":
+        raise InputError("The option negatives does nothing without task links.")
+    return TableData(config, nodes, edges, *more)
 
 
 class TableData(Source):

@@ -68,7 +68,7 @@ class Links(Task):
     kind: ClassVar[str] = "links"
     rule: ClassVar[str] = "a pair has 1 or 0, and the number of its group"
     nouns: ClassVar[tuple[str, str]] = "score a pair", "scores a pair"
-    guess_name: ClassVar[str] = "same score for all"
+    guess_name: ClassVar[str] = "constant score"
     metrics: ClassVar[dict[str, Metric]] = {
         "mrr": Metric("MRR", mrr),
         **{f"hits@{k}": Metric(f"Hits@{k}", partial(hits, k)) for k in (1, 10, 20, 50, 100)},

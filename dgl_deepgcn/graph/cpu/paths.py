@@ -6,6 +6,7 @@ from dgl_deepgcn.runtime.numba_tools import kernel
 
 _SEARCH_FROM = 16  # times the shorter row's length, from which the longer one is searched
 _WALKERS = 64  # that start together
+_MOST_FRONTIER, _MOST_STEPS = 256, 16_384  # the nodes that one hop starts from, and its edges
 
 
 @kernel
@@ -33,7 +34,7 @@ def common(indptr: np.ndarray, src: np.ndarray, pairs: np.ndarray) -> tuple[np.n
             short, long = long, short
         if len(long) > _SEARCH_FROM * len(short):
             for node in short:
-                place = min(np.searchsorted(long, node), len(long) - 1)
+                place = min(int(np.searchsorted(long, node)), len(long) - 1)
                 found[count] = node
                 count += long[place] == node
         else:
@@ -75,3 +76,77 @@ def return_probabilities(
                 for k in range(width):
                     found[first + begin + k, step] = reach[begin + k, k]
     return found
+
+
+@kernel
+def shortlists(
+    indptr: np.ndarray,
+    src: np.ndarray,
+    sources: np.ndarray,
+    hops: int,
+    popular: np.ndarray,
+    totals: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Fill each source's row of `found` with nodes that it is not linked to; −1 where none is left.
+
+    First come those that `hops` steps of a random walk most likely reach, and then the `popular`.
+    `totals` is scratch space, with a 0 for each node.
+    """
+    size = found.shape[1]
+    reached = np.empty(_MOST_STEPS + _MOST_FRONTIER + size, np.int64)
+    for row, source in enumerate(sources):
+        own = src[indptr[source] : indptr[source + 1]]
+        frontier, weights = np.full(1, source, np.int64), np.ones(1, np.float32)
+        for hop in range(1, hops + 1):
+            is_last = hop == hops
+            totals[source] = -np.inf
+            if is_last:
+                for node in own:
+                    totals[node] = -np.inf
+            count = _spread(indptr, src, frontier, weights, source, totals, reached)
+            for node in popular:
+                if not is_last or count >= size:
+                    break
+                if totals[node] == 0:
+                    reached[count] = node
+                    count += 1
+            frontier = reached[:count].copy()
+            weights = totals[frontier]
+            totals[frontier] = 0
+            if count > (most := size if is_last else _MOST_FRONTIER):
+                best = np.argpartition(-weights, most)[:most]
+                frontier, weights = frontier[best], weights[best]
+        totals[source] = 0
+        for node in own:
+            totals[node] = 0
+        found[row, : len(frontier)] = frontier
+        found[row, len(frontier) :] = -1
+
+
+@kernel
+def _spread(
+    indptr: np.ndarray,
+    src: np.ndarray,
+    frontier: np.ndarray,
+    weights: np.ndarray,
+    turn: int,
+    totals: np.ndarray,
+    reached: np.ndarray,
+) -> int:
+    """Share each weight among its node's neighbours, and list those that were at 0 in `reached`.
+
+    Of a hub's neighbours only every k-th is visited, beginning at one that depends on `turn`.
+    """
+    count, each = 0, _MOST_STEPS // max(len(frontier), 1)
+    for number, node in enumerate(frontier):
+        low, high = indptr[node], indptr[node + 1]
+        if high > low:
+            stride, share = -(-(high - low) // each), weights[number] / (high - low)
+            for place in range(low + turn % stride, high, stride):
+                other = src[place]
+                if totals[other] == 0:
+                    reached[count] = other
+                    count += 1
+                totals[other] += share
+    return count
