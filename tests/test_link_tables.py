@@ -138,3 +138,22 @@ def test_shortlists_hold_the_best_by_resource_allocation(monkeypatch):
     torch.testing.assert_close(short.scores, exact.scores)
     assert sum(asked) == 50 * 401
     assert short.pairs[-10, 1] == max(graph.degree, key=lambda pair: pair[1])[0]
+
+
+def test_a_users_own_estimator_competes_and_suggests():
+    class SameGroup(dg.runs.Estimator):
+        def fit(self, dataset):
+            pass
+
+        def predict(self, dataset):
+            groups = dataset.feat.to_dense().argmax(1)[dataset.pairs]
+            return (groups[:, :1] == groups[:, 1:]).float()
+
+    edges = nx.to_pandas_edgelist(nx.planted_partition_graph(20, 6, 0.4, 0, seed=0))
+    nodes = pd.DataFrame({"id": range(120), "group": [f"g{node // 6}" for node in range(120)]})
+    run = dg.fit_tables(nodes, edges, estimators=[SameGroup()], **{**QUICK, "epochs": 1})
+    new = run.predictor.suggest(edges, nodes, top=1, progress=False).query("score == 1")
+    assert run.summary["model"] == "SameGroup" and len(new) > 100
+    assert (new.source // 6 == new.target // 6).all()
+    with pytest.raises(InputError, match="Give it --nodes too"):
+        run.predictor.suggest(edges, progress=False)

@@ -303,3 +303,16 @@ def test_gcn_ddi_has_the_size_of_ogbs_baseline():
     options = load_recipe("gcn-ddi").config.model
     model = LinkPredictor(build_model(options, 256, 256), options.decoder, num_nodes=4267)
     assert sum(parameter.numel() for parameter in model.parameters()) == 1_289_985
+
+
+def test_dgls_and_ogbs_own_objects(tmp_path):
+    written = write_links(tmp_path / "ogbl_ddi", "ogbl-ddi")
+    (tmp_path / "ogbl_ddi" / "RELEASE_v1.txt").touch()
+    theirs = import_ogb("ogb.linkproppred").DglLinkPropPredDataset("ogbl-ddi", tmp_path)
+    data = dg.Dataset.from_dgl(theirs)
+    assert data.links.equal(written.links) and data.pairs.equal(written.pairs)
+    assert data.fitted_task.evaluator == "ogbl-ddi"
+    graph = written.graph
+    graph.ndata["feat"] = torch.randn(50, 3)
+    result = dg.fit(LinkPredictor(GCN(3, 4, 4)), graph, task="links", epochs=1, **QUICK)
+    assert (result.metric, result.logits.shape) == ("mrr", (2 * 24 * 51, 1))

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from dgl_deepgcn import GraphDataset, InputError
 from dgl_deepgcn.data import ogb_graphs
+from dgl_deepgcn.data.checksum import checksum
 from dgl_deepgcn.models import GCN, GIN, DeepGCN, GraphPredictor
 from dgl_deepgcn.tasks.ranking import average_precision
 from dgl_deepgcn.third_party import dgl, import_ogb
@@ -203,6 +204,15 @@ def test_molecules_are_downloaded_and_read_as_ogb_reads_them(tmp_path, server, m
     table = torch.cat([embedding.weight for embedding in atoms.atom_embedding_list])
     assert_close(batch.feat @ table, atoms(torch.tensor(theirs[3]["node_feat"])))
     assert (data.fitted_task.kind, data.num_edge_features) == ("regression", 13)
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")  # in OGB
+def test_ogbs_own_dataset_is_the_one_by_name(tmp_path):
+    write_molecules(tmp_path / "ogbg_molbace", np.arange(12) % 2)
+    (tmp_path / "ogbg_molbace" / "RELEASE_v1.txt").touch()
+    theirs = import_ogb("ogb.graphproppred").DglGraphPropPredDataset("ogbg-molbace", tmp_path)
+    found, expected = dg.Dataset.from_dgl(theirs), dg.load("ogbg-molbace", data_dir=tmp_path)
+    assert checksum(found) == checksum(expected) and found.fitted_task == expected.fitted_task
 
 
 def test_every_set_of_molecules_is_as_ogb_lists_it():

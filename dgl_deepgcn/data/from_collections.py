@@ -1,6 +1,7 @@
 """DGL's and OGB's datasets of many graphs, and their datasets of links, as ours."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from dgl_deepgcn.third_party import dgl
 
 _NODE_FIELDS = "feat", "features", "feature", "x", "attr", "node_attr", "node_labels", "label"
 _EDGE_FIELDS = "feat", "features", "feature", "edge_attr", "edge_labels"
+_MOST_CATEGORIES = 20_000
 _DEGREES = 64  # categories, of which the last holds all larger degrees
 
 
@@ -74,12 +76,12 @@ def link_dataset(source: Any, split: int | None, given: dict[str, Any]) -> LinkD
         found: dict[str, Any] = {"name": getattr(source, "name", "custom"), "seed": split or 0}
         return LinkDataset.from_graph(graph, **(found | given))
     check_choice("OGB dataset of one edge type", source.name, ogb_links.DATASETS)
-    found, parts = ogb_links.link_arguments(source.name), source.get_edge_split()
+    found = ogb_links.link_arguments(source.name)
     if "metric" in given:
         del found["evaluator"]
     return LinkDataset.from_pairs(
         torch.stack(graph.edges(), 1),
-        *(ogb_links.held_out_of(parts[part]) for part in ("valid", "test")),
+        *ogb_links.read_held_out(source.name, Path(source.root)),  # torch 2.6 refuses OGB's own way
         num_nodes=graph.num_nodes(),
         **(found | given),
     )
@@ -108,4 +110,10 @@ def _features(fields: Any, usual: Sequence[str], given: Any) -> tuple[Tensor | N
     feat = feat[:, None] if feat.dim() == 1 else feat.flatten(1)
     if feat.dtype != torch.int64 or not len(feat) or feat.min() < 0:
         return feat.float(), []
-    return feat, (feat.amax(0) + 1).tolist()
+    counts = (feat.amax(0) + 1).tolist()
+    if sum(counts) > _MOST_CATEGORIES:
+        raise InputError(
+            f"Features of an integer type are categories, and these would be {sum(counts):,}. "
+            "If they are quantities, pass them as feat.float()."
+        )
+    return feat, counts

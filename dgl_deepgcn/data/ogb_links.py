@@ -37,12 +37,11 @@ def archive_name(name: str) -> str:
 
 def read_links(name: str, data_dir: str | Path | None) -> LinkDataset:
     """The training links are the raw graph's edges, as in OGB's baselines."""
-    archive, split, is_binary = archive_name(name), DATASETS[name].split, name == "ogbl-vessel"
+    archive, is_binary = archive_name(name), name == "ogbl-vessel"
     raw = [f"raw/{table}.csv.gz" for table in ("edge", "num-node-list", "num-edge-list")]
     if name != "ogbl-ddi":
         raw.append(_FEATURES)
-    parts = {part: f"split/{split}/{part}.pt" for part in ("valid", "test")}
-    files = [*(["raw/data.npz"] if is_binary else raw), *parts.values()]
+    files = [*(["raw/data.npz"] if is_binary else raw), *_split_files(name)]
     urls = {file: f"{URL}/{archive}.zip#{archive}/{file}" for file in files}
     folder = locate(name.replace("-", "_"), urls, data_dir)
     reader = import_ogb("ogb.io.read_graph_raw")
@@ -51,14 +50,10 @@ def read_links(name: str, data_dir: str | Path | None) -> LinkDataset:
         (graph,) = read(str(folder / "raw"))
         if not is_binary:
             expect("edges", graph["edge_index"].shape[1], read_csv(folder / raw[2]).item())
-    held_out = {}
-    for part, file in parts.items():
-        with reading(folder / file):
-            held_out[part] = held_out_of(read_arrays(folder / file))
     feat = None if graph["node_feat"] is None else feature_tensor(graph["node_feat"])
     return LinkDataset.from_pairs(
         graph["edge_index"].T,
-        **held_out,  # type: ignore[arg-type]
+        *read_held_out(name, folder),
         num_nodes=int(graph["num_nodes"]),
         feat=feat,
         **link_arguments(name),
@@ -77,8 +72,20 @@ def link_arguments(name: str) -> dict[str, Any]:
     }
 
 
-def held_out_of(part: Mapping[str, Any]) -> HeldOut:
-    """From a part of OGB's `get_edge_split()`."""
+def read_held_out(name: str, folder: Path) -> list[HeldOut]:
+    """For validation and for the test."""
+    parts = []
+    for file in _split_files(name):
+        with reading(folder / file) as path:
+            parts.append(_held_out(_read_arrays(path)))
+    return parts
+
+
+def _split_files(name: str) -> list[str]:
+    return [f"split/{DATASETS[name].split}/{part}.pt" for part in ("valid", "test")]
+
+
+def _held_out(part: Mapping[str, Any]) -> HeldOut:
     if "edge" in part:
         return HeldOut(part["edge"], part["edge_neg"])
     source, target, others = (
@@ -88,7 +95,7 @@ def held_out_of(part: Mapping[str, Any]) -> HeldOut:
     return HeldOut(torch.stack([source, target], dim=1), negatives)
 
 
-def read_arrays(path: Path) -> dict[str, Any]:
+def _read_arrays(path: Path) -> dict[str, Any]:
     """A .pt file that names nothing but tensors and NumPy's arrays of numbers."""
     if Version(torch.__version__) < Version("2.6"):
         raise InputError(f"Reading {path} safely needs torch 2.6, not {torch.__version__}.")

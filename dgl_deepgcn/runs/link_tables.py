@@ -35,7 +35,7 @@ _FOR_LABELS = (
     *("label", "label_separator", "unlabelled", "keep_class"),
     *("directed", "split_column", "edge_time", "inductive"),
 )
-_TRAINING = {"epochs": 100, "patience": 8, "monitor": "score", "lr": 0.005, "weight_decay": 0.0}
+_TRAINING = {"epochs": 100, "patience": 15, "monitor": "score", "lr": 0.01, "weight_decay": 0.0}
 _STEPS, _LARGEST_BATCH = 16, 2**19  # so that an epoch's time grows as the graph does
 # Reads the columns, or else only the shape of the graph. It carries over to new nodes.
 _INDUCTIVE: dict[str, Any] = {
@@ -49,6 +49,7 @@ _INDUCTIVE: dict[str, Any] = {
 }
 # Learns a vector for each node, and smooths it over the graph.
 _EMBEDDINGS: dict[str, Any] = {"model": "sgc", "layers": 2, "dropout": 0.0, "embedding": 64}
+_SUIT_ANY_MODEL = {"layers", "hidden", "dropout", "drop_edge", "decoder", "decoder_dropout"}
 
 
 class LinkTableData(Source):
@@ -107,10 +108,10 @@ class LinkTableData(Source):
             learned = {} if has_columns else {"embedding": model.hidden or _EMBEDDINGS["embedding"]}
             networks = [network("", learned | given, has_columns)]
         else:
-            networks = [
-                network("", _INDUCTIVE | given, has_columns),
-                network("-embeddings", _EMBEDDINGS | given, reads_columns=False),
-            ]
+            suiting = {name: given[name] for name in _SUIT_ANY_MODEL & set(given)}
+            networks = [network("-embeddings", _EMBEDDINGS | suiting, reads_columns=False)]
+            if has_columns or not is_bipartite:  # else it could learn only the popularity
+                networks.insert(0, network("", _INDUCTIVE | given, has_columns))
         own = deepcopy(self.estimators)
         for estimator in own:
             estimator.name = estimator.name or type(estimator).__name__
