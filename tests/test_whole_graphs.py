@@ -100,6 +100,13 @@ def test_random_walk_encodings_are_the_diagonals_of_powers():
     assert_close(data.with_random_walks(5).feat, expected.float())
 
 
+def test_standardizing_reads_the_training_graphs_and_spares_categories():
+    graphs = dgl.batch([dgl.rand_graph(2, 1)] * 2)
+    feat = torch.tensor([[1, 0.0], [0, 4], [1, 6], [1, 2]])
+    data = GraphDataset(graphs, feat, torch.tensor([0, 1]), train=[0], categories=[2])
+    assert data.standardized().feat.tolist() == [[1, -1], [0, 1], [1, 2], [1, 0]]
+
+
 def test_rings_are_told_apart_only_with_random_walks():
     plain = dg.Dataset.from_dgl(rings())
     assert (plain.num_examples, plain.num_features, plain.split) == (60, 64, "random:0")

@@ -91,7 +91,7 @@ CATALOG = {
 }
 _OPTIONS_FOR = {  # beside the dataset, its split and the task
     "node": set(DataOptions.model_fields) - {"random_walk", "negatives"},
-    "graph": {"random_walk"},
+    "graph": {"random_walk", "standardize"},
     "pair": {"normalize_features", "standardize", "features", "negatives"},
 }
 
@@ -215,7 +215,9 @@ def _graphs(options: DataOptions, data_dir: str | Path | None) -> Dataset:
     dataset = _entry(options).read(options.dataset, data_dir)
     if options.task is not None and as_task(options.task).kind != dataset.fitted_task.kind:
         dataset = replace(dataset, task=options.task, metric=None, evaluator=None)
-    return dataset.with_random_walks(options.random_walk) if options.random_walk else dataset
+    if options.random_walk:
+        dataset = dataset.with_random_walks(options.random_walk)
+    return dataset.standardized() if options.standardize else dataset
 
 
 def _links(options: DataOptions, data_dir: str | Path | None) -> list[Dataset]:

@@ -92,6 +92,17 @@ class GraphDataset(Dataset):
         )
         return replace(self, feat=torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1))
 
+    def standardized(self) -> "GraphDataset":
+        """With zero mean and unit variance, over the training graphs, in all but the categories."""
+        categories, numbers = self.feat.cpu().tensor_split([len(self.categories)], dim=1)
+        if not numbers.shape[1]:
+            return self
+        trains = torch.zeros(self.num_examples, dtype=torch.bool).index_fill_(0, self.train, True)
+        sizes = self.graph.batch_num_nodes().cpu()  # type: ignore[union-attr]
+        spread, mean = torch.std_mean(numbers[trains.repeat_interleave(sizes)], 0, correction=0)
+        numbers = (numbers - mean) / torch.where(spread > 0, spread, 1)
+        return replace(self, feat=torch.cat([categories, numbers], dim=1))
+
     def without_edge_features(self) -> "GraphDataset":
         """For a model that reads none."""
         return replace(self, edge_feat=None, edge_categories=())
