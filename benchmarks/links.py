@@ -1,6 +1,6 @@
 """Whole graphs and links: a training epoch against DGL and PyG, and suggestions at scale.
 
-    python benchmarks/links.py molhiv [--graphs 4096] [--batch-size 32] [--device cuda]
+    python benchmarks/links.py molhiv [--graphs 4096] [--batch-size 32] [--hidden 64] [--device cuda]
     python benchmarks/links.py ddi [--device cuda]
     python benchmarks/links.py suggestions --nodes 100000
 
@@ -142,9 +142,8 @@ class MoleculePeer(nn.Module):
 
 def molhiv(arguments):
     config = load_recipe("deepgcn-molhiv").config
-    config = config.updated(
-        batch_size=arguments.batch_size or config.training.batch_size, average=0
-    )
+    sizes = {"batch_size": arguments.batch_size, "hidden": arguments.hidden}
+    config = config.updated(**{name: size for name, size in sizes.items() if size})
     whole = dg.load(config.data.dataset, random_walk=config.data.random_walk)
     ids = whole.train[torch.randperm(len(whole.train))][: arguments.graphs]
     graph = whole.graph.local_var()
@@ -262,6 +261,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--graphs", type=int, help="of the training graphs; by default all")
     parser.add_argument("--batch-size", type=int)
+    parser.add_argument("--hidden", type=int)
     parser.add_argument("--nodes", type=int, default=100_000)
     given = parser.parse_args()
     dg.seed_everything(0)
