@@ -3,8 +3,11 @@
 import copy
 import gc
 import math
+import warnings
 import weakref
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -68,6 +71,25 @@ def steps(model, count=6):
 )
 def test_results_and_gradients_that_a_loop_keeps_stay_its_own(both_ways, build):
     both_ways(steps, build)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: models.GAT(12, 16, 3, 4, dropout=0.1),
+        lambda: models.GAT(12, 16, 3, 4, dropout=0.1, dynamic=True),
+        lambda: models.GIN(12, 16, 3, 4, learn_eps=True),
+        lambda: models.DeepGCN(12, 16, 3, 4, conv="gat"),
+    ],
+)
+@pytest.mark.parametrize("in_fit", [False, True])
+@pytest.mark.filterwarnings("ignore::dgl_deepgcn.errors.CollapseWarning")
+def test_backward_draws_again_what_forward_drew(both_ways, build, in_fit):
+    def fitted(model):
+        result = dg.fit(model, DATA, epochs=3, progress=False)
+        return torch.tensor([epoch.train_loss for epoch in result.history]), result.logits
+
+    both_ways(fitted if in_fit else steps, build, atol=1e-4, rtol=1e-4)
 
 
 def test_two_passes_before_their_backward_and_a_second_backward(both_ways):
@@ -161,3 +183,20 @@ def test_a_recording_dies_with_its_model():
     del model, found
     gc.collect()
     assert watch() is None
+
+
+@pytest.mark.parametrize("kind", [models.GraphSAGE, models.GAT, models.GIN, models.ChebNet])
+def test_a_replay_holds_the_rows_that_were_cut_from_sparse_features(both_ways, kind):
+    data = communities(600)
+    data = replace(data, feat=(torch.rand(600, 400) < 0.05).float(), train=data.train[:20])
+
+    def loop(model):
+        def overwrite_freed_memory(_):
+            _ = [np.full(size, -1, np.int32) for size in range(100, 30_000, 100)]
+
+        history = dg.fit(model, data, epochs=3, progress=False, callbacks=overwrite_freed_memory)
+        return [epoch.valid_loss for epoch in history.history]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.errors.CollapseWarning)
+        both_ways(loop, lambda: kind(400, 16, 3, 2))

@@ -9,6 +9,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.nn.common import as_matrix, require_whole_graph, symmetric_operator
+from dgl_deepgcn.nn.inputs import are_plain, rate_of
 from dgl_deepgcn.ops.backend import uncompiled
 from dgl_deepgcn.third_party import dgl
 
@@ -46,7 +47,7 @@ class APPNPConv(nn.Module):
         if isinstance(self._alpha, Tensor):  # the kernels take only constants
             h = h0 = h0.reshape(feat.shape)
             for dropped in operators:
-                smoothed = ops.propagate(dropped, h.reshape(len(h), h.shape[1:].numel()))
+                smoothed = ops.propagate(dropped, h.reshape(h.shape[0], h.shape[1:].numel()))
                 h = (1 - self._alpha) * smoothed.reshape(feat.shape) + self._alpha * h0
             return h
         restart = {"scale": 1 - self._alpha, "residual": h0, "residual_scale": self._alpha}
@@ -57,13 +58,16 @@ class APPNPConv(nn.Module):
         return h.reshape(feat.shape)
 
     def _dropped(self, operator: Adjacency) -> Adjacency:
-        if not self.edge_drop.training or self.edge_drop.p == 0:
+        if are_plain(nn.Dropout, self.edge_drop) and not rate_of(self.edge_drop):
             return operator
-        weight = operator.weight
+        weight, diagonal = operator.weight, operator.diagonal
+        assert diagonal is not None
         if weight is None:
             weight = torch.ones(len(operator.edges), device=operator.device)
         return replace(
-            operator, weight=self.edge_drop(weight), diagonal=self.edge_drop(operator.diagonal)
+            operator,
+            weight=weight * self.edge_drop(torch.ones_like(weight)),
+            diagonal=diagonal * self.edge_drop(torch.ones_like(diagonal)),
         )
 
     def extra_repr(self) -> str:

@@ -47,9 +47,14 @@ class Runner:
             loser: Job | None = job
             if keep_best and best_of(records) == job:
                 self._best, loser = evaluation, before
-            if loser and (files := self._files_to_write(loser)):
-                files.discard_candidates()
+            if loser:
+                self.discard(loser)
         return records
+
+    def discard(self, job: Job) -> None:
+        """Of a finished job only the record stays in the folder."""
+        if files := self._files_to_write(job):
+            files.discard_candidates()
 
     def best(self, records: Sequence[Record]) -> Evaluation:
         """Of the job that `run` kept: from memory, or else from its finished candidates."""
@@ -78,7 +83,7 @@ class Runner:
                 self.note(f"trained {estimator.name}, seed {job.seed}: {epochs} epochs")
         if self.config.selection.tune:
             tune(selection, self.config.selection, partial(self._fit, job), self.note)
-        return Evaluation(selection, self.source.labels(job.split))
+        return self.source.evaluation(selection, job.split)
 
     def _fit(self, job: Job, estimator: Estimator, key: str) -> Fitted:
         """`key` tells the job's candidates apart in the folder."""
@@ -90,7 +95,7 @@ class Runner:
         seed_everything(job.seed)
         label = f"{estimator.name}, {job.split}, seed {job.seed}" if self.progress else ""
         predictions, log = estimator.fit_predict(dataset, label, checkpoint)
-        shape = dataset.num_nodes, dataset.num_classes
+        shape = dataset.num_examples, dataset.num_classes
         if predictions.shape != shape or not predictions.isfinite().all():
             raise InputError(f"{estimator.name} must predict finite numbers in the shape {shape}.")
         fitted = Fitted(estimator, predictions, log)
