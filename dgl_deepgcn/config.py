@@ -308,7 +308,8 @@ class SelectionOptions(Options):
     """How candidates are compared, and how often all of it is repeated."""
 
     metric: str | None = None
-    """accuracy, macro-f1, micro-f1 or roc-auc; r2, rmse or mae. None takes the usual one."""
+    """accuracy, macro-f1, micro-f1 or roc-auc; for a rare class average-precision, precision-at-k
+    or f1; r2, rmse or mae. None takes the usual one."""
     seeds: int = Field(default=1, ge=1)
     """Run the seeds 0 to N-1, each on every split."""
     tune: int = Field(default=0, ge=0)
@@ -337,6 +338,10 @@ class ReadOptions(Options):
     """The column of edge weights. None takes one named weight, if there is one."""
     other_ids: Literal["source", "target", "neither"] | None = None
     """The end that holds other things, such as items beside users, which become new nodes."""
+    add_nodes: bool = False
+    """An id that only the edges have becomes a node with a blank row."""
+    text_model: str | None = None
+    """A sentence-transformers model, by name or folder, that also reads the columns of text."""
     header: bool | None = None
     """--header or --no-header: whether the first row names the columns, if that is unclear."""
     encoding: str | None = None
@@ -374,7 +379,7 @@ class TableOptions(ReadOptions):
     keep_class: tuple[str, ...] = ()
     """Labels such as unknown or -1 that are a class, and do not mean no label."""
     ignore: tuple[str, ...] = ()
-    """Columns that must not become features."""
+    """Columns of either table that must not become features."""
     kind: tuple[str, ...] = ()
     """COLUMN=KIND, to read a column as a number, category, text, date or vector."""
     directed: bool = False
@@ -385,6 +390,14 @@ class TableOptions(ReadOptions):
     """A column of dates or numbers. The earliest 60% of the rows train, and the last 20% test."""
     edge_time: str | None = None
     """With split_time: the edges' column of times, or '' if they have none. None finds it."""
+    read_direction: bool | None = None
+    """Whether models learn who is an edge's source. None: unless a sorting could have decided."""
+    top_k: int | None = Field(default=None, ge=1)
+    """The k of precision-at-k. None takes as many rows as are of the rare class."""
+    minutes: float | None = Field(default=None, gt=0)
+    """The time that a seed's candidates may take together. It makes results vary between runs."""
+    start_from: str | None = None
+    """The folder of an earlier run, whose encoders, split and networks this one goes on from."""
 
     @field_validator("label", "unlabelled", "keep_class", "ignore", "kind", mode="before")
     @classmethod
@@ -490,7 +503,7 @@ class RunConfig(Options):
     def with_absolute_paths(self) -> "RunConfig":
         """The same config, for use from any folder."""
         options = self.given()
-        for name in ("nodes", "edges", "dataset"):
+        for name in ("nodes", "edges", "start_from", "dataset"):
             file = options.get(name)
             if file and (name != "dataset" or file.lower().endswith(".npz")):
                 options[name] = str(Path(file).expanduser().absolute())

@@ -289,6 +289,14 @@ class Dataset:
         matrix = with_edge_features(adjacency_of(earlier, weight), earlier, edge_feat)
         return View(matrix, self._nodes_seen(part), edge_ids)
 
+    def sees(self, part: str, src: np.ndarray, dst: np.ndarray, time: Any = None) -> np.ndarray:
+        """For any edges between these nodes, whether `view(part)` would hold each."""
+        nodes = self._nodes_seen(part)
+        is_seen = np.ones(len(src), bool) if time is None else time <= self._end_of(part)
+        if nodes is not None:
+            is_seen &= np.isin(src, nodes) & np.isin(dst, nodes)
+        return is_seen
+
     def _end_of(self, part: str) -> float:
         ids = getattr(self, part)
         if self.node_time is None or not len(ids):

@@ -1,16 +1,21 @@
 """The contract of anything that learns from a dataset and predicts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 from torch import Tensor
 
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.storable import Storable
+from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.training import Epoch
+
+_TEMPERATURES = (2 ** np.linspace(-1.5, 1.5, 13)).tolist()
 
 
 class Log(BaseModel):
@@ -44,12 +49,16 @@ class Estimator(Storable, ABC):
         torch.Size([1797, 10])
     """
 
+    sees_own_label: ClassVar[bool] = True
+    """Whether, if it reads labels, a training node's own can reach that node's prediction."""
+
     name: str = ""
     """What reports call it. Empty for its class's name."""
     reads_columns: bool = True
     """Whether it reads `dataset.feat`. Else it reads `dataset.structure`, or neither."""
     reads_labels: bool = False
     """Whether `predict` reads the labels of `dataset.train`. Else it is shown none."""
+    _stop: Callable[[Epoch], bool] | None = PrivateAttr(default=None)
 
     @abstractmethod
     def fit(self, dataset: Dataset) -> None:
@@ -72,6 +81,19 @@ class Estimator(Storable, ABC):
         return 1
 
     @property
+    def reach(self) -> int | None:
+        """The hops beyond which no node or label changes a prediction. None promises nothing."""
+        return None
+
+    def stop_when(self, stop: Callable[[Epoch], bool] | None) -> None:
+        """A run says so when to give up, as time is up or the others are far ahead."""
+        self._stop = stop
+
+    def should_stop(self, epoch: Epoch) -> bool:
+        """For `fit` to ask after each epoch."""
+        return self._stop is not None and bool(self._stop(epoch))
+
+    @property
     def num_parameters(self) -> int:
         """How many numbers it has learned."""
         return sum(tensor.numel() for tensor in self.state().values())
@@ -88,13 +110,17 @@ class Estimator(Storable, ABC):
         """
         known = torch.cat([dataset.train, dataset.valid])
         self.fit(dataset.with_labels_of(known).seen_by("train"))
+        return self.predict_parts(dataset), Log()
+
+    def predict_parts(self, dataset: Dataset) -> Tensor:
+        """Each node's predictions, from what its part of the split may see."""
         shown = dataset.with_labels_of(dataset.train if self.reads_labels else dataset.train[:0])
         predictions = self.predict(shown).detach().clone()
         if dataset.node_time is not None:
             for part in ("valid", "test"):
                 earlier = shown.seen_by(part)
                 predictions[getattr(shown, part)] = self.predict(earlier)[getattr(earlier, part)]
-        return predictions, Log()
+        return predictions
 
 
 class Fitted(NamedTuple):
@@ -103,3 +129,9 @@ class Fitted(NamedTuple):
     estimator: Estimator
     predictions: Tensor
     log: Log
+
+
+def best_temperature(task: Task, outputs: Tensor, labels: Tensor) -> float:
+    """The divisor of the outputs that gives the least error."""
+    errors = [task.errors(task.predict(outputs / t), labels).mean() for t in _TEMPERATURES]
+    return _TEMPERATURES[int(np.argmin(errors))]

@@ -39,13 +39,16 @@ class Drift:
         self.changes: dict[str, str] = {}
         self._strange: defaultdict[int, list[str]] = defaultdict(list)
 
-    def watch(self, name: str, groups: np.ndarray) -> None:
-        """Take in the group of each of the table's rows."""
+    def compare(self, name: str, groups: np.ndarray) -> None:
+        """Take in the groups of a column's rows, or of a fair sample of them."""
         if self._learn:
             self.profiles[name] = profile_of(groups)
-        profile = self.profiles.get(name)
-        if not self._learn and (change := describe_change(profile, groups)):
+        elif change := describe_change(self.profiles.get(name), groups):
             self.changes[name] = change
+
+    def mark(self, name: str, groups: np.ndarray) -> None:
+        """Note the node table's rows whose group was rare in training."""
+        profile = self.profiles.get(name)
         for group, remark in ((BLANK, "blank"), (UNFAMILIAR, "unusual")):
             is_rare = profile[group] < _RARE if profile else group == UNFAMILIAR
             if is_rare:

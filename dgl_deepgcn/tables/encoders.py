@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from decimal import Decimal
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,14 +15,16 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
 from dgl_deepgcn.tables.drift import BLANK, ORDINARY, UNFAMILIAR
-from dgl_deepgcn.tables.table import is_text
+from dgl_deepgcn.tables.table import is_text, key
+from dgl_deepgcn.tables.text_model import TextModel
 from dgl_deepgcn.tables.values import MISSING, Cells, is_missing
 
-MAX_CATEGORIES, MAX_WORDS = 1000, 5000  # the commonest of a column
+MAX_CATEGORIES, MAX_WORDS, MAX_GRAMS = 1000, 5000, 8000  # the commonest of a column
 _QUANTILES, _FARTHEST = 200, 3.0  # standard deviations
 _MOSTLY_ZERO = 0.3  # the largest share of other values
 # Chinese and Japanese are taken by the character.
 WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
+_GRAM_SIZES, _SPELLED = (3, 4), 100  # characters; only a text's first ones give n-grams
 _CYCLES = 365.2425, 7.0  # days
 _GROUPS = 10  # of a column of numbers
 
@@ -45,6 +48,10 @@ class Number(BaseModel):
         known = values[~np.isnan(values)]
         quantiles = np.quantile(known, np.linspace(0, 1, min(_QUANTILES, len(known))))
         return Number(quantiles=quantiles.tolist(), gaps=len(known) < len(values))
+
+    @property
+    def width(self) -> int:
+        return 1 + self.gaps
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         ranker = QuantileTransformer(n_quantiles=len(self.quantiles), output_distribution="normal")
@@ -83,6 +90,10 @@ class Flag(BaseModel):
     largest: float = Field(gt=0)
     gaps: bool
 
+    @property
+    def width(self) -> int:
+        return 1 + self.gaps
+
     def encode(self, cells: Cells) -> Encoded:
         values = cells.numbers(required=True)
         assert values is not None
@@ -104,6 +115,10 @@ class Date(BaseModel):
     days: Number
     day_first: bool | None
 
+    @property
+    def width(self) -> int:
+        return self.days.width + 2 * len(_CYCLES)
+
     def encode(self, cells: Cells) -> Encoded:
         days = cells.dates(required=True, day_first=self.day_first)
         assert days is not None
@@ -121,6 +136,10 @@ class Category(BaseModel):
 
     kind: Literal["category"] = "category"
     categories: list[str] = Field(min_length=1)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
 
     def encode(self, cells: Cells) -> Encoded:
         """An unseen value counts as the category that pandas would read as the same."""
@@ -140,23 +159,49 @@ class Category(BaseModel):
 
 
 class Text(BaseModel):
-    """TF-IDF of the common words."""
+    """TF-IDF of the common words and character n-grams, and perhaps a language model's reading."""
 
     kind: Literal["text"] = "text"
     words: list[str]
     idf: list[float]
+    grams: list[str] = []
+    gram_idf: list[float] = []
+    model: TextModel | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.words) + len(self.grams) + (self.model.width if self.model else 0)
 
     def encode(self, cells: Cells) -> Encoded:
+        texts = folded(cells)
         vectorizer = TfidfVectorizer(token_pattern=WORD, vocabulary=self.words, sublinear_tf=True)
         vectorizer.idf_ = np.array(self.idf)
-        return _by_row(cells, vectorizer.transform(folded(cells)), ORDINARY)
+        blocks = [vectorizer.transform(texts)]
+        _, groups = _by_row(cells, blocks[0], ORDINARY)
+        if self.grams:
+            speller = _spelling(vocabulary=self.grams)
+            speller.idf_ = np.array(self.gram_idf)
+            blocks.append(speller.transform(texts))
+        if self.model is not None:
+            blocks.append(self.model.encode(texts.tolist(), cells.options.text_model))
+        return Encoded(sp.hstack(blocks, "csr", np.float32)[cells.column.codes], groups)
+
+
+def _spelling(**options: Any) -> TfidfVectorizer:
+    return TfidfVectorizer(
+        analyzer="char_wb",
+        ngram_range=_GRAM_SIZES,
+        preprocessor=lambda text: text[:_SPELLED],
+        sublinear_tf=True,
+        **options,
+    )
 
 
 Encoder = Annotated[Number | Flag | Date | Category | Text, Field(discriminator="kind")]
 
 
 def fit_encoder(
-    cells: Cells, rows: np.ndarray, kind: str | None = None
+    cells: Cells, rows: np.ndarray, kind: str | None = None, categories: int = MAX_CATEGORIES
 ) -> tuple[Encoder | str, np.ndarray]:
     """The encoder that suits a column, fitted on `rows`, or why it has no use.
 
@@ -179,7 +224,7 @@ def fit_encoder(
     if days is not None:
         return Date(days=Number.fit(seen), day_first=cells.day_first), values
     if numbers is None:
-        return _fit_words(cells, seen, kind), values
+        return _fit_words(cells, seen, kind, categories), values
     largest, others = known.max(), np.count_nonzero(known)
     if known.min() >= 0 and (
         others <= _MOSTLY_ZERO * len(known) or np.count_nonzero(known == 1) == others
@@ -204,6 +249,10 @@ def _as_typed(name: str) -> str | Decimal:
     return "" if name in MISSING else name
 
 
+def is_an_id(name: str, values: np.ndarray) -> bool:
+    return bool(re.search(r"(^|_)id$", key(name))) and len(np.unique(values)) == len(values)
+
+
 def has_codes(cells: Cells) -> bool:
     """Whether digits keep leading zeros, as postal codes do and quantities do not."""
     if not is_text(cells.table.columns[cells.name].type):
@@ -219,7 +268,7 @@ def folded(cells: Cells) -> np.ndarray:
     )
 
 
-def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None) -> Category | Text | str:
+def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None, most: int) -> Category | Text | str:
     counts = np.bincount(codes, minlength=len(cells.column.values))
     texts = folded(cells)[counts > 0]
     names, name = np.unique(texts, return_inverse=True)
@@ -235,7 +284,13 @@ def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None) -> Category | 
             )
         except ValueError:
             return "no word recurs"
-        return Text(words=fitted.get_feature_names_out().tolist(), idf=fitted.idf_.tolist())
-    commonest = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
+        text = Text(words=fitted.get_feature_names_out().tolist(), idf=fitted.idf_.tolist())
+        with suppress(ValueError):  # no n-gram recurs
+            spelled = _spelling(min_df=fewest, max_features=MAX_GRAMS).fit(names)
+            text.grams, text.gram_idf = spelled.get_feature_names_out().tolist(), spelled.idf_.tolist()
+        if cells.options.text_model is not None:
+            text.model = TextModel.fit(cells.options.text_model, names.tolist())
+        return text
+    commonest = np.argsort(-counts, kind="stable")[:most]
     kept = sorted(names[commonest[counts[commonest] > 1]])
     return Category(categories=kept) if any(kept) else "no value recurs"

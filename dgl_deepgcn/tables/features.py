@@ -1,7 +1,6 @@
 """All the columns of a node table as one feature matrix."""
 
 import math
-import re
 from collections import defaultdict
 
 import numpy as np
@@ -16,7 +15,8 @@ from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.arrays import feature_tensor
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.drift import Drift
-from dgl_deepgcn.tables.encoders import Block, Encoder, Number, fit_encoder, folded
+from dgl_deepgcn.tables.edge_columns import EdgeEncoder
+from dgl_deepgcn.tables.encoders import Block, Encoder, Number, fit_encoder, folded, is_an_id
 from dgl_deepgcn.tables.graph import TableGraph
 from dgl_deepgcn.tables.leaks import LeakFinder
 from dgl_deepgcn.tables.table import key, listed
@@ -28,12 +28,29 @@ _LEAK_SAMPLE = 2000  # rows
 
 
 class FeatureEncoder(BaseModel):
-    """The fitted encoders: of the columns, and of each node's place in the graph."""
+    """The fitted encoders: of the columns, of the edges, and of each node's place in the graph."""
 
     columns: dict[str, Encoder]
     vectors: dict[str, int] = {}  # the width of each column whose entries are among `columns`
+    edges: EdgeEncoder = EdgeEncoder()
+    summaries: dict[str, Number] = {}  # of each node's edges
     structure: list[Number] = []
     marks_others: bool = False  # whether a last feature sets the nodes without a row apart
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.columns or self.summaries)
+
+    def places(self) -> dict[str, list[int]]:
+        """The features that each column becomes, and each summary of the edges."""
+        columns = sorted(self.columns.items(), key=lambda column: column[1].kind == "flag")
+        owners = _owners(self.vectors)
+        places: dict[str, list[int]] = defaultdict(list)
+        start = 0
+        for name, encoder in [*columns, *self.summaries.items()]:
+            places[owners.get(name, name)] += range(start, start + encoder.width)
+            start += encoder.width
+        return dict(places)
 
     def encode_structure(self, graph: TableGraph) -> Tensor:
         """(nodes, width): degrees, or 1 if they were not fitted."""
@@ -43,29 +60,47 @@ class FeatureEncoder(BaseModel):
             blocks = [number.scaled(values) for number, values in measures]
         return feature_tensor(np.hstack([*blocks, self._mark(graph)]))
 
-    def encode(self, graph: TableGraph, options: ReadOptions, drift: Drift) -> Tensor:
-        """(nodes, width): the columns, or without any the structure. `drift` sees each column."""
-        if not self.columns:
+    def encode(
+        self, graph: TableGraph, options: ReadOptions, drift: Drift, split: Dataset | None = None
+    ) -> Tensor:
+        """(nodes, width): the columns, or without any the structure.
+
+        Args:
+            graph: As `edges.encode` gives it.
+            drift: It sees each column.
+            split: It says which edges a node's summaries may count. None lets them count all.
+        """
+        if not self.has_features:
             return self.encode_structure(graph)
-        table = unpacked(graph.nodes, self.vectors)
+        blocks = self._encode_columns(graph, options, drift)
+        summaries = self.edges.summaries(graph, options, split)
+        last = [number.scaled(summaries[name].values) for name, number in self.summaries.items()]
+        last.append(self._mark(graph))
+        if all(isinstance(block, np.ndarray) for block in blocks):
+            dense = [graph.by_node(block, 0) for block in blocks]
+            return feature_tensor(np.hstack([*dense, *last], dtype=np.float32))
+        matrix = sp.hstack([sp.csr_matrix(block, dtype=np.float32) for block in blocks], "csr")
+        matrix = matrix[graph.rows]
+        matrix.resize(len(graph), matrix.shape[1])
+        return feature_tensor(sp.hstack([matrix, sp.csr_matrix(np.hstack(last))], "csr"), True)
+
+    def _encode_columns(self, graph: TableGraph, options: ReadOptions, drift: Drift) -> list[Block]:
+        table = sample = unpacked(graph.nodes, self.vectors)
+        if graph.nodes.whole is not None:  # a neighbourhood is no fair sample
+            sample = unpacked(graph.nodes.spread(), self.vectors)
         names = [table.require(name, "that the model was trained on") for name in self.columns]
         flags: list[Block] = []
         others: list[Block] = []
         for name, (trained_as, encoder) in zip(_progress(names), self.columns.items(), strict=True):
             block, groups = encoder.encode(Cells(table, name, options))
             (flags if encoder.kind == "flag" else others).append(block)
-            drift.watch(trained_as, groups)
+            fair = groups if sample is table else encoder.encode(Cells(sample, name, options))[1]
+            drift.compare(trained_as, fair)
+            drift.mark(trained_as, groups)
         if flags:
             bag = sp.hstack(flags, "csc").tocsr()
             others.append(normalize(bag) if len(flags) >= _BAG else bag)
-        if all(isinstance(block, np.ndarray) for block in others):
-            dense = graph.by_node(np.hstack(others, dtype=np.float32), 0)
-            return feature_tensor(np.hstack([dense, self._mark(graph)]))
-        blocks = [sp.csr_matrix(block, dtype=np.float32) for block in others]
-        matrix = sp.hstack(blocks, "csr")[graph.rows]
-        if self.marks_others:
-            matrix = sp.block_diag([matrix, np.ones((graph.others, 1))], "csr")
-        return feature_tensor(matrix, keep_sparse=True)
+        return others
 
     def _mark(self, graph: TableGraph) -> np.ndarray:
         """(nodes, 1) or (nodes, 0)."""
@@ -73,7 +108,11 @@ class FeatureEncoder(BaseModel):
 
 
 def fit_features(
-    graph: TableGraph, kinds: dict[str, str | None], options: ReadOptions, dataset: Dataset
+    graph: TableGraph,
+    kinds: dict[str, str | None],
+    edges: EdgeEncoder,
+    options: ReadOptions,
+    dataset: Dataset,
 ) -> tuple[FeatureEncoder, list[str]]:
     """Encoders for the columns in `kinds`, and the columns that give the label away.
 
@@ -84,7 +123,7 @@ def fit_features(
         graph.nodes, may_be_vectors, [name for name in kinds if kinds[name] == "vector"]
     )
     table = unpacked(graph.nodes, vectors)
-    entries = {entry: name for name, width in vectors.items() for entry in entry_names(name, width)}
+    entries = _owners(vectors)
     visible = dataset.visible()
     rows = np.sort(
         graph.rows if visible is None else graph.rows[visible[visible < len(graph.rows)]]
@@ -98,8 +137,7 @@ def fit_features(
     for name in _progress(sorted({*kinds, *entries} - set(vectors), key=key)):
         cells, kind = Cells(table, name, options), kinds.get(name)
         encoder, values = fit_encoder(cells, rows, kind)
-        is_named_id = kind is None and re.search(r"(^|_)id$", key(name))
-        if is_named_id and len(np.unique(values)) == len(values):
+        if kind is None and is_an_id(name, values):
             encoder = "an id"
         if name not in entries:
             what = f"left out ({encoder})" if isinstance(encoder, str) else encoder.kind
@@ -116,6 +154,16 @@ def fit_features(
     for what, columns in sorted(found.items()):
         table.note(f"features, {what}: {listed(columns)}")
 
+    summaries = {}
+    for name, (column, values) in edges.summaries(graph, options, dataset).items():
+        seen = values if visible is None else values[visible]
+        if len(np.unique(seen)) > 1 and not (column is None and dataset.inductive):
+            summaries[name] = Number.fit(seen)
+            if column is not None and finder.copies(values[train.numpy()]):
+                leaks.append(column)
+    if options.text_model is not None and not found["text"]:
+        raise InputError(f"--text-model needs a column of text, and {table.name} has none.")
+
     if not encoders and not len(graph.src):
         raise InputError(
             f"There is nothing to learn from: {table.name} has no usable column, "
@@ -123,7 +171,7 @@ def fit_features(
         )
     # With hidden nodes, every degree of the training graph is lower than the whole graph's.
     structure = list(map(Number.fit, _structure(graph))) if visible is None else []
-    if not encoders:
+    if not encoders and not summaries:
         stand_ins = (
             "degrees and the neighbours' known labels"
             if structure
@@ -132,9 +180,19 @@ def fit_features(
         table.note(f"features: no column to read, so {stand_ins} stand in")
     marks_others = graph.roles["other_ids"] is not None
     features = FeatureEncoder(
-        columns=encoders, vectors=vectors, structure=structure, marks_others=marks_others
+        columns=encoders,
+        vectors=vectors,
+        edges=edges,
+        summaries=summaries,
+        structure=structure,
+        marks_others=marks_others,
     )
     return features, list(dict.fromkeys(leaks))
+
+
+def _owners(vectors: dict[str, int]) -> dict[str, str]:
+    """The column of vectors that each entry is from."""
+    return {entry: name for name, width in vectors.items() for entry in entry_names(name, width)}
 
 
 def _progress(names: list[str]) -> tqdm:

@@ -17,8 +17,10 @@ from dgl_deepgcn.tables.edges import (
     nodes_at,
     other_nodes_at,
     read_weights,
+    with_added_nodes,
 )
 from dgl_deepgcn.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, with_node_ids
+from dgl_deepgcn.tables.neighborhood import Neighborhood, find_nodes
 from dgl_deepgcn.tables.reading import TableLike, is_graph, read_table
 from dgl_deepgcn.tables.table import Note, Table, key, listed
 from dgl_deepgcn.tables.times import timelines
@@ -44,13 +46,19 @@ class TableGraph:
     rows: np.ndarray  # the table's row of each of its nodes
     ids: pa.Array  # as text, by node
     others: int
-    src: np.ndarray  # distinct edges without loops; an undirected one stands both ways
+    src: np.ndarray  # without loops; an undirected one stands both ways
     dst: np.ndarray
     weight: np.ndarray | None
     typical_weight: float | None  # the median of those above 0
     node_time: np.ndarray | None
     edge_time: np.ndarray | None
     roles: Roles
+    directed: bool
+    edges: Table
+    time_column: str | None  # of the edges, in a split by time
+    listing: EdgeList  # a row for each of the edge table's
+    edge_feat: np.ndarray | None = None  # see `EdgeEncoder`
+    edge_rows: np.ndarray | None = None  # each edge's row of the table, if it has one of its own
 
     def __len__(self) -> int:
         return len(self.rows) + self.others
@@ -87,6 +95,9 @@ def read_graph(
     known: tuple[str, ...] = (),
     usual: Roles | None = None,
     time_columns: tuple[str | None, str | None] = (None, None),
+    *,
+    adds_repeats: bool = True,
+    around: Neighborhood | None = None,
 ) -> TableGraph:
     """Read both tables, and match the ends of the edges to the nodes.
 
@@ -94,6 +105,8 @@ def read_graph(
         known: Names of columns of the node table.
         usual: The roles that held in training.
         time_columns: The nodes' column of times, if any are wanted, and the edges', if known.
+        adds_repeats: See `distinct_edges`.
+        around: If only a part of the graph is wanted.
     """
     if edges is None and not is_graph(nodes):
         raise InputError(
@@ -102,15 +115,27 @@ def read_graph(
     usual, edges = usual or {}, nodes if edges is None else edges
     node_table = _read_nodes(nodes, options, known, note)
     id_name = _id_column(node_table, options.id, usual.get("id"))
-    rows, ids = _sorted_ids(node_table, id_name)
+    ids = node_table.text(id_name).combine_chunks()
     edge_table = _read_edges(edges, options, ids, note)
     if edge_table.matrix_shape is not None:
-        edge_table = with_node_ids(edge_table, node_table.text(id_name).combine_chunks())
+        edge_table = with_node_ids(edge_table, ids)
     roles = _edge_columns(edge_table, options, usual, ids)
     unused = [name for name in edge_table.columns if name not in roles.values()]
     roles = {"id": id_name, **roles}
 
+    if around is None:
+        rows, ids = _sorted_ids(node_table, id_name)
     other_end = _other_end(edge_table, roles, options, usual, ids)
+    roles["other_ids"], listed_nodes = other_end, len(node_table)
+    if around is not None:
+        node_table, edge_table = around.cut(node_table, edge_table, roles)
+    if options.add_nodes:
+        own_ends = [str(roles[end]) for end in ENDS if end != other_end]
+        node_table = with_added_nodes(node_table, id_name, edge_table, own_ends)
+    if around is not None:
+        find_nodes(around.ids, node_table.text(id_name).combine_chunks(), node_table, id_name)
+    if around is not None or options.add_nodes:
+        rows, ids = _sorted_ids(node_table, id_name)
     ends, others = [], 0
     for end in ENDS:
         if end == other_end:
@@ -133,20 +158,17 @@ def read_graph(
         node_time, edge_time, time_name = timelines(
             cells, edge_table, unused, time_columns[1], options
         )
-        # The others are there from the start, but only an edge brings one into play.
-        node_time = np.r_[node_time[rows], np.full(others, -np.inf)]
-    read = {**roles, "time": time_name}
+        # Nodes that the table does not list are there from the start; an edge brings one in.
+        node_time = np.where(rows < listed_nodes, node_time[rows], -np.inf)
+        node_time = np.r_[node_time, np.full(others, -np.inf)]
+    read = {**roles, "other_ids": None, "time": time_name}
     note(
         "columns: "
         + ", ".join(f"{role} {name!r}" for role, name in read.items() if name is not None)
     )
-    if unused := [name for name in unused if name != time_name]:
-        hint = "; --weight names a weight" if weight is None else ""
-        note(f"{edge_table.name}: not used: {listed(unused)}{hint}")
 
-    links = distinct_edges(
-        EdgeList(ends[0], ends[1], weight, edge_time), len(ids) + others, directed, edge_table
-    )
+    listing = EdgeList(ends[0], ends[1], weight, edge_time)
+    links = distinct_edges(listing, len(ids) + others, directed, edge_table, adds_repeats)
     graph = TableGraph(
         nodes=node_table,
         rows=rows,
@@ -158,10 +180,14 @@ def read_graph(
         typical_weight=typical_weight,
         node_time=node_time,
         edge_time=links.time,
-        roles={**roles, "other_ids": other_end},
+        roles=roles,
+        directed=directed,
+        edges=edge_table,
+        time_column=time_name,
+        listing=listing,
     )
     last = int(rows.argmax())
-    if (
+    if around is None and (
         key(ids[last].as_py()) in ("total", "totals", "sum", "grand_total")
         and not graph.has_edges[last]
     ):

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.config import RunConfig
+from dgl_deepgcn.config import RunConfig, TableOptions
 from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note
 from dgl_deepgcn.tables.drift import Drift, label_groups, profile_of
+from dgl_deepgcn.tables.earlier import EarlierRun
+from dgl_deepgcn.tables.edge_columns import fit_edge_encoder
 from dgl_deepgcn.tables.features import FeatureEncoder, fit_features
 from dgl_deepgcn.tables.graph import TableGraph, read_graph
 from dgl_deepgcn.tables.reading import TableLike
@@ -32,6 +34,7 @@ class Problem:
         labels: With them, for the last score; see `Target.read`.
         copies: Columns that all but copy the label, or spell it out.
         drift: With the columns' profiles.
+        options: By which the tables were read.
     """
 
     graph: TableGraph
@@ -41,8 +44,9 @@ class Problem:
     labels: Tensor
     copies: list[str]
     drift: Drift
+    options: TableOptions
 
-    def schema(self, config: RunConfig) -> Schema:
+    def schema(self) -> Schema:
         """What a saved model needs to read such tables again."""
         graph, dataset, profiles = self.graph, self.dataset, dict(self.drift.profiles)
         groupings = dataset.fitted_task.groupings(dataset.labels)
@@ -50,63 +54,113 @@ class Problem:
             profiles[name] = profile_of(label_groups(grouping.codes))
         return Schema(
             roles=graph.roles,
-            directed=config.tables.directed,
+            directed=self.options.directed,
             unnamed_columns=None if graph.nodes.has_header else len(graph.nodes.columns),
             target=self.target,
             encoder=self.encoder,
-            spelling=config.tables.model_dump(include={"decimal", "date_order"}, exclude_none=True),
+            spelling=self.options.model_dump(include={"decimal", "date_order"}, exclude_none=True),
             profiles=profiles,
             labelled_share=len(dataset.labelled("train")) / len(graph.rows),
             typical_weight=graph.typical_weight,
+            adds_repeats=True,
+            add_nodes=self.options.add_nodes,
         )
 
 
 def read_problem(
-    nodes: TableLike, edges: TableLike | None, config: RunConfig, task: Task | None, note: Note
+    nodes: TableLike,
+    edges: TableLike | None,
+    config: RunConfig,
+    task: Task | None,
+    note: Note,
+    earlier: EarlierRun | None = None,
 ) -> Problem:
-    """Read the tables, split them and encode them. Without a `task` the labels suggest one."""
-    options = config.tables
+    """Read the tables, split them and encode them. Without a `task` the labels suggest one.
+
+    With an `earlier` run they are read as its were, and its rows keep their parts of the split.
+    """
+    options = config.tables if earlier is None else earlier.reading(config.tables)
     asked = dict(pair.rsplit("=", 1) for pair in options.kind)
     splitting = options.split_column or "", options.split_time or ""
     known = (*options.label, *options.ignore, *asked, *splitting)
     time_columns = options.split_time, options.edge_time
-    graph = read_graph(nodes, edges, options, options.directed, note, known, None, time_columns)
-    table, target = graph.nodes, find_target(graph, options, task.kind if task else None)
+    usual = None if earlier is None else earlier.schema.roles
+    graph = read_graph(nodes, edges, options, options.directed, note, known, usual, time_columns)
+    if earlier is not None:
+        target, task = earlier.target_in(graph, options), earlier.task
+    else:
+        target = find_target(graph, options, task.kind if task else None)
     if task is None and target.task == "regression":
         note("label: read as a quantity; if its numbers name classes, pass --task classification")
     task, labels = task or as_task(target.task), target.read(graph, options)
 
-    kinds = {table.require(name, "for --kind"): kind for name, kind in asked.items()}
-    ignored = [table.require(name, "for --ignore") for name in options.ignore]
+    kinds, edge_kinds, free = _free_columns(graph, target, options, asked)
+    may_split = [name for name in free if name not in kinds]
+    split = split_nodes(graph, task, labels, options, config.data.split, may_split)
+    if earlier is not None:
+        split = earlier.continued(split, graph)
+    else:
+        if isinstance(task, Classification):
+            target.names = _learnable_classes(target.names, labels, split)
+            labels = target.read(graph, options)
+        task = task.model_copy(update={"names": target.names, "is_fitted": False})
+    task = _with_options(task, target, options)
+    note(f"label {listed(target.columns)}: {task.kind}, {task}: {listed(target.names)}")
+
+    # The encoders must first learn from this dataset which nodes and edges they may see.
+    dataset = _without_features(graph, task, labels, split, bool(config.data.inductive))
+    drift = Drift({}, learn=True)
+    if earlier is not None:
+        earlier.check_columns(graph, options)
+        encoder, copies = earlier.schema.encoder, []
+        graph = encoder.edges.encode(graph, options, drift)
+    else:
+        edge_encoder = fit_edge_encoder(graph, edge_kinds, options, dataset)
+        graph = edge_encoder.encode(graph, options, drift)
+        columns = {name: kinds.get(name) for name in free if name not in split.columns}
+        encoder, copies = fit_features(graph, columns, edge_encoder, options, dataset)
+    dataset = replace(
+        dataset,
+        graph=graph.dgl_graph,
+        feat=encoder.encode(graph, options, drift, dataset),
+        structure=encoder.encode_structure(graph),
+        edge_weight=graph.edge_weight,
+        edge_feat=graph.edge_feat,  # type: ignore[arg-type]
+        edge_time=graph.edge_time,  # type: ignore[arg-type]
+    )
+    dataset = dataset.with_metric(config.selection.metric or _usual_metric(dataset))
+    _describe(dataset, labels, options.directed, note)
+    return Problem(graph, target, encoder, dataset, labels, copies, drift, options)
+
+
+def _free_columns(
+    graph: TableGraph, target: Target, options: TableOptions, asked: dict[str, str]
+) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """The kinds asked for, of the nodes' columns and the edges', and the nodes' possible features."""
+    table, edges = graph.nodes, graph.edges
+
+    def of_nodes(name: str) -> bool:
+        return bool(table.find(name) or not edges.find(name))
+
+    kinds = {table.require(name, "for --kind"): asked[name] for name in filter(of_nodes, asked)}
+    edge_kinds = {found: kind for name, kind in asked.items() if (found := edges.find(name))}
+    ignored = [table.require(name, "for --ignore") for name in filter(of_nodes, options.ignore)]
     taken = {graph.roles["id"], *target.columns, *ignored}
     if idle := taken & set(kinds):
         raise InputError(
             f"--kind is for features, but {listed(idle)} is the id, a label or ignored."
         )
-    free = [name for name in table.columns if name not in taken]
-    may_split = [name for name in free if name not in kinds]
-    split = split_nodes(graph, task, labels, options, config.data.split, may_split)
-    if isinstance(task, Classification):
-        target.names = _learnable_classes(target.names, labels, split)
-        labels = target.read(graph, options)
-    task = task.model_copy(update={"names": target.names, "is_fitted": False})
-    if isinstance(task, MultiLabel):
-        task.separator = target.separator or "|"
-    note(f"label {listed(target.columns)}: {task.kind}, {task}: {listed(target.names)}")
+    return kinds, edge_kinds, [name for name in table.columns if name not in taken]
 
-    # The encoders must first learn from this dataset which nodes they may see.
-    dataset = _without_features(graph, task, labels, split, bool(config.data.inductive))
-    columns = {name: kinds.get(name) for name in free if name not in split.columns}
-    encoder, copies = fit_features(graph, columns, options, dataset)
-    drift = Drift({}, learn=True)
-    dataset = replace(
-        dataset,
-        feat=encoder.encode(graph, options, drift),
-        structure=encoder.encode_structure(graph),
-    )
-    dataset = dataset.with_metric(config.selection.metric or _usual_metric(dataset))
-    _describe(dataset, labels, options.directed, note)
-    return Problem(graph, target, encoder, dataset, labels, copies, drift)
+
+def _with_options(task: Task, target: Target, options: TableOptions) -> Task:
+    if isinstance(task, MultiLabel):
+        return task.model_copy(update={"separator": target.separator or "|"})
+    if options.top_k is None:
+        return task
+    if not isinstance(task, Classification) or len(task.names) != 2:
+        raise InputError(f"--top-k is for a label of two classes, not {task.kind} with {task}.")
+    return task.model_copy(update={"k": options.top_k})
 
 
 def _learnable_classes(names: list[str], labels: Tensor, split: TableSplit) -> list[str]:

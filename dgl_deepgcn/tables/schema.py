@@ -1,6 +1,6 @@
 """What a saved model remembers of its tables, and new tables read by that."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -8,19 +8,21 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from dgl_deepgcn.config import PredictOptions
-from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.config import PredictOptions, ReadOptions
+from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note
 from dgl_deepgcn.tables.drift import Drift, describe_change, label_groups
 from dgl_deepgcn.tables.features import FeatureEncoder
 from dgl_deepgcn.tables.graph import Roles, TableGraph, read_graph
+from dgl_deepgcn.tables.neighborhood import Neighborhood
 from dgl_deepgcn.tables.output import with_ids
 from dgl_deepgcn.tables.reading import TableLike
 from dgl_deepgcn.tables.target import Target
-from dgl_deepgcn.tasks import Task
+from dgl_deepgcn.tasks import Classification, Task
 from dgl_deepgcn.tasks.base import is_labelled
 
+Reading = TypeVar("Reading", bound=ReadOptions)
 _FEWEST_LABELS = 0.25  # times the share of the rows that had one in training
 _MOST_RESCALED = 5  # the factor by which the typical weight may change
 
@@ -37,7 +39,17 @@ class Schema(BaseModel):
     profiles: dict[str, list[float]] = {}  # by column, the label's too; see `drift`
     labelled_share: float = 0.0  # of the rows whose labels the members were shown
     typical_weight: float | None = None
+    adds_repeats: bool = False  # see `distinct_edges`
+    add_nodes: bool = False
     held_out: list[str] | None = None  # only in format 2: the ids whose labels it never reads
+
+    def reading(self, options: Reading) -> Reading:
+        """The `options`, with those of training in place of any left out."""
+        usual: dict[str, Any] = dict(self.spelling)
+        if self.unnamed_columns is not None:
+            usual["header"] = False
+        unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
+        return options.model_copy(update={**unset, "add_nodes": options.add_nodes or self.add_nodes})
 
 
 class NewTables:
@@ -50,32 +62,40 @@ class NewTables:
         edges: TableLike | None,
         options: PredictOptions,
         note: Note,
+        around: Neighborhood | None = None,
     ) -> None:
-        usual: dict[str, Any] = dict(schema.spelling)
-        if schema.unnamed_columns is not None:
-            usual["header"] = False
-        unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
-        self.schema, self.options, self.note = schema, options.model_copy(update=unset), note
+        self.schema, self.options, self.note = schema, schema.reading(options), note
         known = (*schema.encoder.columns, *schema.encoder.vectors, str(schema.roles["id"]))
-        self.graph = read_graph(
-            nodes, edges, self.options, schema.directed, note, known, schema.roles
+        graph = read_graph(
+            nodes,
+            edges,
+            self.options,
+            schema.directed,
+            note,
+            known,
+            schema.roles,
+            adds_repeats=schema.adds_repeats,
+            around=around,
         )
         self.drift = Drift(schema.profiles)
+        self.graph = schema.encoder.edges.encode(graph, self.options, self.drift)
+        self.label_changes = Drift({})
         self._check_positions()
 
     def labels(self, task: Task) -> Tensor | None:
-        """By node. If they are absent, mostly gone or recoded, `drift` is told."""
-        schema, changes = self.schema, self.drift.changes
+        """By node. If they are absent, mostly gone or recoded, `label_changes` is told."""
+        schema, changes = self.schema, self.label_changes.changes
         columns, why = schema.target.columns, "the model predicts from the neighbours' known labels"
         if absent := [name for name in columns if self.graph.nodes.find(name) is None]:
             changes[absent[0]] = f"is absent, but {why}"
             return None
         labels = schema.target.read(self.graph, self.options)
-        share = int(is_labelled(labels).sum()) / len(self.graph.rows)
+        sample = torch.from_numpy(schema.target.by_row(self.graph.nodes.spread(), self.options))
+        share = float(is_labelled(sample).double().mean())
         if share <= _FEWEST_LABELS * schema.labelled_share:
             changes[columns[0]] = f"has a label in only {share:.0%} of the rows, but {why}"
         else:
-            for name, grouping in zip(columns, task.groupings(labels), strict=False):
+            for name, grouping in zip(columns, task.groupings(sample), strict=False):
                 profile = schema.profiles.get(name)
                 if change := describe_change(profile, label_groups(grouping.codes)):
                     changes[name] = change
@@ -89,6 +109,7 @@ class NewTables:
         graph, encoder = self.graph, self.schema.encoder
         structure = encoder.encode_structure(graph)
         feat = encoder.encode(graph, self.options, self.drift) if with_columns else structure
+        self.drift.changes |= self.label_changes.changes
         self._check_changes()
         if labels is None:
             width = 1 if task.kind == "classification" else len(task.names)
@@ -100,6 +121,7 @@ class NewTables:
             train=is_labelled(labels),
             task=task,
             edge_weight=graph.edge_weight,
+            edge_feat=graph.edge_feat,  # type: ignore[arg-type]
             structure=structure,
         )
 
@@ -127,6 +149,27 @@ class NewTables:
             )
         if drift.changes:
             self.note(f"Warning: {drift.summary()}")
+
+
+def with_known_labels(
+    table: pd.DataFrame, graph: TableGraph, target: Target, dataset: Dataset, labels: Tensor
+) -> pd.DataFrame:
+    """A `prediction_table` with each row's part of the split and its `labels`, to check scores by."""
+    parts, order = np.full(len(graph), "", object), np.argsort(graph.rows)
+    for part in PARTS:
+        parts[getattr(dataset, part).numpy()] = part
+    known = {"split": parts[order]}
+    columns = dataset.fitted_task.label_columns(labels[order])
+    if len(columns) != len(target.columns):  # several labels in a cell
+        columns = [graph.nodes.original(target.columns[0])]
+    elif target.type != "text" and isinstance(dataset.fitted_task, Classification):
+        columns = [graph.nodes.original(target.columns[0])]
+    elif isinstance(dataset.fitted_task, Classification):  # a class that no training row has
+        as_written = graph.nodes.text(target.columns[0]).to_numpy()
+        columns = [np.where(labels[order] < 0, as_written, columns[0])]
+    for name, column in zip(target.columns, columns, strict=True):
+        known[f"known_{name}" if name in table or name in known else name] = column
+    return table.assign(**known)
 
 
 def by_row(graph: TableGraph, columns: dict[str, np.ndarray]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note
 
 MAX_COLUMNS = 50_000
+_SPREAD = 2000  # rows
 
 
 def key(name: str) -> str:
@@ -66,6 +67,7 @@ class Table:
     separator: str | None = None  # None for typed data, whose text is exact
     has_header: bool = True
     matrix_shape: tuple[int, int] | None = None  # if the rows are a matrix's entries
+    whole: "Table | None" = None  # if this is a part of it
     _keys: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -76,6 +78,19 @@ class Table:
 
     def where(self, row: int | np.integer) -> str:
         return f"{self.name}, {self.place(int(row))}"
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Those rows, which still know their places and how the whole file writes numbers."""
+        columns = {name: cells.take(rows) for name, cells in self.columns.items()}
+        part = replace(self, columns=columns, place=lambda row: self.place(int(rows[row])))
+        part.whole = self.whole or self
+        return part
+
+    def spread(self) -> "Table":
+        """Rows from all over the whole table: all of it, unless this is only a part."""
+        if self.whole is None:
+            return self
+        return self.whole.take(np.arange(0, len(self.whole), len(self.whole) // _SPREAD + 1))
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column, as this table spells it."""
@@ -126,6 +141,8 @@ class Table:
     @cached_property
     def sample(self) -> pa.Array:
         """The distinct text of some first rows, from which to learn how the file writes numbers."""
+        if self.whole is not None:
+            return self.whole.sample
         rows = max(20, 200_000 // len(self.columns))
         heads = (self.as_text(self.columns[name][:rows], name) for name in self.text_columns)
         return pc.unique(

@@ -39,15 +39,15 @@ class Target(BaseModel):
 
     def read(self, graph: TableGraph, options: ReadOptions) -> Tensor:
         """The labels by node. NaN is unlabelled, and a class that is not in `names` is −1."""
-        table = graph.nodes
+        return torch.from_numpy(graph.by_node(self.by_row(graph.nodes, options), np.nan))
+
+    def by_row(self, table: Table, options: ReadOptions) -> np.ndarray:
         columns = [table.require(name, "with the labels") for name in self.columns]
         if self.task == "regression":
-            by_row = np.stack([self._quantity(table, name, options) for name in columns], 1)
-        elif len(columns) > 1:
-            by_row = np.stack([_yes_or_no(Cells(table, name, options)) for name in columns], 1)
-        else:
-            by_row = self._classes(table, columns[0])
-        return torch.from_numpy(graph.by_node(by_row, np.nan))
+            return np.stack([self._quantity(table, name, options) for name in columns], 1)
+        if len(columns) > 1:
+            return np.stack([_yes_or_no(Cells(table, name, options)) for name in columns], 1)
+        return self._classes(table, columns[0])
 
     def _quantity(self, table: Table, name: str, options: ReadOptions) -> np.ndarray:
         try:

@@ -29,7 +29,7 @@ class Times(NamedTuple):
 
 def read_times(cells: Cells, required: bool, day_first: bool | None = None) -> Times | None:
     if (numbers := cells.numbers()) is not None:
-        return Times(numbers, _as_days(numbers))
+        return Times(numbers, as_days(numbers))
     days = cells.dates(required, day_first)
     return None if days is None else Times(None, days)
 
@@ -112,7 +112,7 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
     )
 
 
-def _as_days(numbers: np.ndarray) -> np.ndarray | None:
+def as_days(numbers: np.ndarray) -> np.ndarray | None:
     """By their size, numbers may be years, dates such as 20240131, or Unix times."""
     known = numbers[~np.isnan(numbers)]
     if not len(known):

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -61,6 +62,8 @@ class Task(Storable, ABC):
     """What one of the `names` is, and what several are."""
     guess_name: ClassVar[str]
     """What reports call the answer that `guess` gives."""
+    objective: ClassVar[str]
+    """LightGBM's name for the loss, under which boosted trees learn the same outputs."""
 
     names: list[str] = []
     """Of the classes, the labels or the quantities. By default they are numbered."""
@@ -179,12 +182,20 @@ class Task(Storable, ABC):
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
         """The columns of predictions.csv."""
 
+    def label_columns(self, labels: Tensor) -> list[np.ndarray]:
+        """Known labels, spelled as `columns` spells predictions."""
+        return list(labels.numpy().T)
+
     # Scoring
 
     @property
     def main_metric(self) -> Metric:
         """The one that `metric` names."""
-        return self.metrics[_OGB_SPELLINGS.get(self.metric, self.metric)]
+        return self._bound(self.metrics[_OGB_SPELLINGS.get(self.metric, self.metric)])
+
+    def _bound(self, metric: Metric) -> Metric:
+        fields = {name: getattr(self, name) for name in metric.reads}
+        return metric._replace(compute=partial(metric.compute, **fields), reads=())
 
     def with_metric(self: Same, metric: str) -> Same:
         """A copy that scores by `metric`."""
@@ -215,7 +226,10 @@ class Task(Storable, ABC):
 
     def all_scores(self, predictions: Tensor, labels: Tensor) -> dict[str, Any]:
         """Every metric by its name, or None where there is none."""
-        scores = {name: each.compute(predictions, labels) for name, each in self.metrics.items()}
+        scores = {
+            name: self._bound(metric).compute(predictions, labels)
+            for name, metric in self.metrics.items()
+        }
         return {name: None if math.isnan(score) else score for name, score in scores.items()}
 
     def errors(self, predictions: Tensor, labels: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ class Metric(NamedTuple):
         compute: From predictions and labels to the score, or NaN where there is none.
         higher_is_better: False for an error.
         is_share: Whether it lies from 0 to 1, and is printed in %.
+        reads: Fields of the task that `compute` also takes, by name.
 
     Example:
         >>> worst = Metric("worst miss", lambda p, y: float((p - y).abs().max()), False, False)
@@ -24,9 +26,10 @@ class Metric(NamedTuple):
     """
 
     title: str
-    compute: Callable[[Tensor, Tensor], float]
+    compute: Callable[..., float]
     higher_is_better: bool = True
     is_share: bool = True
+    reads: tuple[str, ...] = ()
 
     def merit(self, score: float) -> float:
         """The score, with its sign turned if that makes higher better."""
@@ -73,6 +76,40 @@ def roc_auc(scores: Tensor, labels: Tensor) -> float:
     below = torch.searchsorted(negatives, positives)
     not_above = torch.searchsorted(negatives, positives, right=True)
     return int((below + not_above).sum()) / (2 * len(positives) * len(negatives))
+
+
+class Ranking(NamedTuple):
+    """For each distinct score, from the highest: the examples that reach it, and the true ones."""
+
+    scores: Tensor
+    flagged: Tensor
+    hits: Tensor
+
+    @staticmethod
+    def of(scores: Tensor, is_true: Tensor) -> "Ranking":
+        ordered, order = scores.sort(descending=True)
+        distinct, counts = ordered.unique_consecutive(return_counts=True)
+        flagged = counts.cumsum(0)
+        hits = is_true[order].cumsum(0)[flagged - 1]
+        return Ranking(distinct.cpu(), flagged.cpu().double(), hits.cpu().double())
+
+    @property
+    def precision(self) -> Tensor:
+        return self.hits / self.flagged
+
+    @property
+    def recall(self) -> Tensor:
+        return self.hits / self.hits[-1]
+
+    def average_precision(self) -> float:
+        """The mean precision at the true examples. NaN if there are none."""
+        return float(self.precision @ self.recall.diff(prepend=self.hits.new_zeros(1)))
+
+    def precision_at(self, k: int | None) -> float:
+        """Among the top `k`, by default as many as are true. Tied examples share the last places."""
+        count = min(k or int(self.hits[-1]), int(self.flagged[-1]))
+        hits = np.interp(count, [0, *self.flagged.tolist()], [0, *self.hits.tolist()])
+        return float(hits) / count if count else math.nan
 
 
 # These take matrices (examples, quantities), skip NaN labels, and average over the quantities.

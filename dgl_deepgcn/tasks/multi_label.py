@@ -38,6 +38,7 @@ class MultiLabel(Task):
     rule: ClassVar[str] = "with several labels a node, each is 0 or 1"
     nouns: ClassVar[tuple[str, str]] = "label", "labels"
     guess_name: ClassVar[str] = "majority class"
+    objective: ClassVar[str] = "binary"
     metrics: ClassVar[dict[str, Metric]] = {
         "micro-f1": Metric("micro-F1", lambda *pair: _counts(*pair).micro_f1()),
         "macro-f1": Metric("macro-F1", lambda *pair: _counts(*pair).macro_f1()),

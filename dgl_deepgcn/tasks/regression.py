@@ -37,6 +37,7 @@ class Regression(Task):
     rule: ClassVar[str] = "a quantity is a finite number"
     nouns: ClassVar[tuple[str, str]] = "quantity", "quantities"
     guess_name: ClassVar[str] = "mean"
+    objective: ClassVar[str] = "l2"
     metrics: ClassVar[dict[str, Metric]] = {
         "r2": Metric("R²", r2, is_share=False),
         "rmse": Metric("RMSE", rmse, higher_is_better=False, is_share=False),
