@@ -393,6 +393,17 @@ class PredictOptions(ReadOptions):
 
     accept_changed: bool = False
     """Go on although a column is blank, recoded or in another unit than in training."""
+    only: tuple[str, ...] = ()
+    """The ids of a few nodes, which are then scored from their neighbourhood alone."""
+
+    @field_validator("only", mode="before")
+    @classmethod
+    def _take_any_ids(cls, ids: Any) -> Any:
+        if ids is None or isinstance(ids, str | int):
+            return () if ids is None else (str(ids),)
+        if not (texts := tuple(map(str, ids))) and not isinstance(ids, tuple):
+            raise ValueError("The option only names no id. Leave it out to score every node.")
+        return texts
 
 
 class TableOptions(ReadOptions):
@@ -547,6 +558,8 @@ class RunConfig(Options):
 
     @model_validator(mode="after")
     def _refuse_two_kinds_of_data(self) -> "RunConfig":
+        if self.tables.minutes is not None and self.selection.tune:
+            raise ValueError("The option minutes does not bound a search. Leave it or tune out.")
         misplaced = sorted(NAMED_DATA_ONLY & self.data.model_fields_set)
         if self.reads_tables and misplaced:
             raise ValueError(

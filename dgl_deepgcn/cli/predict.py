@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import tyro
 
 from dgl_deepgcn.cli.parsing import DataArguments, parse
-from dgl_deepgcn.cli.text import note
+from dgl_deepgcn.cli.text import markdown, note
 from dgl_deepgcn.config import DataOptions, PredictOptions
 from dgl_deepgcn.errors import InputError
 
@@ -30,6 +30,8 @@ class Arguments(DataArguments):
     """A .csv, .tsv or .parquet file to write."""
     embeddings: Path | None = None
     """Another such file, for each node's hidden vector."""
+    explain: str | None = None
+    """A node's id. In place of writing predictions, print what moved that node's."""
     force: bool = False
     """Replace these files if they exist."""
 
@@ -39,6 +41,8 @@ def main(arguments: Sequence[str]) -> None:
     options = PredictOptions.checked(reading)
     if (given.nodes is None) != (given.edges is None) or (given.nodes and given.dataset):
         raise InputError("Give either both --nodes and --edges, or --dataset.")
+    if given.explain is not None:
+        return _explain(given, options)
     paths = [given.out] if given.embeddings is None else [given.out, given.embeddings]
     inputs = {path.resolve() for path in (given.nodes, given.edges) if path is not None}
     if len({path.resolve() for path in paths} - inputs) < len(paths):
@@ -59,6 +63,25 @@ def main(arguments: Sequence[str]) -> None:
         if escapes := write_frame(frame, path):
             note(f"{path}: {escapes}")
         print(f"{path}: {len(frame):,} rows")
+
+
+def _explain(given: Arguments, options: PredictOptions) -> None:
+    if given.nodes is None or options.only or given.model_fields_set & {"out", "embeddings"}:
+        raise InputError(
+            "--explain takes --nodes and --edges, and only prints. "
+            "Leave out --only, --out and --embeddings."
+        )
+
+    from dgl_deepgcn.runs import Predictor
+
+    reading = options.model_dump(exclude={"only"})
+    found = Predictor.load(given.run).explain(given.explain, given.nodes, given.edges, **reading)
+    rows = [
+        (kind, name if name.isprintable() else repr(name), f"{effect:+.3g}")
+        for kind, name, effect in found.causes.itertuples(index=False)
+    ]
+    print(f"{given.explain!r}: {found.subject!r} is {found.value:.4g}\n")
+    print(markdown(("Kind", "Cause", "Effect"), rows) if rows else "Nothing single moved it.")
 
 
 def _dataset(trained_on: DataOptions | None, given: Arguments) -> "Dataset":

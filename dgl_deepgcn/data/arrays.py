@@ -30,6 +30,13 @@ def feature_tensor(feat: sp.spmatrix | np.ndarray, keep_sparse: bool = False) ->
     ).coalesce()
 
 
+def feature_matrix(feat: Tensor) -> Any:
+    """The other way: an array, or a CSR matrix."""
+    if not feat.is_sparse:
+        return feat.float().numpy()
+    return sp.csr_matrix((feat.values().numpy(), tuple(feat.indices().numpy())), feat.shape)
+
+
 def to_features(feat: Any) -> Tensor:
     """A tensor or an array, which may be mapped from disk, is not copied."""
     if sp.issparse(feat):

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import combinations
 from typing import Any, ClassVar
 
@@ -284,6 +284,13 @@ class Dataset:
         labels[nodes] = self.labels[nodes].double()
         twin, task = copy.copy(self), self.fitted_task
         twin._set(labels=task.prepare(labels), task=task, stored_checksum=None)
+        return twin
+
+    def without_edge_features(self) -> "Dataset":
+        """The same data, for a model that reads none."""
+        twin, graph = copy.copy(self), self.graph
+        graph = replace(graph, edge_feat=None) if isinstance(graph, Adjacency) else graph
+        twin._set(graph=graph, edge_feat=None)
         return twin
 
     def seen_by(self, part: str) -> "Dataset":

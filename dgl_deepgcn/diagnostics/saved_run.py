@@ -39,11 +39,11 @@ def open_run(folder: Path, data_dir: Path | None = None) -> SavedRun:
                 "--out` wrote; if that was interrupted, the same command finishes it."
             )
     card, notes = Predictor.load(folder).card, []
-    network, task = best_network(card.ensemble), card.ensemble.task
+    network, task = best_network(card), card.ensemble.task
     task = task.with_metric(next(iter(task.metrics)))  # verdicts need a score that rises to 1
     ids: list[Any]
     if card.data is None:
-        dataset, ids = load_snapshot(folder / DATA, task)
+        dataset, ids = load_snapshot(folder / DATA, task, card.data_mark)
     else:
         dataset = with_task(load_splits(card.data, data_dir)[0], task)
         ids = list(range(dataset.num_nodes))

@@ -15,10 +15,11 @@ from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data.storage import check_format, load_file, opening, save_file
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import writing
-from dgl_deepgcn.runs.ensemble import Ensemble
+from dgl_deepgcn.runs.ensemble import Ensemble, StoredEstimator
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.migration import from_format_1, from_format_2
 from dgl_deepgcn.runs.network import Network
+from dgl_deepgcn.runs.trees import Trees  # noqa: F401  (so that a card can name it)
 
 FORMAT = 3
 
@@ -29,13 +30,16 @@ class Card(BaseModel):
     ensemble: Ensemble
     fallback: Ensemble | None = None  # the best that reads no labels, for tables without any
     fallback_loss: float = 0.0  # of validation score
+    spare: StoredEstimator | None = None  # the best network, if none was chosen; for embeddings
     seed: int = 0
     data: DataOptions | None = None  # the named dataset and its split
     tables: dict[str, Any] | None = None  # a `tables.schema.Schema`, which needs slow imports
+    data_mark: int | None = None  # see `tables.snapshot.mark_of`
 
     @property
     def estimators(self) -> list[Estimator]:
-        return self.ensemble.members + (self.fallback.members if self.fallback else [])
+        others = self.fallback.members if self.fallback else []
+        return [*self.ensemble.members, *others, *filter(None, [self.spare])]
 
 
 def write_model(card: Card, path: Path) -> None:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Annotated
 
-import numpy as np
 import torch
 from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny
 from torch import Tensor
@@ -11,8 +10,6 @@ from torch import Tensor
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.tasks import Task
-
-_FOLDS = 5
 
 StoredTask = Annotated[SerializeAsAny[Task], BeforeValidator(Task.restored)]
 StoredEstimator = Annotated[SerializeAsAny[Estimator], BeforeValidator(Estimator.restored)]
@@ -23,6 +20,7 @@ class Ensemble(BaseModel):
 
     task: StoredTask
     members: list[StoredEstimator] = Field(min_length=1)
+    weights: list[float] | None = None  # in the mean; None for equal ones
 
     @property
     def name(self) -> str:
@@ -36,21 +34,38 @@ class Ensemble(BaseModel):
     def reads_columns(self) -> bool:
         return any(member.reads_columns for member in self.members)
 
+    @property
+    def reach(self) -> int | None:
+        """See `Estimator.reach`."""
+        reaches = [member.reach for member in self.members]
+        return None if None in reaches else max(reaches)  # type: ignore[type-var]
+
+    @property
+    def sees_own_labels(self) -> bool:
+        return any(member.reads_labels and member.sees_own_label for member in self.members)
+
     def combine(self, predictions: list[Tensor]) -> Tensor:
         """From each member's predictions to the ensemble's."""
-        return self.task.adjust(mean_of(predictions))
+        return self.task.adjust(mean_of(predictions, self.weights))
 
-    def predict(self, dataset: Dataset, hide_own_labels: bool = False) -> Tensor:
-        """With `hide_own_labels`, a labelled node sees all labels but those of its own fifth."""
+    def predict(self, dataset: Dataset, folds: Tensor | None = None) -> Tensor:
+        """With each node's fold, a labelled node sees all labels but those of its own fold."""
         found = [member.predict(dataset).clone() for member in self.members]
+        train = dataset.train
         for member, predictions in zip(self.members, found, strict=True):
-            if member.reads_labels and hide_own_labels:
-                nodes = np.random.RandomState(0).permutation(dataset.train.numpy())
-                for fold in filter(len, np.array_split(nodes, _FOLDS)):
-                    others = replace(dataset, train=np.setdiff1d(nodes, fold))  # type: ignore[arg-type]
-                    predictions[fold] = member.predict(others.with_labels_of(others.train))[fold]
+            if folds is not None and member.reads_labels and member.sees_own_label:
+                for fold in folds[train].unique():
+                    hidden = train[folds[train] == fold]
+                    others = replace(dataset, train=train[folds[train] != fold])
+                    shown = others.with_labels_of(others.train)
+                    predictions[hidden] = member.predict(shown)[hidden]
         return self.combine(found)
 
 
-def mean_of(predictions: list[Tensor]) -> Tensor:
-    return predictions[0] if len(predictions) == 1 else torch.stack(predictions).mean(0)
+def mean_of(predictions: list[Tensor], weights: list[float] | None = None) -> Tensor:
+    if len(predictions) == 1:
+        return predictions[0]
+    if weights is None:
+        return torch.stack(predictions).mean(0)
+    weighted = [weight * each for weight, each in zip(weights, predictions, strict=True)]
+    return torch.stack(weighted).sum(0)

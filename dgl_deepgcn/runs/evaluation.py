@@ -13,7 +13,9 @@ from dgl_deepgcn.runs.estimator import Fitted
 from dgl_deepgcn.runs.network import Network
 from dgl_deepgcn.runs.records import Job, Record, score_text
 from dgl_deepgcn.runs.selection import Selection, Team
+from dgl_deepgcn.runs.trees import Trees
 from dgl_deepgcn.tasks.base import is_labelled
+from dgl_deepgcn.training import Epoch
 
 _FEW_NODES, _MOST_NAMED = 100, 8
 
@@ -29,8 +31,20 @@ class Evaluation:
         self.test = test[is_labelled(labels[test])]
         self.judged = self.test if len(self.test) else selection.valid  # verdicts are on these
 
+    @cached_property
+    def network(self) -> Fitted | None:
+        """The first network of the chosen, or else the best of any."""
+        for among in (self.team, self.selection.fitted.values()):
+            if networks := [each for each in among if isinstance(each.estimator, Network)]:
+                return networks[0] if among is self.team else self.selection.best(networks)
+        return None
+
+    @property
+    def history(self) -> list[Epoch]:
+        return [] if self.network is None else self.network.log.history
+
     def record(self, job: Job) -> Record:
-        metric, log = self.task.main_metric, self.team[0].log
+        metric, log = self.task.main_metric, (self.network or self.team[0]).log
         return Record(
             seed=job.seed,
             split=job.split,
@@ -108,6 +122,7 @@ class Evaluation:
             fitted
             for fitted in selection.fitted.values()
             if fitted.estimator.num_hops
+            and not isinstance(fitted.estimator, Trees)  # they may beat an MLP without the graph
             and (self.ensemble.reads_labels or not fitted.estimator.reads_labels)
         ]
         best = selection.best(linked or self.team)

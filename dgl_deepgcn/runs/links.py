@@ -89,9 +89,6 @@ class LinkSelection(Selection):
     def error(self, team: Team) -> float:
         return 1 - self.score(team)
 
-    def structure_shows_promise(self) -> bool:
-        return True
-
 
 class LinkEvaluation(Evaluation):
     """Ranks depend on all negatives at once, so pairs cannot be resampled as nodes are."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field, PrivateAttr
 from torch import Tensor
@@ -14,14 +13,15 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.config import ModelOptions, TrainOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import CollapseWarning, InputError
+from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.models.registry import HEAD_OPTIONS, MODELS
-from dgl_deepgcn.runs.estimator import Estimator, Log
+from dgl_deepgcn.runs.estimator import Estimator, Log, best_temperature
 from dgl_deepgcn.training import fit
 from dgl_deepgcn.training.inputs import Inputs, input_width
 from dgl_deepgcn.training.smoothing import smoothed
 
-_TEMPERATURES = (2 ** np.linspace(-1.5, 1.5, 13)).tolist()
+_STRUCTURE_HOPS = 2  # that the degrees in `dataset.structure` look at
 
 
 class Network(Estimator):
@@ -43,6 +43,10 @@ class Network(Estimator):
     """The architecture."""
     training: TrainOptions = TrainOptions()
     """The options of `fit`."""
+    reads_edges: bool = True
+    """Whether it reads the edges' features, if its model can."""
+    edge_feats: int = 0
+    """Set by fitting."""
     in_feats: int = 0
     """Set by fitting."""
     out_feats: int = 0
@@ -50,6 +54,7 @@ class Network(Estimator):
     temperature: float = Field(default=1.0, gt=0)
     """Divides the outputs. Set by fitting."""
     _module: Any = PrivateAttr()
+    _first_weights: dict[str, Tensor] | None = PrivateAttr(default=None)
 
     def model_post_init(self, _: Any) -> None:
         uses_labels = self.training.label_input > 0 or self.training.correct_and_smooth
@@ -63,6 +68,24 @@ class Network(Estimator):
     @property
     def num_hops(self) -> int:
         return self.module.num_hops
+
+    @property
+    def reach(self) -> int | None:
+        if self.training.correct_and_smooth or getattr(self.module, "needs_whole_graph", False):
+            return None
+        return self.num_hops if self.reads_columns else self.num_hops + _STRUCTURE_HOPS
+
+    def successor(self, training: TrainOptions) -> "Network":
+        """A network like this one, whose training starts from these weights."""
+        network = Network(
+            name=self.name,
+            model=self.model,
+            training=training,
+            reads_columns=self.reads_columns,
+            reads_edges=self.reads_edges,
+        )
+        network._first_weights = self.state()
+        return network
 
     @property
     def num_parameters(self) -> int:
@@ -84,23 +107,29 @@ class Network(Estimator):
         self._measure(dataset)
         self.out_feats = dataset.num_outputs
         self._module = self._build()
+        if self._first_weights is not None:
+            self.module.load_state_dict(self._first_weights)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CollapseWarning)  # the log carries it
-            options = dict(self.training)
+            options = dict(self.training, callbacks=[self.should_stop] if self._stop else [])
             result = fit(self.module, dataset, progress=progress, resume=checkpoint, **options)
         self.module.cpu()
         self._calibrate(dataset, result.logits)
         return self._predictions(dataset, result.logits), Log.model_validate(vars(result))
 
     def predict(self, dataset: Dataset) -> Tensor:
-        outputs = self.module.inference(dataset.matrix(), self.input(dataset))
+        outputs = self.module.inference(self.matrix(dataset), self.input(dataset))
         if self.training.correct_and_smooth:
             outputs = smoothed(dataset, outputs)
         return self._predictions(dataset, outputs)
 
     def embed(self, dataset: Dataset) -> Tensor:
         """What the last layer reads, for each node."""
-        return self.module.embed(dataset.matrix(), self.input(dataset))
+        return self.module.embed(self.matrix(dataset), self.input(dataset))
+
+    def matrix(self, dataset: Dataset) -> Adjacency:
+        """The graph as the module reads it."""
+        return self._as_read(dataset).matrix()
 
     def input(self, dataset: Dataset) -> ops.Features:
         """What the module reads: features, and perhaps the labels of `dataset.train`."""
@@ -118,6 +147,7 @@ class Network(Estimator):
     def _measure(self, dataset: Dataset) -> None:
         """Set the sizes of the input."""
         self.in_feats = input_width(dataset, self.training.label_input)
+        self.edge_feats = dataset.num_edge_features
         if not self.in_feats and not MODELS[self.model.model].reads_labels:
             raise InputError(
                 "Without features the model has no input. "
@@ -125,13 +155,12 @@ class Network(Estimator):
             )
 
     def _build(self) -> Any:
-        return build_model(self.model, self.in_feats, self.out_feats)
+        return build_model(self.model, self.in_feats, self.out_feats, self.edge_feats)
 
     def _calibrate(self, dataset: Dataset, outputs: Tensor) -> None:
         if self.num_parameters and len(valid := dataset.labelled("valid")):
             task, outputs, labels = dataset.fitted_task, outputs[valid], dataset.labels[valid]
-            errors = [task.errors(task.predict(outputs / t), labels).mean() for t in _TEMPERATURES]
-            self.temperature = _TEMPERATURES[int(np.argmin(errors))]
+            self.temperature = best_temperature(task, outputs, labels)
 
     def _as_read(self, dataset: Dataset) -> Any:
         """With the features that this network reads."""
@@ -140,6 +169,9 @@ class Network(Estimator):
                 f"This model predicts for {self.example}s, but the examples of {dataset.name} "
                 f"are {dataset.example}s."
             )
+        takes_edges = "edge_feats" in MODELS[self.model.model].option_names()
+        if dataset.num_edge_features and not (takes_edges and self.reads_edges):
+            dataset = dataset.without_edge_features()
         if self.reads_columns or dataset.structure is None:
             return dataset
         return replace(dataset, feat=dataset.structure)

@@ -85,7 +85,7 @@ def train(
             from dgl_deepgcn.tables.output import write_frame  # pandas is slow to import
 
             write_model(card, folder.staged / MODEL)
-            _write_history(best.team[0].log.history, folder.staged / HISTORY)
+            _write_history(best.history, folder.staged / HISTORY)
             if escapes := write_frame(run.predictions, folder.staged / PREDICTIONS):
                 source.notes.append(f"{folder.path / PREDICTIONS}: {escapes}")
                 runner.note(source.notes[-1])

@@ -18,6 +18,7 @@ from dgl_deepgcn.tasks import Task
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dgl_deepgcn.runs.explanation import Explanation
     from dgl_deepgcn.tables.reading import TableLike
     from dgl_deepgcn.tables.schema import NewTables
 
@@ -68,7 +69,7 @@ class Predictor:
         progress: bool = True,
         **options: Any,
     ) -> "pd.DataFrame":
-        """A row for each row of `nodes`, with the columns of the run's predictions.csv.
+        """A row for each row of `nodes`, as in the run's predictions.csv, up to `warning`.
 
         Args:
             nodes: As for `fit_tables`. A model that was trained on a named dataset takes a
@@ -97,6 +98,32 @@ class Predictor:
         """
         checked, note = PredictOptions.checked(options), note_to_stderr(progress)
         return self.answer(nodes, edges, checked, note, with_embeddings=True).embeddings
+
+    @takes(PredictOptions, without={"only"})
+    def explain(
+        self,
+        node: Any,
+        nodes: "TableLike",
+        edges: "TableLike | None" = None,
+        *,
+        progress: bool = True,
+        **options: Any,
+    ) -> "Explanation":
+        """The columns and neighbours that moved one node's prediction, the strongest first.
+
+        Args:
+            node: Its id.
+            nodes: As for `predict`.
+            edges: As for `predict`.
+            progress: Whether to say on stderr what was read, and show a bar.
+        """
+        from dgl_deepgcn.runs.explanation import explain
+
+        if self.card.tables is None or self.task.kind == "links":
+            raise InputError("Only a model of a node table's labels can be explained.")
+        checked, ids = PredictOptions.checked(options), (str(node),)
+        tables, ensemble, dataset = self._read(nodes, edges, checked, note_to_stderr(progress), ids)
+        return explain(ensemble, dataset, tables, ids[0], progress)
 
     def save(self, path: str | Path, force: bool = False) -> None:
         """Write the model.
@@ -142,6 +169,8 @@ class Predictor:
         if card.data is None and isinstance(nodes, Dataset):
             raise InputError("This model was trained on tables. Give it --nodes and --edges.")
         if isinstance(nodes, Dataset):
+            if options.only:
+                raise InputError("--only is for a model that was trained on tables.")
             return self._on_dataset(nodes, with_embeddings)
         return self._on_tables(nodes, edges, options, note, with_embeddings)
 
@@ -151,7 +180,7 @@ class Predictor:
         ensemble, dataset = self.card.ensemble, with_task(dataset, self.task)
         embeddings = None
         if with_embeddings:
-            embeddings = pd.DataFrame(_hidden(ensemble, dataset))
+            embeddings = pd.DataFrame(_hidden(best_network(self.card), dataset))
             embeddings.insert(
                 0, "graph" if dataset.example == "graph" else "node", embeddings.index
             )
@@ -165,26 +194,48 @@ class Predictor:
         note: Note,
         with_embeddings: bool,
     ) -> Answer:
-        from dgl_deepgcn.tables.schema import NewTables, Schema, by_row, prediction_table
+        from dgl_deepgcn.tables.schema import by_row, prediction_table
+
+        tables, ensemble, dataset = self._read(nodes, edges, options, note, options.only)
+        folds = tables.folds() if ensemble.sees_own_labels else None
+        columns = ensemble.task.columns(ensemble.predict(dataset, folds))
+        graph, rows = tables.graph, tables.rows_of(options.only)
+        predictions = prediction_table(graph, tables.schema.target, columns, tables.drift, rows)
+        if not with_embeddings:
+            return Answer(predictions, None)
+        network = best_network(self.card, ensemble)
+        if network.reads_columns and not ensemble.reads_columns:
+            dataset = tables.dataset(ensemble.task, dataset.labels, with_columns=True)
+        return Answer(predictions, by_row(graph, _hidden(network, dataset), rows))
+
+    def _read(
+        self,
+        nodes: "TableLike",
+        edges: "TableLike | None",
+        options: PredictOptions,
+        note: Note,
+        ids: tuple[str, ...],
+    ) -> tuple["NewTables", Ensemble, Dataset]:
+        """All that the predictions for `ids` depend on, or with none for every node."""
+        from dgl_deepgcn.tables.neighborhood import Neighborhood
+        from dgl_deepgcn.tables.schema import NewTables, Schema
 
         ensemble, schema = self.card.ensemble, Schema.model_validate(self.card.tables)
-        tables = NewTables(schema, nodes, edges, options, note)
+        reaches: list[Any] = [estimator.reach for estimator in self.card.estimators]
+        around = None
+        if ids and None not in reaches:
+            around = Neighborhood(ids, max(reaches) + schema.encoder.reach)
+        tables = NewTables(schema, nodes, edges, options, note, around)
         labels = tables.labels(self.task) if ensemble.reads_labels else None
-        if tables.drift.changes and self.card.fallback is not None:
+        if tables.label_changes.changes and self.card.fallback is not None:
             self._agree_to_fall_back(tables)
             ensemble, labels = self.card.fallback, None
-        dataset = tables.dataset(ensemble.task, labels, ensemble.reads_columns)
-        predictions = ensemble.predict(dataset, hide_own_labels=schema.held_out is None)
-        columns = ensemble.task.columns(predictions)
-        return Answer(
-            prediction_table(tables.graph, schema.target, columns, tables.drift),
-            by_row(tables.graph, _hidden(ensemble, dataset)) if with_embeddings else None,
-        )
+        return tables, ensemble, tables.dataset(ensemble.task, labels, ensemble.reads_columns)
 
     def _agree_to_fall_back(self, tables: "NewTables") -> None:
         loss = self.card.fallback_loss
         cost = (
-            f"{tables.drift.summary()}. "
+            f"{tables.label_changes.summary()}. "
             f"Without labels it scored {100 * loss:.1f} points less on validation."
         )
         if loss > _BEARABLE_LOSS and not tables.options.accept_changed:
@@ -192,7 +243,7 @@ class Predictor:
                 f"The column {cost} Give the labels that you know, or pass --accept-changed."
             )
         tables.note(f"Warning: the column {cost}")
-        tables.drift.changes.clear()
+        tables.label_changes.changes.clear()
 
 
 def with_task(dataset: Dataset, task: Task) -> Dataset:
@@ -206,15 +257,17 @@ def with_task(dataset: Dataset, task: Task) -> Dataset:
     return replace(dataset, task=task, metric=None, evaluator=None)
 
 
-def best_network(ensemble: Ensemble) -> Network:
-    for member in ensemble.members:
+def best_network(card: Card, ensemble: Ensemble | None = None) -> Network:
+    """The first of the `ensemble`, by default the chosen one, or else any that the card holds."""
+    ensemble = ensemble or card.ensemble
+    for member in [*ensemble.members, card.spare, *card.estimators]:
         if isinstance(member, Network) and member.num_parameters:
             return member
     raise InputError(f"The model is {ensemble.name}, which has no weights or layers to look into.")
 
 
-def _hidden(ensemble: Ensemble, dataset: Dataset) -> dict[str, Any]:
-    columns = best_network(ensemble).embed(dataset).numpy().T
+def _hidden(network: Network, dataset: Dataset) -> dict[str, Any]:
+    columns = network.embed(dataset).numpy().T
     return {f"embedding_{number}": column for number, column in enumerate(columns)}
 
 

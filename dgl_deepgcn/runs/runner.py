@@ -9,7 +9,7 @@ from dgl_deepgcn.files import note_to_stderr
 from dgl_deepgcn.runs import migration
 from dgl_deepgcn.runs.estimator import Estimator, Fitted
 from dgl_deepgcn.runs.evaluation import Evaluation
-from dgl_deepgcn.runs.network import Network
+from dgl_deepgcn.runs.race import Race
 from dgl_deepgcn.runs.records import Job, Record, score_text
 from dgl_deepgcn.runs.source import Source
 from dgl_deepgcn.runs.store import JobFiles
@@ -68,14 +68,21 @@ class Runner:
 
     def _train(self, job: Job) -> Evaluation:
         selection, candidates = self.source.selection(job.split), self.source.candidates()
+        minutes = self.config.tables.minutes
+        race = Race(selection, candidates, self.source.follows(), minutes)
+        if self.config.reads_tables and selection.dataset.example == "node":
+            self.note(_forecast(len(candidates), race.forecast(), minutes))
         for estimator in candidates:
-            is_optional = isinstance(estimator, Network) and not estimator.reads_columns
-            if is_optional and not selection.structure_shows_promise():
+            if not race.starts(estimator):
                 continue
+            estimator.stop_when(race.stop(estimator))
             fitted = selection.fitted[estimator.name] = self._fit(job, estimator, estimator.name)
+            estimator.stop_when(None)
             if len(candidates) > 1:
-                epochs = len(fitted.log.history)
-                self.note(f"trained {estimator.name}, seed {job.seed}: {epochs} epochs")
+                epochs = f": {len(fitted.log.history)} epochs" if fitted.log.history else ""
+                self.note(f"trained {estimator.name}, seed {job.seed}{epochs}")
+        if race.is_over():
+            self.note(f"time is up, after {len(selection.fitted)} of {len(candidates)} candidates")
         if self.config.selection.tune:
             tune(selection, self.config.selection, partial(self._fit, job), self.note)
         return self.source.evaluation(selection, job.split)
@@ -109,6 +116,12 @@ class Runner:
         files, dataset = self._files(job), self.source.dataset(job.split)
         migration.adopt_checkpoint(files, key, self.config, job, estimator)
         return files.fitted(key) or migration.former_best(files, self.config, dataset)
+
+
+def _forecast(candidates: int, seconds: float, minutes: float | None) -> str:
+    need = f"{seconds / 60:.0f} minutes" if seconds > 100 else f"{max(seconds, 1):.0f} seconds"
+    limit = "--minutes sets a limit" if minutes is None else f"they get {minutes:g} minutes"
+    return f"up to {candidates} candidates, which need roughly {need} on a CPU; {limit}"
 
 
 def best_of(records: Sequence[Record]) -> Job:

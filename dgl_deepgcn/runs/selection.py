@@ -1,21 +1,22 @@
 """The choice among fitted candidates, by the validation nodes alone."""
 
 import math
-from itertools import combinations
 
 from torch import Tensor
 
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.runs.ensemble import Ensemble, mean_of
 from dgl_deepgcn.runs.estimator import Fitted
+from dgl_deepgcn.runs.network import Network
 from dgl_deepgcn.runs.records import Trial
 from dgl_deepgcn.tasks import Task
 
 Team = list[Fitted]  # the best first
 
 _WORTH_A_MEMBER = 0.005  # the share by which it must lower the validation error
-# Reading labels has a price at prediction, so it must lower the error by this share of a guess's.
-_WORTH_THE_LABELS = 0.04
+_WORTH_THE_LABELS = 0.01  # the same for reading labels, which the model then needs later too
+_SHARES = 0.15, 0.25, 0.35, 0.5  # that a new member may get of the mean
+_TIE_BREAK = 1e-3  # the weight of the squared error beside a metric
 
 
 class Selection:
@@ -24,11 +25,18 @@ class Selection:
     Args:
         most_members: Of the chosen ensemble.
         baselines: The names of candidates that are only shown.
+        by_metric: Whether the task's metric decides, in place of the squared error.
     """
 
-    def __init__(self, dataset: Dataset, most_members: int, baselines: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        most_members: int,
+        baselines: tuple[str, ...],
+        by_metric: bool = False,
+    ) -> None:
         self.dataset, self.task = dataset, dataset.fitted_task
-        self.most_members, self.baselines = most_members, baselines
+        self.most_members, self.baselines, self.by_metric = most_members, baselines, by_metric
         self.valid = dataset.labelled("valid")
         self.labels = dataset.labels[self.valid]
         self.guess = self.task.guess(dataset.labels[dataset.labelled("train")])
@@ -41,14 +49,14 @@ class Selection:
         return [fitted for name, fitted in self.fitted.items() if name not in self.baselines]
 
     def choose(self) -> Team:
-        """The few whose mean has the least error. Those that read labels must gain clearly."""
+        """The few whose weighted mean has the least error. Those that read labels must gain."""
         best, plain = self._best_team(self.eligible), self.without_labels(self.eligible)
         if plain is None:
             return best
         gains = self._errors(plain) - self._errors(best)
-        error_of_guess = self.task.errors(self.guess.expand(len(gains), -1), self.labels).mean()
-        noise = gains.std(correction=0) / math.sqrt(len(gains))
-        return best if gains.mean() > max(_WORTH_THE_LABELS * error_of_guess, 2 * noise) else plain
+        noise = 0 if self.by_metric else float(gains.std(correction=0)) / math.sqrt(len(gains))
+        least = max(_WORTH_THE_LABELS * self.error(plain), noise)
+        return best if self.error(plain) - self.error(best) > least else plain
 
     def without_labels(self, among: list[Fitted]) -> Team | None:
         """The best team of those that read no labels, if there are any."""
@@ -58,18 +66,18 @@ class Selection:
     def best(self, among: list[Fitted]) -> Fitted:
         return min(among, key=lambda fitted: self.error([fitted]))
 
-    def structure_shows_promise(self) -> bool:
-        """Whether a candidate that reads no column leads or is chosen, or none has been tried."""
-        if all(fitted.estimator.reads_columns for fitted in self.fitted.values()):
-            return True
-        leaders = [self.best(self.eligible), *self.choose()]
-        return not all(fitted.estimator.reads_columns for fitted in leaders)
+    def leads(self, name: str) -> bool:
+        """Whether that candidate is the best network, or among the chosen."""
+        networks = [each for each in self.eligible if isinstance(each.estimator, Network)]
+        leaders = [self.best(networks), *self.choose()] if networks else []
+        return any(fitted.estimator.name == name for fitted in leaders)
 
     def ensemble(self, team: Team) -> Ensemble:
         """The team, with the task adjusted to its metric and then calibrated."""
         members = [fitted.estimator for fitted in team]
         if (key := tuple(map(id, members))) not in self._ensembles:
-            self._ensembles[key] = Ensemble(task=self._task_for(self._mean(team)), members=members)
+            task, weights = self._task_for(self._mean(team)), self._weights(team)
+            self._ensembles[key] = Ensemble(task=task, members=members, weights=weights)
         return self._ensembles[key]
 
     def predictions(self, team: Team, nodes: Tensor) -> Tensor:
@@ -80,8 +88,15 @@ class Selection:
         return self.task.score(self.predictions(team, self.valid), self.labels)
 
     def error(self, team: Team) -> float:
-        """The mean squared error on the validation nodes."""
-        return float(self._errors(team).mean())
+        """On the validation nodes: the mean squared error, or what the metric lacks of 1."""
+        return self._error_of(self._mean(team))
+
+    def _error_of(self, mean: Tensor) -> float:
+        squared = float(self.task.errors(mean, self.labels).mean())
+        if not self.by_metric:
+            return squared
+        task = self._task_for(mean)
+        return 1 - task.score(task.adjust(mean), self.labels) + _TIE_BREAK * squared
 
     def _task_for(self, mean: Tensor) -> Task:
         def merit(task: Task) -> float:
@@ -92,13 +107,28 @@ class Selection:
         return task.calibrated(task.adjust(mean), self.labels)
 
     def _best_team(self, among: list[Fitted]) -> Team:
-        ranked = sorted(among, key=lambda fitted: self.error([fitted]))
-        sizes = range(1, self.most_members + 1)
-        teams = [list(team) for size in sizes for team in combinations(ranked, size)]
-        return min(teams, key=lambda team: self.error(team) * (1 + _WORTH_A_MEMBER * len(team)))
+        """From the best one, it adds whichever helps most while that is worth it."""
+        team = [self.best(among)]
+        while len(team) < min(self.most_members, len(among)):
+            others = [each for each in among if not any(each is member for member in team)]
+            larger = min(([*team, each] for each in others), key=self.error)
+            if self.error(larger) * (1 + _WORTH_A_MEMBER) >= self.error(team):
+                break
+            team = larger
+        return team
 
     def _errors(self, team: Team) -> Tensor:
         return self.task.errors(self._mean(team), self.labels)
 
     def _mean(self, team: Team) -> Tensor:
-        return mean_of([fitted.predictions[self.valid] for fitted in team])
+        return mean_of([fitted.predictions[self.valid] for fitted in team], self._weights(team))
+
+    def _weights(self, team: Team) -> list[float]:
+        """Each member in turn takes the share of the mean that lowers the error most."""
+        mean, weights = team[0].predictions[self.valid], [1.0]
+        for fitted in team[1:]:
+            own = fitted.predictions[self.valid]
+            means = {share: mean_of([mean, own], [1 - share, share]) for share in _SHARES}
+            share = min(_SHARES, key=lambda share: self._error_of(means[share]))
+            mean, weights = means[share], [*(weight * (1 - share) for weight in weights), share]
+        return weights

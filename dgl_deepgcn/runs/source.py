@@ -65,6 +65,10 @@ class Source(ABC):
     def candidates(self) -> list[Estimator]:
         """New ones, in the order to try them."""
 
+    def follows(self) -> dict[str, str]:
+        """For each candidate that is only tried if another leads, the name of that one."""
+        return {}
+
     def selection(self, split: str) -> Selection:
         """With no candidate fitted yet."""
         return Selection(self.dataset(split), most_members=1, baselines=())

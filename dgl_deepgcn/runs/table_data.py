@@ -26,25 +26,28 @@ from dgl_deepgcn.data.dataset import PARTS
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import note_to_stderr
 from dgl_deepgcn.models import build_model
-from dgl_deepgcn.runs.candidates import GCN, MLP, table_candidates
+from dgl_deepgcn.runs.candidates import BASELINES, FOLLOWS, table_candidates
 from dgl_deepgcn.runs.card import Card
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.evaluation import Evaluation
-from dgl_deepgcn.runs.folder import DATA, RESULTS
+from dgl_deepgcn.runs.folder import DATA, MODEL, RESULTS
 from dgl_deepgcn.runs.pipeline import Run, train
+from dgl_deepgcn.runs.predictor import Predictor
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
 from dgl_deepgcn.runs.source import Source
 from dgl_deepgcn.tables.drift import Drift
+from dgl_deepgcn.tables.earlier import EarlierRun
 from dgl_deepgcn.tables.problem import Problem, read_problem
 from dgl_deepgcn.tables.reading import TableLike
-from dgl_deepgcn.tables.schema import prediction_table
-from dgl_deepgcn.tables.snapshot import save_snapshot
+from dgl_deepgcn.tables.schema import Schema, prediction_table, with_known_labels
+from dgl_deepgcn.tables.snapshot import load_snapshot, mark_of, save_snapshot
 from dgl_deepgcn.tables.table import listed
 from dgl_deepgcn.tasks import Task, as_task
+from dgl_deepgcn.tasks.classification import RARE_EVENT_METRICS
 from dgl_deepgcn.training.world import World
 
-_MOST_MEMBERS = 3
+_MOST_MEMBERS = 4
 
 
 @takes(*SECTIONS.values(), without=NAMED_DATA_ONLY)
@@ -121,11 +124,30 @@ class TableData(Source):
         self.nodes, self.edges, self.say = nodes, edges, note_to_stderr(progress)
         self.files = [table for table in (nodes, edges) if isinstance(table, str | Path)]
         self.task = task or (as_task(config.data.task) if config.data.task else None)
-        self.estimators = list(estimators)
+        self.estimators, self.earlier = list(estimators), None
+        if (start := config.tables.start_from) is not None:
+            if config.model.model_fields_set:
+                raise InputError(
+                    f"With --start-from the networks are those of {start}. "
+                    f"Leave out {listed(sorted(config.model.model_fields_set))}."
+                )
+            self.earlier = Path(start).expanduser()
+            self.files.append(self.earlier / MODEL)
 
     @cached_property
     def problem(self) -> Problem:
-        return read_problem(self.nodes, self.edges, self.config, self.task, self._note)
+        earlier = None if self.earlier is None else _earlier_run(self.earlier, self._earlier_card)
+        return read_problem(self.nodes, self.edges, self.config, self.task, self._note, earlier)
+
+    @cached_property
+    def _earlier_card(self) -> Card:
+        assert self.earlier is not None
+        if not (self.earlier / DATA).is_file():
+            raise InputError(
+                f"--start-from needs the folder of a run on tables, and {self.earlier} has no "
+                f"{DATA}. That says which rows the model has seen, and so must not be scored on."
+            )
+        return Predictor.load(self.earlier).card
 
     def splits(self) -> list[str]:
         return [self.problem.dataset.split]
@@ -141,9 +163,8 @@ class TableData(Source):
 
     def candidates(self) -> list[Estimator]:
         problem = self.problem
-        width = problem.dataset.num_features if problem.encoder.columns else 0
-        task, has_edges = problem.dataset.fitted_task, len(problem.graph.src) > 0
-        ours = table_candidates(self.config, task, width, has_edges)
+        earlier = None if self.earlier is None else self._earlier_card.estimators
+        ours = table_candidates(self.config, problem.dataset, problem.encoder.has_features, earlier)
         own = deepcopy(self.estimators)
         for estimator in own:
             estimator.name = estimator.name or type(estimator).__name__
@@ -152,13 +173,20 @@ class TableData(Source):
             raise InputError(f"Two candidates are named {listed(repeated)}. Set name= on yours.")
         return ours + own
 
+    def follows(self) -> dict[str, str]:
+        return FOLLOWS if self.earlier is None and not self.has_model else {}
+
     def selection(self, split: str) -> Selection:
+        dataset, by_metric = (
+            self.problem.dataset,
+            self.config.selection.metric in RARE_EVENT_METRICS,
+        )
         if self.has_model:
-            return Selection(self.problem.dataset, most_members=1, baselines=(MLP, GCN))
-        return Selection(self.problem.dataset, _MOST_MEMBERS, baselines=())
+            return Selection(dataset, most_members=1, baselines=BASELINES, by_metric=by_metric)
+        return Selection(dataset, _MOST_MEMBERS, baselines=(), by_metric=by_metric)
 
     def details(self, evaluation: Evaluation) -> dict[str, Any]:
-        details = evaluation.details(has_columns=bool(self.problem.encoder.columns))
+        details = evaluation.details(has_columns=self.problem.encoder.has_features)
         details["warnings"][:0] = [
             f"The column {listed([name])} all but copies the label, or spells it out. If it is not "
             "known before the label is, these scores are too good: leave it out with --ignore."
@@ -167,14 +195,18 @@ class TableData(Source):
         return details
 
     def card(self, evaluation: Evaluation, job: Job) -> Card:
-        selection, schema = evaluation.selection, self.problem.schema(self.config)
+        selection, schema = evaluation.selection, self.problem.schema()
         card = Card(ensemble=evaluation.ensemble, seed=job.seed, tables=schema.model_dump())
+        card.data_mark = mark_of(selection.dataset)
         plain = selection.without_labels(list(selection.fitted.values()))
         if card.ensemble.reads_labels and plain is not None:
             metric, score = selection.task.main_metric, selection.score(evaluation.team)
             loss = metric.merit(score - selection.score(plain))
             card.fallback = selection.ensemble(plain)
             card.fallback_loss = loss if metric.higher_is_better else loss / (score or 1)
+        network = evaluation.network
+        if network is not None and not any(network is member for member in evaluation.team):
+            card.spare = network.estimator
         return card
 
     def predictions(self, evaluation: Evaluation) -> pd.DataFrame:
@@ -191,7 +223,8 @@ class TableData(Source):
             found.append(predictions)
         columns = ensemble.task.columns(ensemble.combine(found))
         drift = problem.drift if ensemble.reads_columns else Drift({})
-        return prediction_table(problem.graph, problem.target, columns, drift)
+        table = prediction_table(problem.graph, problem.target, columns, drift)
+        return with_known_labels(table, problem.graph, problem.target, dataset, problem.labels)
 
     def save(self, folder: Path) -> None:
         graph, dataset, labels = self.problem.graph, self.problem.dataset, self.problem.labels
@@ -202,8 +235,11 @@ class TableData(Source):
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
         dataset, own = self.problem.dataset, [self.problem.dataset.fitted_task, *self.estimators]
+        data = [checksum(dataset), zlib.crc32(bytes_of(self.problem.labels).data)]
+        if self.earlier is not None:
+            data.append(zlib.crc32((self.earlier / MODEL).read_bytes()))
         return {
-            "data": [checksum(dataset), zlib.crc32(bytes_of(self.problem.labels).data)],
+            "data": data,
             "own": [each.model_dump(mode="json") for each in own],
         }
 
@@ -211,3 +247,15 @@ class TableData(Source):
         if text not in self.notes:
             self.notes.append(text)
             self.say(text)
+
+
+def _earlier_run(folder: Path, card: Card) -> EarlierRun:
+    task = card.ensemble.task
+    dataset, ids = load_snapshot(folder / DATA, task, card.data_mark)
+    parts = {
+        ids[node]: place
+        for place, part in enumerate(PARTS)
+        for node in dataset.labelled(part).tolist()
+    }
+    schema = Schema.model_validate(card.tables)
+    return EarlierRun(str(folder), schema, task.uncalibrated(), pd.Series(parts))

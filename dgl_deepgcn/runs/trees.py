@@ -11,11 +11,14 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.arrays import feature_matrix
 from dgl_deepgcn.runs.aggregates import aggregates
 from dgl_deepgcn.runs.estimator import Estimator, Log, best_temperature
+from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.training import Epoch
 
 _OWN, _AVERAGED = 200, 24  # the most telling columns that trees read, of a node and of neighbours
+_MOST_OUTPUTS = 50
 _WIDE = 100  # columns, from which a linear model sums them up too
 _FOLDS, _PENALTIES = 5, (0.3, 3.0, 30.0)  # of that model; times a row's mean squared length
 _ROUNDS, _PATIENCE, _ROUNDS_UNWATCHED = 1000, 25, 150
@@ -50,7 +53,7 @@ class Trees(Estimator):
 
     rounds: int = Field(default=_ROUNDS, ge=1)
     """The most rounds of boosting. The validation nodes stop it earlier."""
-    columns: list[int] = []
+    columns: list[int] = Field(default_factory=list)
     """The features that the trees read, the most telling first. Set by fitting."""
     temperature: float = Field(default=1.0, gt=0)
     """Divides the outputs. Set by fitting."""
@@ -104,7 +107,7 @@ class Trees(Estimator):
         task, training = dataset.fitted_task, dataset.seen_by("train")
         validating = dataset.seen_by("valid")
         train, valid = training.labelled("train"), validating.labelled("valid")
-        x, goals = _matrix_of(training.feat)[train.numpy()], _goals(training)[train.numpy()]
+        x, goals = feature_matrix(training.feat)[train.numpy()], _goals(training)[train.numpy()]
         goals = np.where(np.isnan(goals), np.nan_to_num(_goals_mean(goals)), goals)
         self.columns = _most_telling(x, goals)[:_OWN].tolist()
         self._ridges = _fit_ridges(x, goals) if x.shape[1] >= _WIDE else None
@@ -153,7 +156,7 @@ class Trees(Estimator):
 
     def _table(self, dataset: Dataset) -> np.ndarray:
         """A row for each node."""
-        x = _matrix_of(dataset.feat)
+        x = feature_matrix(dataset.feat)
         own = x[:, self.columns].toarray() if sp.issparse(x) else x[:, self.columns]
         summed = own[:, :0] if self._ridges is None else _apply_ridges(self._ridges.numpy(), x)
         labels = None
@@ -165,14 +168,16 @@ class Trees(Estimator):
 
     def _outputs(self, table: np.ndarray) -> Tensor:
         threads = torch.get_num_threads()
-        found = [each.predict(table, raw_score=True, num_threads=threads) for each in self._boosters]
+        found = [
+            each.predict(table, raw_score=True, num_threads=threads) for each in self._boosters
+        ]
         return torch.from_numpy(np.column_stack(found)).float()
 
 
-def _matrix_of(feat: Tensor) -> Any:
-    if not feat.is_sparse:
-        return feat.float().numpy()
-    return sp.csr_matrix((feat.values().numpy(), tuple(feat.indices().numpy())), feat.shape)
+def suit_trees(task: Task) -> bool:
+    """Whether its outputs and loss are the built-in ones, and few enough for a tree each."""
+    is_built_in = not task.overrides("loss", "predict", "targets", "num_outputs")
+    return is_built_in and task.num_outputs <= _MOST_OUTPUTS
 
 
 def _goals(dataset: Dataset) -> np.ndarray:

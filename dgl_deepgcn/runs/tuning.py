@@ -88,4 +88,5 @@ def _varied(start: Network, name: str, values: dict[str, Any]) -> Network:
         model=ModelOptions.among(options),
         training=TrainOptions.among(options),
         reads_columns=start.reads_columns,
+        reads_edges=start.reads_edges,
     )

@@ -12,11 +12,11 @@ from dgl_deepgcn.tables.values import MISSING, TRUTH
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _UNKNOWN = {"unknown", "unk", "not_known", "unlabelled", "unlabeled", "no_label"}
-_UNKNOWN |= {"missing", "undefined", "tbd", "??"}
+_UNKNOWN |= {"missing", "undefined", "tbd", "??", "not_available", "not_applicable", "no_data"}
 
 
 def means_no_label(value: str) -> bool:
-    return value.strip().casefold() in MISSING or key(value) in _UNKNOWN
+    return value.strip().casefold() in MISSING or key(value) in _UNKNOWN or set(value) == {"-"}
 
 
 class Spellings:
@@ -84,9 +84,17 @@ class Spellings:
             has_parts = parts.total() > len(self.counts) and not all(
                 map(_NUMBER.fullmatch, self.counts)
             )
-            if has_parts and 2 * recurring > len(parts):
+            if has_parts and 2 * recurring > len(parts) and not self._has_fields(mark):
                 return mark
         return None
+
+    def _has_fields(self, mark: str) -> bool:
+        """Whether each part has its own place in every cell, as in "Salem, OR"."""
+        cells = [labels_in(value, mark) for value in self.counts if not means_no_label(value)]
+        if len(set(map(len, cells))) > 1:
+            return False
+        fields = [set(parts) for parts in zip(*cells, strict=True)]
+        return sum(map(len, fields)) == len(set().union(*fields))
 
     def classes(self, separator: str | None, unlabelled: list[str]) -> list[str]:
         """Each class in its commonest spelling, in order."""
@@ -98,6 +106,12 @@ class Spellings:
             if len(group) > 1:
                 self.table.note(f"label: {listed(group)} count as one class")
         names = [group.most_common(1)[0][0] for group in groups.values()]
+        spelled = {name.casefold() for name in names}
+        if len(names) > 2 and spelled <= {*TRUTH, "0", "1"} and max(map(len, names)) > 1:
+            raise InputError(
+                f"Column {self.name!r} of {self.table.name} spells yes and no in several ways: "
+                f"{listed(sorted(names))}. Write each in one way."
+            )
         numeric = all(map(_NUMBER.fullmatch, names))
         return sorted(
             names, key=lambda name: float(name.replace(",", ".")) if numeric else name.casefold()

@@ -140,7 +140,9 @@ class EdgeEncoder(BaseModel):
         cells, encoder = self._cells(graph, name, options), self.columns[name]
         if isinstance(encoder, Category):
             titles = [f"{name}={category}" for category in encoder.categories]
-            return pd.DataFrame(sp.csr_matrix(encoder.encode(cells).block).toarray(), columns=titles)
+            return pd.DataFrame(
+                sp.csr_matrix(encoder.encode(cells).block).toarray(), columns=titles
+            )
         if isinstance(encoder, Date):
             return pd.DataFrame({name: cells.dates(True, encoder.day_first)})
         return pd.DataFrame({name: cells.numbers(required=True)})
@@ -154,7 +156,7 @@ class EdgeEncoder(BaseModel):
 def fit_edge_encoder(
     graph: TableGraph, kinds: dict[str, str], options: TableOptions, dataset: Dataset
 ) -> EdgeEncoder:
-    """From the edges that the `dataset` shows to training. `kinds` are those that were asked for."""
+    """From the edges that the `dataset` shows to training. `kinds` were asked for."""
     table, (src, dst, weight, time) = graph.edges, graph.listing
     rows = np.flatnonzero(dataset.sees("train", src, dst, time) & (src != dst))
     taken = {*map(graph.roles.get, ENDS), *map(table.find, options.ignore)}

@@ -114,8 +114,8 @@ def _why(ends: pa.ChunkedArray, row: int, nodes: Table, ids: pa.Array) -> str:
     if re.fullmatch(r"\d[.,]\d+[eE]\+?\d+", value):
         return "A spreadsheet has rounded this id. Save the column as text."
     return (
-        "--add-nodes makes a node of each such id. --id, --source and --target name the columns, and "
-        "--other-ids an end that holds other things than nodes."
+        "--add-nodes makes a node of each such id. --id, --source and --target name the "
+        "columns, and --other-ids an end that holds other things than nodes."
     )
 
 

@@ -73,11 +73,11 @@ class Number(BaseModel):
         deciles = deciles[deciles < distinct[-1]]
         # Halfway between two values, so that no rounding crosses a cut.
         cuts = (deciles + distinct[np.searchsorted(distinct, deciles) + 1]) / 2
-        margin = (
-            np.ptp(distinct) * (0.5 if len(distinct) > 2 * _GROUPS else 0.01)
-            + 1e-6 * abs(distinct).max()
-        )
-        far = (values < distinct[0] - margin) | (values > distinct[-1] + margin)
+        margins = np.full(2, 0.01 * np.ptp(distinct))
+        if len(distinct) > 2 * _GROUPS:  # each side has its own, as one tail may be far longer
+            margins += abs(distinct[[0, -1]] - np.median(self.quantiles)) / 2
+        below, above = margins + 1e-6 * abs(distinct).max()
+        far = (values < distinct[0] - below) | (values > distinct[-1] + above)
         return np.select(
             [np.isnan(values), far], [BLANK, UNFAMILIAR], ORDINARY + np.searchsorted(cuts, values)
         )
@@ -268,7 +268,9 @@ def folded(cells: Cells) -> np.ndarray:
     )
 
 
-def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None, most: int) -> Category | Text | str:
+def _fit_words(
+    cells: Cells, codes: np.ndarray, kind: str | None, most: int
+) -> Category | Text | str:
     counts = np.bincount(codes, minlength=len(cells.column.values))
     texts = folded(cells)[counts > 0]
     names, name = np.unique(texts, return_inverse=True)
@@ -287,7 +289,10 @@ def _fit_words(cells: Cells, codes: np.ndarray, kind: str | None, most: int) -> 
         text = Text(words=fitted.get_feature_names_out().tolist(), idf=fitted.idf_.tolist())
         with suppress(ValueError):  # no n-gram recurs
             spelled = _spelling(min_df=fewest, max_features=MAX_GRAMS).fit(names)
-            text.grams, text.gram_idf = spelled.get_feature_names_out().tolist(), spelled.idf_.tolist()
+            text.grams, text.gram_idf = (
+                spelled.get_feature_names_out().tolist(),
+                spelled.idf_.tolist(),
+            )
         if cells.options.text_model is not None:
             text.model = TextModel.fit(cells.options.text_model, names.tolist())
         return text

@@ -41,6 +41,11 @@ class FeatureEncoder(BaseModel):
     def has_features(self) -> bool:
         return bool(self.columns or self.summaries)
 
+    @property
+    def reach(self) -> int:
+        """The hops beyond a node's own edges that its features depend on."""
+        return 2 if self.structure and not self.has_features else 0
+
     def places(self) -> dict[str, list[int]]:
         """The features that each column becomes, and each summary of the edges."""
         columns = sorted(self.columns.items(), key=lambda column: column[1].kind == "flag")

@@ -63,6 +63,14 @@ class TableGraph:
     def __len__(self) -> int:
         return len(self.rows) + self.others
 
+    def name_of(self, node: int) -> str:
+        """Its id, or for one of the `others` the column and the value."""
+        if node < len(self.rows):
+            return self.ids[node].as_py()
+        end = str(self.roles["other_ids"])
+        row = int((self.listing[ENDS.index(end)] == node).argmax())  # type: ignore[arg-type,union-attr]
+        return f"{self.roles[end]} {self.edges.text(str(self.roles[end]))[row].as_py()}"
+
     def by_node(self, by_row: np.ndarray, fill: float) -> np.ndarray:
         """Values for the table's rows in the order of the nodes, with `fill` for the others."""
         padding = [(0, self.others)] + [(0, 0)] * (by_row.ndim - 1)

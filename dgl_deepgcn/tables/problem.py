@@ -136,7 +136,7 @@ def read_problem(
 def _free_columns(
     graph: TableGraph, target: Target, options: TableOptions, asked: dict[str, str]
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
-    """The kinds asked for, of the nodes' columns and the edges', and the nodes' possible features."""
+    """The kinds asked for in each table, and the nodes' columns that may become features."""
     table, edges = graph.nodes, graph.edges
 
     def of_nodes(name: str) -> bool:

@@ -1,5 +1,6 @@
 """What a saved model remembers of its tables, and new tables read by that."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,14 +16,16 @@ from dgl_deepgcn.files import Note
 from dgl_deepgcn.tables.drift import Drift, describe_change, label_groups
 from dgl_deepgcn.tables.features import FeatureEncoder
 from dgl_deepgcn.tables.graph import Roles, TableGraph, read_graph
-from dgl_deepgcn.tables.neighborhood import Neighborhood
+from dgl_deepgcn.tables.neighborhood import Neighborhood, find_nodes
 from dgl_deepgcn.tables.output import with_ids
 from dgl_deepgcn.tables.reading import TableLike
 from dgl_deepgcn.tables.target import Target
-from dgl_deepgcn.tasks import Classification, Task
+from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.tasks.base import is_labelled
 
 Reading = TypeVar("Reading", bound=ReadOptions)
+ALL = slice(None)
+_FOLDS = 5
 _FEWEST_LABELS = 0.25  # times the share of the rows that had one in training
 _MOST_RESCALED = 5  # the factor by which the typical weight may change
 
@@ -49,7 +52,9 @@ class Schema(BaseModel):
         if self.unnamed_columns is not None:
             usual["header"] = False
         unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
-        return options.model_copy(update={**unset, "add_nodes": options.add_nodes or self.add_nodes})
+        return options.model_copy(
+            update={**unset, "add_nodes": options.add_nodes or self.add_nodes}
+        )
 
 
 class NewTables:
@@ -125,6 +130,21 @@ class NewTables:
             structure=structure,
         )
 
+    def folds(self) -> Tensor | None:
+        """For each node, the fifth whose labels are hidden with its own. It follows from the id."""
+        if self.schema.held_out is not None:
+            return None
+        folds = pd.util.hash_array(self.graph.ids.to_numpy(zero_copy_only=False)) % _FOLDS
+        return torch.from_numpy(np.pad(folds.astype(np.int64), (0, self.graph.others)))
+
+    def nodes_of(self, ids: Sequence[str]) -> np.ndarray:
+        graph = self.graph
+        return find_nodes(ids, graph.ids, graph.nodes, str(graph.roles["id"]))
+
+    def rows_of(self, ids: Sequence[str]) -> Any:
+        """Their rows of the node table. No id stands for all."""
+        return self.graph.rows[self.nodes_of(ids)] if ids else ALL
+
     def _check_positions(self) -> None:
         """Columns without names must not have moved. Only a label at the end may be missing."""
         expected, table = self.schema.unnamed_columns, self.graph.nodes
@@ -154,17 +174,15 @@ class NewTables:
 def with_known_labels(
     table: pd.DataFrame, graph: TableGraph, target: Target, dataset: Dataset, labels: Tensor
 ) -> pd.DataFrame:
-    """A `prediction_table` with each row's part of the split and its `labels`, to check scores by."""
+    """A `prediction_table` with each row's part of the split and its label, to check scores by."""
     parts, order = np.full(len(graph), "", object), np.argsort(graph.rows)
     for part in PARTS:
         parts[getattr(dataset, part).numpy()] = part
     known = {"split": parts[order]}
     columns = dataset.fitted_task.label_columns(labels[order])
-    if len(columns) != len(target.columns):  # several labels in a cell
+    if target.separator is not None or target.type != "text":
         columns = [graph.nodes.original(target.columns[0])]
-    elif target.type != "text" and isinstance(dataset.fitted_task, Classification):
-        columns = [graph.nodes.original(target.columns[0])]
-    elif isinstance(dataset.fitted_task, Classification):  # a class that no training row has
+    elif target.task == "classification":  # there may be a class that no training row has
         as_written = graph.nodes.text(target.columns[0]).to_numpy()
         columns = [np.where(labels[order] < 0, as_written, columns[0])]
     for name, column in zip(target.columns, columns, strict=True):
@@ -172,21 +190,22 @@ def with_known_labels(
     return table.assign(**known)
 
 
-def by_row(graph: TableGraph, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Columns by node as a table with a row for each row of the node table, ids first."""
-    name, order = str(graph.roles["id"]), np.argsort(graph.rows)
+def by_row(graph: TableGraph, columns: dict[str, np.ndarray], rows: Any = ALL) -> pd.DataFrame:
+    """Columns by node as a table with a row for each of the node table's `rows`, ids first."""
+    name, order = str(graph.roles["id"]), np.argsort(graph.rows)[rows]
     ordered = {title: values[order] for title, values in columns.items()}
-    return with_ids(name if graph.nodes.has_header else "id", graph.nodes.original(name), ordered)
+    ids = graph.nodes.original(name).iloc[rows].reset_index(drop=True)
+    return with_ids(name if graph.nodes.has_header else "id", ids, ordered)
 
 
 def prediction_table(
-    graph: TableGraph, target: Target, columns: dict[str, np.ndarray], drift: Drift
+    graph: TableGraph, target: Target, columns: dict[str, np.ndarray], drift: Drift, rows: Any = ALL
 ) -> pd.DataFrame:
     """A task's `columns` by row, in the labels' own type, and with a `warning` for unusual rows."""
-    table = by_row(graph, columns)
+    table = by_row(graph, columns, rows)
     if target.type != "text":
         table["prediction"] = target.typed(table["prediction"].to_numpy())
-    table["warning"] = remarks = drift.remarks(graph.has_edges[np.argsort(graph.rows)])
+    table["warning"] = remarks = drift.remarks(graph.has_edges[np.argsort(graph.rows)])[rows]
     if count := np.count_nonzero(remarks != ""):
         graph.nodes.note(f"unusual rows, marked in the column 'warning': {count:,}")
     return table

@@ -21,6 +21,7 @@ from dgl_deepgcn.tasks.base import is_labelled
 _TRAIN, _VALID, _TEST, _NONE = range(4)
 _WORDS = {"train": _TRAIN, "training": _TRAIN, "test": _TEST, "testing": _TEST}
 _WORDS |= dict.fromkeys(("valid", "val", "validation", "dev"), _VALID)
+_WORDS |= dict.fromkeys(("holdout", "hold-out", "heldout", "held-out"), _TEST)
 _MASK_WORDS = {"mask", "is", "in", "set", "split", "idx", "flag"}
 _TURNS = np.array([_TRAIN, _VALID, _TRAIN, _TEST, _TRAIN])  # 60%, 20% and 20%
 
@@ -123,7 +124,7 @@ def _mask_columns(table: Table, names: list[str]) -> dict[str, int]:
             and (says_mask or len(table.column(name).values) <= 3)
         ):
             masks[name] = _WORDS[parts[0]]
-            is_plain |= says_mask or key(name) == "is_train"
+            is_plain |= says_mask or key(name) in ("is_train", "is_test", "is_holdout")
     return masks if is_plain or set(masks.values()) > {_TRAIN} else {}
 
 

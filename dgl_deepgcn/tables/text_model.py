@@ -4,6 +4,7 @@ import sys
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 from pydantic import BaseModel
 from sklearn.decomposition import PCA
 
-from dgl_deepgcn.errors import InputError, shorten
+from dgl_deepgcn.errors import InputError
 
 _WIDTH, _FITTED_ON = 64, 5000  # principal components, and the texts that give them
 _PROBE = "The same model gives this sentence the same vector."

@@ -4,16 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.table import Table, listed, words
-from dgl_deepgcn.tables.values import Cells
+from dgl_deepgcn.tables.values import MONTH, Cells, is_missing, matches
 
 TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "created", "when", "since"}
 TIME_WORDS |= {"year", "month", "week", "day"}
 _NO_TIME = "or --edge-time '' if the edges have none"
 _SECONDS_A_DAY = 86_400
+_SAMPLE = 1000  # rows
+_PERIOD = (
+    rf"(?i)(^|[^\d])(19|20)\d\d(\d\d\d\d)?($|[^\d])|\b{MONTH}\W*\d|\b(q[1-4]|[kc]?w(eek)? ?\d\d?)\b"
+    r"|^\d\d?[/.-]\d\d$"
+)
 
 
 class Times(NamedTuple):
@@ -74,6 +80,14 @@ def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str 
         if times is None or not np.isnan(times.values).all()
     }
     dates = [name for name, times in filled.items() if times and times.numbers is None]
+    unread = [name for name, times in filled.items() if not times and _mentions_years(edges, name)]
+    if unread and not dates:
+        example = listed([pc.max(edges.text(unread[0])[:_SAMPLE]).as_py()])
+        raise InputError(
+            f"A split by time must hide later edges, and column {unread[0]!r} of {edges.name} "
+            f"seems to say when they appeared, as in {example}. Write it like 2024-01-31, or pass "
+            f"--edge-time with another column, {_NO_TIME}."
+        )
     likely = dates or [name for name in filled if TIME_WORDS & set(words(name))]
     if len(likely) == 1:
         return likely[0]
@@ -90,6 +104,13 @@ def _find(edges: Table, readings: dict[str, Times | None], nodes: Times) -> str 
             f"an edge appeared: {listed(possible)}? Pass --edge-time with its name, {_NO_TIME}."
         )
     return None
+
+
+def _mentions_years(edges: Table, name: str) -> bool:
+    """Whether most cells hold a year, a month's name beside digits, a quarter or a week."""
+    sample = edges.text(name)[:_SAMPLE].combine_chunks()
+    filled = sample.filter(~is_missing(sample))
+    return 2 * matches(filled, _PERIOD).sum() > len(filled)
 
 
 def _are_calendar(nodes: Times, edges: Times) -> bool:

@@ -26,11 +26,11 @@ _NUMBER = {
     rf"(\{point}\d*)?|\{point}\d+)([eE][+-]?\d+)?$"
     for point, group in (".,", ",.")
 }
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](?:\d{4}|\d{2})\b"
 _DATE = (
     rf"(?i)^(\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-](\d{{4}}|\d\d)"
-    rf"|\d\d?[ -]{_MONTH},?[ -]\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})"
+    rf"|\d\d?[ -]{MONTH},?[ -]\d{{2,4}}|{MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})"
     rf"([ T,].{{0,32}})?$|^(19|20)\d\d-(0[1-9]|1[0-2])$"
 )
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cache, partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -136,6 +137,13 @@ class Task(Storable, ABC):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over the examples. On a GPU it should not read a value, which would wait."""
 
+    def overrides(self, *names: str) -> bool:
+        """Whether a user's class has its own version of any of these."""
+        own = takewhile(
+            lambda kind: not kind.__module__.startswith("dgl_deepgcn."), type(self).__mro__
+        )
+        return any(name in vars(kind) for kind in own for name in names)
+
     def check_width(self, width: int) -> None:
         """Refuse a model with `width` outputs, if they do not suit this task."""
         if width != self.num_outputs:
@@ -181,6 +189,11 @@ class Task(Storable, ABC):
     @abstractmethod
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
         """The columns of predictions.csv."""
+
+    def headline(self, prediction: Tensor) -> tuple[int, str]:
+        """Of one example's prediction, the number that an explanation is about, and its title."""
+        place = int(prediction.argmax())
+        return place, f"probability of {self.names[place]}"
 
     def label_columns(self, labels: Tensor) -> list[np.ndarray]:
         """Known labels, spelled as `columns` spells predictions."""
@@ -255,6 +268,13 @@ class Task(Storable, ABC):
     def calibrated(self: Same, predictions: Tensor, labels: Tensor) -> Same:
         """A copy that knows how far off such predictions are."""
         return self
+
+    def uncalibrated(self: Same) -> Same:
+        """A copy without what an ensemble learned, and with the default metric."""
+        learned = {"boosts", "threshold", "margins"} & set(type(self).model_fields)
+        return self.model_copy(
+            update={**dict.fromkeys(learned), "metric": next(iter(self.metrics))}
+        )
 
 
 @cache

@@ -190,6 +190,10 @@ class Classification(Task):
         chosen = np.array(self.names, object)[self.as_labels(predictions).numpy()]
         return {"prediction": chosen, **probability_columns(self.names, predictions)}
 
+    def headline(self, prediction: Tensor) -> tuple[int, str]:
+        place = int(self.as_labels(prediction[None]))
+        return place, f"probability of {self.names[place]}"
+
     def label_columns(self, labels: Tensor) -> list[np.ndarray]:
         return [np.array([*self.names, None], object)[self.targets(labels).numpy()]]
 

@@ -106,7 +106,7 @@ class Ranking(NamedTuple):
         return float(self.precision @ self.recall.diff(prepend=self.hits.new_zeros(1)))
 
     def precision_at(self, k: int | None) -> float:
-        """Among the top `k`, by default as many as are true. Tied examples share the last places."""
+        """Among the top `k`, by default as many as are true. Ties share the last places."""
         count = min(k or int(self.hits[-1]), int(self.flagged[-1]))
         hits = np.interp(count, [0, *self.flagged.tolist()], [0, *self.hits.tolist()])
         return float(hits) / count if count else math.nan

@@ -125,6 +125,9 @@ class Regression(Task):
                 found[title + suffix] = values[:, number].numpy()
         return found
 
+    def headline(self, prediction: Tensor) -> tuple[int, str]:
+        return 0, self.names[0]
+
     def all_scores(self, predictions: Tensor, labels: Tensor) -> dict[str, Any]:
         """With each quantity's scores, and the share of its labels inside their intervals."""
         scores, known = super().all_scores(predictions, labels), ~labels.isnan()
@@ -150,6 +153,8 @@ class Regression(Task):
 
     def adjustments(self, predictions: Tensor, labels: Tensor, guess: Tensor) -> list["Regression"]:
         """Normal errors of variance σ² under asinh put the mean exp(σ² / 2) times as far out."""
+        if self.overrides("loss"):  # which may aim at another value than the mean
+            return [self]
         variances = (self._encoded(predictions) - self._encoded(labels)).square().nanmean(0)
         stds = torch.tensor([scale.std if scale.bend else 0 for scale in self.scales or []])
         factors = (variances.nan_to_num() * stds**2 / 2).exp()
