@@ -1,6 +1,7 @@
-"""Training on users' tables, through the command line.
+"""Training on users' tables.
 
-python benchmarks/tables.py defaults [GRAPH ...]    the defaults beside their baselines
+python benchmarks/tables.py defaults [GRAPH ...]    the default command beside boosted trees
+python benchmarks/tables.py only [NODES]            100 nodes from their neighbourhood, beside all
 python benchmarks/tables.py reading                 large files with text ids, beside pandas
 """
 
@@ -14,92 +15,85 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import usual_trees
 from measuring import in_turns
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli.text import markdown
-from dgl_deepgcn.config import ReadOptions
+from dgl_deepgcn.config import ReadOptions, RunConfig
 from dgl_deepgcn.tables.graph import read_graph
+from dgl_deepgcn.tables.problem import read_problem
 
-AS_PUBLISHED = {
-    "cora_linqs": ("cora.content.gz", "cora.cites"),
-    "twitch_engb": ("ENGB_target.csv", "ENGB_edges.csv", "--id", "new_id", "--label", "mature"),
+FILES = {
+    "county": ("nodes.csv", "edges.csv", {"label": "Unemployment_rate_2016"}),
+    "facebook_pages": ("nodes.csv", "edges.csv.gz", {"label": "page_type"}),
+    "twitch_engb": ("ENGB_target.csv", "ENGB_edges.csv", {"id": "new_id", "label": "mature"}),
+    "cora_linqs": ("cora.content.gz", "cora.cites", {}),
 }
-GRAPHS = [*AS_PUBLISHED, "amazon_computers", "coauthor_physics", "texas", "chameleon", "cora_noise"]
-HELD_OUT = ["citeseer", "wisconsin", "generated"]  # no default was chosen on these
+GRAPHS, SPLITS = [*FILES, "amazon_computers", "minesweeper"], 3
 
 
-def generated(nodes=10_000):
-    """Customers with columns of each kind, whose segment also shows in whom they know."""
-    random = np.random.default_rng(0)
-    segment = random.choice(4, nodes, p=[0.55, 0.25, 0.15, 0.05])
-    table = pd.DataFrame(
-        {"id": [f"c{node}" for node in range(nodes)], "label": [f"s{kind}" for kind in segment]}
-    )
-    table["spend"] = random.lognormal(3 + 0.5 * segment, 1.5).round(2)
-    table["joined"] = pd.Timestamp("2020") + pd.to_timedelta(
-        random.integers(1000, size=nodes) + 60 * segment, "D"
-    )
-    table["town"] = [f"town {number}" for number in random.integers(40, size=nodes) + 4 * segment]
-    table["note"] = [
-        " ".join(f"w{word}" for word in random.zipf(1.3, 12) % 3000 + (kind > 1))
-        for kind in segment
-    ]
-    order = np.argsort(segment + random.normal(0, 0.6, nodes))
-    start = random.integers(nodes, size=5 * nodes)
-    ends = order[start], order[(start + random.integers(1, 500, len(start))) % nodes]
-    return table, pd.DataFrame(
-        {name: table["id"].to_numpy()[end] for name, end in zip("ab", ends, strict=True)}
-    )
-
-
-def as_tables(name):
-    if name == "generated":
-        return generated()
-    data = dg.load(name.removesuffix("_noise"), normalize_features=False)
-    nodes = pd.DataFrame(data.feat.numpy().astype(np.int8)).add_prefix("x")
-    if name.endswith("_noise"):
-        nodes = pd.DataFrame({"age": np.random.default_rng(0).integers(18, 80, len(nodes))})
-    nodes = pd.concat(
-        [pd.DataFrame({"id": range(len(nodes)), "label": data.labels.numpy()}), nodes], axis=1
-    )
-    return nodes, pd.DataFrame(
-        dict(zip(("source", "target"), (end.numpy() for end in data.graph.edges()), strict=True))
-    )
-
-
-def files_of(name, scratch):
-    if name in AS_PUBLISHED:
-        nodes, edges, *flags = AS_PUBLISHED[name]
+def options_of(name, scratch):
+    """A benchmark graph is first written as two files."""
+    if name in FILES:
+        nodes, edges, options = FILES[name]
         folder = Path(os.environ["DGL_DEEPGCN_DATA"]) / name
-        return ["--nodes", folder / nodes, "--edges", folder / edges, *flags]
-    paths = [
-        scratch / f"{name}-{part}.{'parquet' if name == 'coauthor_physics' else 'csv'}"
-        for part in "ne"
-    ]
-    for table, path in zip(as_tables(name), paths, strict=True):
-        getattr(table, f"to_{path.suffix[1:]}")(path, index=False)
-    return ["--nodes", paths[0], "--edges", paths[1]]
+        return {"nodes": str(folder / nodes), "edges": str(folder / edges), **options}
+    data, paths = dg.load(name, normalize_features=False), [scratch / "n.csv", scratch / "e.csv"]
+    nodes = pd.DataFrame(data.feat.to_dense().numpy().astype(np.int8)).add_prefix("x")
+    nodes.join(pd.Series(data.labels, name="label")).to_csv(paths[0], index_label="id")
+    source, target = (end.numpy() for end in data.graph.edges())
+    pd.DataFrame({"source": source, "target": target}).to_csv(paths[1], index=False)
+    return {"nodes": str(paths[0]), "edges": str(paths[1])}
 
 
 def defaults_row(name, scratch):
-    command = [
-        sys.executable,
-        "-m",
-        "dgl_deepgcn",
-        "train",
-        *files_of(name, scratch),
-        "--out",
-        scratch / name,
-        "--json",
-    ]
-    started = time.perf_counter()
-    summary = json.loads(subprocess.check_output(command))
-    seconds = time.perf_counter() - started
-    mlp, gcn = (row["test"] for row in summary["candidates"][1:3])
-    scores = [f"{100 * score:.1f}" for score in (mlp, gcn, summary["test"])]
-    lead = f"{100 * (summary['test'] - max(mlp, gcn)):+.1f}"
-    return name, summary["test_nodes"], *scores, lead, summary["model"], f"{seconds:.0f}"
+    """The default's test error, as a share of the usual trees' and of its own candidate's."""
+    given, runs = options_of(name, scratch), []
+    for split in range(SPLITS):
+        options = {**given, "split": f"stratified:{split}"}
+        flags = [f"--{option}={value}" for option, value in options.items()]
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "dgl_deepgcn", "train", *flags, "--json"]
+        summary = json.loads(subprocess.check_output(command))
+        seconds, error = time.perf_counter() - started, summary["test_error"]
+        problem = read_problem(given["nodes"], given["edges"], RunConfig.of(**options), None, str)
+        own = next(row for row in summary["candidates"] if row["model"] == "trees")
+        shares = error / usual_trees.test_error(problem), error / own["test_error"]
+        runs.append([*shares, summary["test"], seconds])
+        print(name, split, *runs[-1], summary["model"], file=sys.stderr, flush=True)
+    usual, own, score, seconds = np.mean(runs, axis=0)
+    return name, f"{usual:.3f}", f"{own:.3f}", f"{summary['metric']} {score:.3f}", f"{seconds:.0f}"
+
+
+def customers(count):
+    """Five edges a node, most of them between near ids."""
+    random = np.random.default_rng(0)
+    nodes = pd.DataFrame(random.normal(size=(count, 8))).add_prefix("x").assign(id=range(count))
+    nodes["label"] = nodes["x0"].rolling(9, min_periods=1, center=True).mean() > 0
+    source = random.integers(count, size=5 * count)
+    steps = np.where(random.random(len(source)) < 0.9, 20, count)
+    target = (source + random.integers(1, steps)) % count
+    return nodes, pd.DataFrame({"source": source, "target": target})
+
+
+def only_row(count):
+    options = {"model": "graphsage", "layers": 2, "epochs": 20, "progress": False}
+    predictor = dg.fit_tables(*customers(20_000), **options).predictor
+    tables, found = customers(count), {}
+
+    def predict(name, only):
+        found[name] = predictor.predict(*tables, only=only, progress=False)
+
+    few, whole = in_turns(
+        lambda: predict("few", range(count - 100, count)),
+        lambda: predict("all", None),
+        rounds=2,
+        repeats=1,
+    )
+    expected = found["all"][-100:].reset_index(drop=True)
+    pd.testing.assert_frame_equal(found["few"], expected, atol=1e-5)
+    return f"{count:,}", f"{few:.2f}", f"{whole:.1f}", f"{few / whole:.3f}"
 
 
 def reading_row(nodes, scratch):
@@ -128,13 +122,11 @@ if __name__ == "__main__":
     task, *names = sys.argv[1:] or [None]
     with tempfile.TemporaryDirectory() as folder:
         if task == "defaults":
-            header = "Graph", "Test nodes", "MLP", "GCN", "Default", "Lead", "Chosen", "Seconds"
-            print(
-                markdown(
-                    header,
-                    [defaults_row(name, Path(folder)) for name in names or GRAPHS + HELD_OUT],
-                )
-            )
+            header = "Graph", "Error / usual trees'", "Error / our trees'", "Score", "Seconds"
+            print(markdown(header, [defaults_row(name, Path(folder)) for name in names or GRAPHS]))
+        elif task == "only":
+            rows = [only_row(int(count)) for count in names or [1_000_000]]
+            print(markdown(("Nodes", "100 nodes s", "All s", "Share"), rows))
         elif task == "reading":
             header = "Nodes", "Edges", "Ours s", "pandas s", "Ours / pandas"
             print(

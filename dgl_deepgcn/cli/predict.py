@@ -14,6 +14,8 @@ from dgl_deepgcn.errors import InputError
 if TYPE_CHECKING:
     from dgl_deepgcn.data import Dataset
 
+_OUT = Path("predictions.csv")
+
 
 class Arguments(DataArguments):
     """Apply any run's model to the same graph, a grown one or another, without training."""
@@ -26,7 +28,7 @@ class Arguments(DataArguments):
     """The edge table: all edges, old and new."""
     dataset: str | None = None
     """For a model of a dataset: a name or an .npz file. None takes the one it was trained on."""
-    out: Path = Path("predictions.csv")
+    out: Path = _OUT
     """A .csv, .tsv or .parquet file to write."""
     embeddings: Path | None = None
     """Another such file, for each node's hidden vector."""
@@ -66,7 +68,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _explain(given: Arguments, options: PredictOptions) -> None:
-    if given.nodes is None or options.only or given.model_fields_set & {"out", "embeddings"}:
+    if given.nodes is None or options.only or given.embeddings or given.out != _OUT:
         raise InputError(
             "--explain takes --nodes and --edges, and only prints. "
             "Leave out --only, --out and --embeddings."

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from dgl_deepgcn.runs.pipeline import Run
     from dgl_deepgcn.runs.predictor import Predictor
     from dgl_deepgcn.runs.table_data import fit_tables
+    from dgl_deepgcn.runs.trees import Trees
 
-__all__ = ["Estimator", "Heuristic", "Network", "Predictor", "Run", "fit_tables"]
+__all__ = ["Estimator", "Heuristic", "Network", "Predictor", "Run", "Trees", "fit_tables"]
 
 _HOMES = {
     "Estimator": "estimator",
@@ -22,6 +23,7 @@ _HOMES = {
     "Network": "network",
     "Predictor": "predictor",
     "Run": "pipeline",
+    "Trees": "trees",
     "fit_tables": "table_data",
 }
 

@@ -20,6 +20,7 @@ class Candidate(NamedTuple):
 
 
 _TRAINING = {"epochs": 400, "patience": 40, "average": 0.9}
+_LABEL_INPUT = {"label_input": 0.5}
 _BASELINES = [
     Candidate({"model": "mlp", "layers": 2}),
     Candidate({"model": "gcn", "layers": 2, "bias": True}),
@@ -81,8 +82,9 @@ _READERS = [
     ),
     Candidate({**_RESIDUAL, "layers": 16}),
 ]
-# For columns that tell little: these read degrees and the neighbours' labels instead.
+# These read the neighbours' labels: beside the columns, or beside degrees if columns tell little.
 _LABEL_READERS = [
+    Candidate({**_RESIDUAL, **_LABEL_INPUT}, "-both"),
     Candidate(_SAGE, "-labels", reads_columns=False),
     Candidate(_GCNII_STAR, "-labels", reads_columns=False),
     Candidate(_GCNII, "-labels", reads_columns=False),
@@ -96,7 +98,6 @@ _SUIT_ANY_MODEL = {"hidden", "dropout", "input_dropout", "checkpoint"}
 _WIDE = 100  # features, from which dropout acts on them too
 # With few features, these replace the candidates' own. Much dropout blurs a quantity.
 _FOR_TASK = {"regression": {"dropout": 0.2}}
-_LABEL_INPUT = {"label_input": 0.5}
 _GENTLER = 0.3  # times the learning rate, for weights that are already trained
 
 

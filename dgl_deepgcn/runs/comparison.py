@@ -29,31 +29,41 @@ class Gain(NamedTuple):
         return "does not help" if is_small else "cannot tell"
 
 
-class Bootstrap:
-    """A paired bootstrap of `metric`. Of many nodes it draws fewer, and scales the spread down."""
+class Answers(NamedTuple):
+    """A model's predictions, and the metric with that model's threshold."""
 
-    def __init__(self, metric: Metric, labels: Tensor, width: int) -> None:
-        self.metric, self.labels = metric, labels
+    predictions: Tensor
+    metric: Metric
+
+
+class Bootstrap:
+    """A paired bootstrap. Of many nodes it draws fewer, and scales the spread down."""
+
+    def __init__(self, labels: Tensor, width: int) -> None:
+        self.labels = labels
         size = min(len(labels), max(_FEWEST_NODES, _MOST_ENTRIES // width))
         self._random = torch.Generator().manual_seed(0)
         self._draws = torch.randint(len(labels), (_RESAMPLES, size), generator=self._random)
 
-    def gain(self, first: Tensor, second: Tensor) -> Gain:
-        """By how much the predictions `first` are better than `second`."""
+    def gain(self, first: Answers, second: Answers) -> Gain:
+        """By how much `first` is better than `second`."""
         differences = self._resampled(first) - self._resampled(second)
-        return self._gain(first, self.metric.compute(second, self.labels), differences)
+        rival = second.metric.compute(second.predictions, self.labels)
+        return self._gain(first, rival, differences)
 
-    def gain_over_chance(self, predictions: Tensor) -> Gain:
+    def gain_over_chance(self, answers: Answers) -> Gain:
         """Over the same predictions dealt out at random, which under F1 beat the majority class."""
+        predictions, metric = answers
         orders = (
             torch.randperm(len(self.labels), generator=self._random) for _ in range(_SHUFFLES)
         )
-        chance = np.mean([self.metric.compute(predictions[order], self.labels) for order in orders])
-        return self._gain(predictions, float(chance), self._resampled(predictions))
+        chance = np.mean([metric.compute(predictions[order], self.labels) for order in orders])
+        return self._gain(answers, float(chance), self._resampled(answers))
 
-    def _gain(self, predictions: Tensor, rival: float, resampled: np.ndarray) -> Gain:
-        nodes, unit = len(self.labels), 1.0 if self.metric.higher_is_better else rival
-        size = self.metric.merit(self.metric.compute(predictions, self.labels) - rival)
+    def _gain(self, answers: Answers, rival: float, resampled: np.ndarray) -> Gain:
+        predictions, metric = answers
+        nodes, unit = len(self.labels), 1.0 if metric.higher_is_better else rival
+        size = metric.merit(metric.compute(predictions, self.labels) - rival)
         defined = resampled[~np.isnan(resampled)]
         error = (
             defined.std() * math.sqrt(self._draws.shape[1] / nodes) if len(defined) else math.inf
@@ -61,6 +71,6 @@ class Bootstrap:
         one_node = unit / nodes  # a few nodes on which two models agree prove little
         return Gain(size, _SURE * math.hypot(error, one_node), unit)
 
-    def _resampled(self, predictions: Tensor) -> np.ndarray:
-        compute = self.metric.compute
+    def _resampled(self, answers: Answers) -> np.ndarray:
+        predictions, compute = answers.predictions, answers.metric.compute
         return np.array([compute(predictions[draw], self.labels[draw]) for draw in self._draws])

@@ -132,7 +132,7 @@ class Fitted(NamedTuple):
 
 
 def best_temperature(task: Task, outputs: Tensor, labels: Tensor) -> float:
-    """The divisor of the outputs that gives the least error. A user's own loss has the last word."""
+    """The divisor of the outputs that gives the least error, unless a user's loss decides."""
     if task.overrides("loss"):
         return 1.0
     errors = [task.errors(task.predict(outputs / t), labels).mean() for t in _TEMPERATURES]

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.runs.candidates import MLP
-from dgl_deepgcn.runs.comparison import Bootstrap, Verdict
+from dgl_deepgcn.runs.comparison import Answers, Bootstrap, Verdict
 from dgl_deepgcn.runs.estimator import Fitted
 from dgl_deepgcn.runs.network import Network
 from dgl_deepgcn.runs.records import Job, Record, score_text
 from dgl_deepgcn.runs.selection import Selection, Team
 from dgl_deepgcn.runs.trees import Trees
+from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.tasks.base import is_labelled
 from dgl_deepgcn.training import Epoch
 
@@ -91,23 +92,33 @@ class Evaluation:
         return self.selection.predictions(team, nodes)
 
     def _score(self, team: Team, nodes: Tensor) -> float:
-        return self.task.score(self._predictions(team, nodes), self.labels[nodes])
+        return self._task(team).score(self._predictions(team, nodes), self.labels[nodes])
+
+    def _task(self, team: Team) -> Task:
+        """With the team's own threshold or intervals."""
+        return self.selection.ensemble(team).task if team else self.task
+
+    def _answers(self, team: Team) -> Answers:
+        return Answers(self._predictions(team, self.judged), self._task(team).main_metric)
 
     def _row(self, name: str, team: Team) -> dict[str, Any]:
         valid = self._score(team, self.selection.valid)
         row: dict[str, Any] = {"model": name, "valid": valid, "test": None, "test_scores": None}
         if len(self.test):
-            task = self.selection.ensemble(team).task if team else self.task
-            scores = task.all_scores(self._predictions(team, self.test), self.labels[self.test])
-            row |= {"test": self._score(team, self.test), "test_scores": scores}
+            task, tested = (
+                self._task(team),
+                (self._predictions(team, self.test), self.labels[self.test]),
+            )
+            row["test"], row["test_scores"] = task.score(*tested), task.all_scores(*tested)
+            row["test_error"] = float(task.errors(*tested).mean())
         return row
 
     @cached_property
     def _bootstrap(self) -> Bootstrap:
-        return Bootstrap(self.task.main_metric, self.labels[self.judged], len(self.task.names))
+        return Bootstrap(self.labels[self.judged], len(self.task.names))
 
     def _beats_guessing(self, team: Team) -> bool:
-        ours, guess = self._predictions(team, self.judged), self._predictions([], self.judged)
+        ours, guess = self._answers(team), self._answers([])
         gains = self._bootstrap.gain(ours, guess), self._bootstrap.gain_over_chance(ours)
         return all(gain.verdict == "helps" for gain in gains)
 
@@ -142,7 +153,7 @@ class Evaluation:
     def _compare(self, subject: str, first: Team, second: Team) -> tuple[Verdict, str]:
         """Tests and quotes the run's metric on the judged nodes."""
         metric, nodes = self.task.main_metric, self.judged
-        gain = self._bootstrap.gain(*(self._predictions(team, nodes) for team in (first, second)))
+        gain = self._bootstrap.gain(self._answers(first), self._answers(second))
         scores = " and ".join(
             f"{team[0].estimator.name if team else self.task.guess_name} "
             f"{score_text(self._score(team, nodes), metric.is_share)}"

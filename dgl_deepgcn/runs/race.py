@@ -13,7 +13,7 @@ from dgl_deepgcn.training import Epoch
 
 # At these epochs a network ends if its validation loss and its error both exceed the best
 # network's by these shares.
-_HURDLES = {20: 1.5, 35: 0.6, 50: 0.3, 75: 0.15, 100: 0.08, 150: 0.04, 200: 0.02}
+_HURDLES = {25: 3.0, 50: 1.0, 75: 0.6, 100: 0.35, 150: 0.2, 200: 0.1, 300: 0.03}
 _WORTH_RACING = 0.02  # seconds an epoch, on one core
 # Seconds on one core of an AMD EPYC: for a row, a layer and 64 columns, and for a stored feature.
 _EDGE, _NODE, _ENTRY = 1.2e-8, 6e-7, 3e-8

@@ -16,6 +16,7 @@ Team = list[Fitted]  # the best first
 _WORTH_A_MEMBER = 0.005  # the share by which it must lower the validation error
 _WORTH_THE_LABELS = 0.01  # the same for reading labels, which the model then needs later too
 _SHARES = 0.15, 0.25, 0.35, 0.5  # that a new member may get of the mean
+_NEARLY = 1.05  # times the best error
 _TIE_BREAK = 1e-3  # the weight of the squared error beside a metric
 
 
@@ -67,10 +68,11 @@ class Selection:
         return min(among, key=lambda fitted: self.error([fitted]))
 
     def leads(self, name: str) -> bool:
-        """Whether that candidate is the best network, or among the chosen."""
+        """Whether that candidate is the best network, or nearly."""
         networks = [each for each in self.eligible if isinstance(each.estimator, Network)]
-        leaders = [self.best(networks), *self.choose()] if networks else []
-        return any(fitted.estimator.name == name for fitted in leaders)
+        if name not in self.fitted or not networks:
+            return False
+        return self.error([self.fitted[name]]) <= _NEARLY * self.error([self.best(networks)])
 
     def ensemble(self, team: Team) -> Ensemble:
         """The team, with the task adjusted to its metric and then calibrated."""
@@ -85,7 +87,7 @@ class Selection:
 
     def score(self, team: Team) -> float:
         """The metric on the validation nodes."""
-        return self.task.score(self.predictions(team, self.valid), self.labels)
+        return self.ensemble(team).task.score(self.predictions(team, self.valid), self.labels)
 
     def error(self, team: Team) -> float:
         """On the validation nodes: the mean squared error, or what the metric lacks of 1."""

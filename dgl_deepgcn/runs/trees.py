@@ -22,6 +22,7 @@ _MOST_OUTPUTS = 50
 _WIDE = 100  # columns, from which a linear model sums them up too
 _FOLDS, _PENALTIES = 5, (0.3, 3.0, 30.0)  # of that model; times a row's mean squared length
 _ROUNDS, _PATIENCE, _ROUNDS_UNWATCHED = 1000, 25, 150
+_LEAST_GAIN = 1e-4  # of validation loss, that counts as better
 _SETTINGS = {
     "learning_rate": 0.06,
     "num_leaves": 24,
@@ -149,7 +150,7 @@ class Trees(Estimator):
         if np.isnan(valid[1]).all():
             rounds = min(self.rounds, _ROUNDS_UNWATCHED)
             return lightgbm.train(settings, known(*train), rounds, callbacks=[after_round])
-        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        stop = lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN)
         return lightgbm.train(
             settings, known(*train), self.rounds, [known(*valid)], callbacks=[after_round, stop]
         )

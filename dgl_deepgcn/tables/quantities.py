@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dgl_deepgcn.config import ReadOptions, TableOptions
+from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.classes import class_key, means_no_label
 from dgl_deepgcn.tables.encoders import has_codes
 from dgl_deepgcn.tables.table import Table, listed, words

@@ -25,15 +25,7 @@ def save_snapshot(dataset: Dataset, ids: list[str], path: Path) -> None:
     tensors |= (
         {"places": feat.indices(), "feat": feat.values()} if feat.is_sparse else {"feat": feat}
     )
-    for name in (
-        *PARTS,
-        "labels",
-        "edge_weight",
-        "edge_feat",
-        "node_time",
-        "edge_time",
-        "structure",
-    ):
+    for name in (*PARTS, *_TENSORS):
         if (tensor := getattr(dataset, name)) is not None:
             tensors[name] = tensor.clone()  # safetensors refuses shared memory
     tensors["ids"] = torch.frombuffer(bytearray(json.dumps(ids), "ascii"), dtype=torch.uint8)
