@@ -67,3 +67,8 @@ def contents(problem):
         weight,
         *(array.tolist() for array in arrays),
     )
+
+
+def answers(predictions):
+    """A run's predictions as `predict` gives them: without the split and the known labels."""
+    return predictions.loc[:, :"warning"]

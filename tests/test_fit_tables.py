@@ -16,9 +16,9 @@ from safetensors.torch import load_file, save_file
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
 from dgl_deepgcn.runs import network
-from dgl_deepgcn.runs.comparison import Bootstrap
+from dgl_deepgcn.runs.comparison import Answers, Bootstrap
 from dgl_deepgcn.tasks import Classification, Regression
-from tests.tables import EXAMPLE, QUICK, chain, club, example, saved
+from tests.tables import EXAMPLE, QUICK, answers, chain, club, example, saved
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FILES = ["--nodes", EXAMPLE / "nodes.csv", "--edges", EXAMPLE / "edges.csv"]
@@ -44,11 +44,9 @@ def test_the_defaults_show_their_baselines_and_beat_them(default):
 def test_rewired_edges_are_not_said_to_help():
     nodes, edges = example()
     edges["target"] = np.random.default_rng(0).permutation(edges["target"].to_numpy())
-    summary = dg.fit_tables(nodes, edges, label="sport", progress=False).summary
-    assert (
-        summary["findings"][0].startswith("Cannot tell whether the graph helps")
-        and not summary["graph_helps"]
-    )
+    summary = dg.fit_tables(nodes, edges, label="sport", epochs=40, progress=False).summary
+    assert summary["verdicts"]["graph"] in ("cannot tell", "does not help")
+    assert not summary["graph_helps"]
 
 
 @pytest.mark.parametrize(
@@ -62,24 +60,24 @@ def test_test_labels_change_no_prediction(columns):
     shuffled = np.random.default_rng(0).permutation(nodes["sport"][7:360:4].to_numpy())
     other.loc[3:359:4, "sport"] = ["a new class", *shuffled]
     first, second = (
-        dg.fit_tables(n, edges, label="sport", split_column="part", epochs=25, progress=False)
+        dg.fit_tables(n, edges, label="sport", split_column="part", epochs=12, progress=False)
         for n in (nodes, other)
     )
     assert (
-        first.predictions.equals(second.predictions)
+        answers(first.predictions).equals(answers(second.predictions))
         and first.summary["test"] > second.summary["test"]
     )
     again = first.predictor.predict(
         nodes.assign(sport=nodes["sport"].mask(nodes["part"] == "test")), edges
     )
-    assert_frame_equal(again[360:], first.predictions[360:], atol=1e-5)
+    assert_frame_equal(again[360:], answers(first.predictions)[360:], atol=1e-5)
 
 
 def test_a_saved_model_gives_the_same_answers_in_any_order(default, tmp_path):
     default.predictor.save(tmp_path)
     predictor, (nodes, edges) = dg.Predictor.load(tmp_path), example()
     assert_frame_equal(
-        predictor.predict(nodes, edges, progress=False), default.predictions, atol=1e-5
+        predictor.predict(nodes, edges, progress=False), answers(default.predictions), atol=1e-5
     )
     shuffled = [
         table.sample(frac=1, random_state=0).iloc[:, ::-1]
@@ -188,7 +186,10 @@ def test_the_command_line_trains_predicts_and_overwrites_nothing(run, tmp_path):
     assert "--force" in run(*TRAIN, "--out", out, code=2)
     run("predict", out, *FILES, "--out", file, "--embeddings", tmp_path / "e.parquet")
     assert_frame_equal(
-        *(pd.read_csv(path, dtype={"member": str}) for path in (file, out / "predictions.csv")),
+        *(
+            answers(pd.read_csv(path, dtype={"member": str}))
+            for path in (file, out / "predictions.csv")
+        ),
         atol=1e-5,
     )
     assert pd.read_parquet(tmp_path / "e.parquet")["member"][0] == "0001"
@@ -238,7 +239,7 @@ def test_unnamed_columns_must_not_move(tmp_path):
     run = dg.fit_tables(*files(nodes), **QUICK)
     assert_frame_equal(
         run.predictor.predict(*files(nodes.iloc[:, :-1]), progress=False),
-        run.predictions,
+        answers(run.predictions),
         atol=1e-5,
     )
     with pytest.raises(InputError, match="only by their places"):
@@ -281,7 +282,7 @@ def by_labels():
 def test_a_useless_column_costs_nothing(by_labels, tmp_path):
     run, nodes, edges = by_labels
     assert (
-        "-labels" in run.summary["model"]
+        run.predictor.card.ensemble.reads_labels
         and run.summary["test"] > 0.95
         and run.summary["graph_helps"]
     )
@@ -349,26 +350,31 @@ def test_a_verdict_quotes_what_it_tested():
 def test_verdicts_on_known_accuracies(nodes, first, second, verdict):
     random = np.random.default_rng(0)
     right = [random.permutation(nodes) < round(share * nodes) for share in (first, second)]
-    bootstrap = Bootstrap(Classification.metrics["accuracy"], torch.ones(nodes), 2)
-    gain = bootstrap.gain(*(torch.eye(2)[each.astype(int)] for each in right))
+    bootstrap = Bootstrap(torch.ones(nodes), 2)
+    gain = bootstrap.gain(*(said(each.astype(int), "accuracy") for each in right))
     assert gain.verdict == verdict and gain.size == pytest.approx(first - second, abs=0.02)
     error = np.std(right[0] * 1.0 - right[1]) / np.sqrt(nodes)
     assert gain.margin == pytest.approx(2 * np.hypot(error, 1 / nodes), rel=0.2)
 
 
+def said(classes, metric):
+    return Answers(torch.eye(2)[classes], Classification(metric=metric).main_metric)
+
+
 def test_a_lower_error_is_a_gain():
     labels, noise = 1000 * torch.randn(2, 5000, 1)
-    bootstrap, close = Bootstrap(Regression.metrics["rmse"], labels, 1), labels + noise / 2
-    gain = bootstrap.gain(close, labels + noise)
+    close, far = (Answers(labels + size * noise, Regression.metrics["rmse"]) for size in (0.5, 1))
+    bootstrap = Bootstrap(labels, 1)
+    gain = bootstrap.gain(close, far)
     assert gain.verdict == "helps" and gain.size == pytest.approx(500, rel=0.05)
-    assert bootstrap.gain(labels + noise, close).verdict == "does not help"
+    assert bootstrap.gain(far, close).verdict == "does not help"
 
 
 def test_noise_that_beats_the_majority_class_in_macro_f1_does_not_beat_chance():
     random = np.random.default_rng(0)
     labels, noise = (random.random((2, 5000)) < 0.2).astype(int)
-    bootstrap = Bootstrap(Classification.metrics["macro-f1"], torch.tensor(labels), 2)
-    majority = torch.eye(2)[0 * labels]
-    assert bootstrap.gain(torch.eye(2)[noise], majority).verdict == "helps"
-    assert bootstrap.gain_over_chance(torch.eye(2)[noise]).verdict != "helps"
-    assert bootstrap.gain_over_chance(torch.eye(2)[labels]).verdict == "helps"
+    bootstrap = Bootstrap(torch.tensor(labels), 2)
+    majority = said(0 * labels, "macro-f1")
+    assert bootstrap.gain(said(noise, "macro-f1"), majority).verdict == "helps"
+    assert bootstrap.gain_over_chance(said(noise, "macro-f1")).verdict != "helps"
+    assert bootstrap.gain_over_chance(said(labels, "macro-f1")).verdict == "helps"

@@ -18,7 +18,7 @@ from dgl_deepgcn.data import storage
 from dgl_deepgcn.models.registry import MODELS
 from dgl_deepgcn.runs import Estimator, network
 from tests.graphs import communities
-from tests.tables import QUICK, club, saved
+from tests.tables import QUICK, answers, club, saved
 from tests.test_data import LABELS, write_npz
 
 NAMED = ["train", "--dataset", "graph.npz", "--epochs", 8]
@@ -155,7 +155,7 @@ def test_only_the_best_seeds_candidates_are_kept_and_a_resumed_run_returns_them(
     with pytest.raises(KeyboardInterrupt):
         dg.fit_tables(*club(), seeds=4, out="run", **QUICK)
     resumed = dg.fit_tables(*club(), seeds=4, out="run", **QUICK)
-    assert calls == [0, 1, 2, *[3, 4, 5] * 2, 3, 3, 4, 5]
+    assert calls == [0, 1, 3, *[4, 5, 7] * 2, 4, 4, 5, 7]  # the trees come third
     assert resumed.predictions.equals(whole.predictions)
 
 
@@ -204,7 +204,9 @@ def test_a_users_task_and_estimator_are_saved_and_need_their_classes(run, monkey
     first = dg.fit_tables(*club(), out="run", **options)
     loaded = dg.Predictor.load("run")
     assert first.summary["model"].startswith("Spy") and loaded.task.factor == 2
-    assert_frame_equal(loaded.predict(*club(), progress=False), first.predictions, atol=1e-5)
+    assert_frame_equal(
+        loaded.predict(*club(), progress=False), answers(first.predictions), atol=1e-5
+    )
     monkeypatch.delitem(storable._CLASSES, "own.Spy")
     assert "your own class Spy" in run("predict", "run", *FILES, code=2)
 

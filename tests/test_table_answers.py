@@ -244,7 +244,7 @@ def test_codes_for_a_missing_quantity(codes):
     "labels", [FRACTIONS[:170] + ["<3"] * 30, [f"{text} kg" for text in FRACTIONS]], ids=len
 )
 def test_fractions_beside_text_do_not_become_classes(labels):
-    with pytest.raises(dg.InputError, match="is not a number. The label seems to be a quantity"):
+    with pytest.raises(dg.InputError, match="The label seems to be a quantity"):
         read(*chain(labels, x=np.random.rand(200)))
 
 

@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
-from tests.tables import QUICK, chain, saved
+from tests.tables import QUICK, answers, chain, saved
 
 
 def customers(seed, size=600):
@@ -121,7 +121,9 @@ def test_the_decimal_mark_and_the_order_of_dates_are_saved(tmp_path):
     )
     for source in (files[0], nodes, typed):
         assert_frame_equal(
-            dg.Predictor.load(tmp_path / "run").predict(source, edges), run.predictions, atol=1e-6
+            dg.Predictor.load(tmp_path / "run").predict(source, edges),
+            answers(run.predictions),
+            atol=1e-6,
         )
 
 

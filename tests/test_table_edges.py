@@ -196,7 +196,7 @@ def test_a_later_weight_is_hidden_too():
     ).dataset
     assert [
         data.view(part).matrix.weight.sum().item() / 2 for part in ("train", "valid", "test")
-    ] == [2, 5, 9]
+    ] == [3, 8, 17]
 
 
 @pytest.mark.parametrize(

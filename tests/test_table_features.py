@@ -48,7 +48,9 @@ def test_a_heavy_tail_becomes_normal_and_a_gap_is_marked():
 
 def test_text_is_tf_idf():
     texts = [f"w{i % 7} w{i % 11 + 7} w{i % 13 + 18} W{i % 7}" for i in range(100)]
-    expected = TfidfVectorizer(sublinear_tf=True).fit_transform(texts).toarray()
+    kinds = {}, {"analyzer": "char_wb", "ngram_range": (3, 4)}
+    vectorizers = [TfidfVectorizer(sublinear_tf=True, **kind) for kind in kinds]
+    expected = np.hstack([each.fit_transform(texts).toarray() for each in vectorizers])
     np.testing.assert_allclose(column_of(texts), expected, atol=1e-6)
 
 
@@ -103,8 +105,8 @@ def test_a_split_column_is_followed_and_is_no_feature():
     assert not problem.encoder.columns
     carved = read(*chain(LABELS, split=["train"] * 80 + ["test"] * 20)).dataset
     assert (len(carved.train), len(carved.valid), carved.test.min()) == (60, 20, 80)
-    with pytest.raises(InputError, match="row 100: 'holdout' in column 'part'"):
-        read(*chain(LABELS, part=["train"] * 99 + ["holdout"]), split_column="part")
+    with pytest.raises(InputError, match="row 100: 'spare' in column 'part'"):
+        read(*chain(LABELS, part=["train"] * 99 + ["spare"]), split_column="part")
 
 
 def test_a_split_by_time_tests_on_the_latest():

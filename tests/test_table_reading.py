@@ -134,11 +134,11 @@ def test_whole_numbers_match_with_or_without_a_point(tmp_path, nodes, edges):
     assert len(read_graph(*saved(tmp_path, nodes, edges), ReadOptions(), False, str).src) == 2
 
 
-def test_an_edge_counts_once(tmp_path):
+def test_an_edge_listed_both_ways_counts_as_its_heavier_way(tmp_path):
     paths = saved(tmp_path, "id\na\nb\nc\n", "from,to,weight\na,b,1\nb,a,3\na,b,2\nc,c,9\nc,b,5\n")
     for directed, expected in (
         (False, {(0, 1, 3), (1, 0, 3), (1, 2, 5), (2, 1, 5)}),
-        (True, {(0, 1, 2), (1, 0, 3), (2, 1, 5)}),
+        (True, {(0, 1, 3), (1, 0, 3), (2, 1, 5)}),
     ):
         graph = read_graph(*paths, ReadOptions(), directed, str)
         assert sorted(zip(graph.src, graph.dst, graph.weight, strict=True)) == sorted(expected)
@@ -415,7 +415,7 @@ def test_a_networkx_graph_and_its_files_give_the_clean_result(tmp_path):
     nx.set_node_attributes(graph, nodes.set_index("id").to_dict("index"))
     nx.write_graphml(graph, tmp_path / "club.graphml")
     nx.write_edgelist(graph, tmp_path / "club.edges")
-    expected = contents(read(nodes, edges))
+    expected = contents(read(nodes, edges, read_direction=False))
     for sources in (
         (graph, None),
         (nodes, graph),
@@ -492,7 +492,7 @@ def test_stray_quotes_swallow_no_rows(separator, closing, order, clean_club, tmp
     path.write_text(separator.join(order) + "\n" + lines(edges[order], separator.join(["{}"] * 3)))
     with pytest.raises(InputError, match=r"line 202\b.*--quotes"):
         read(nodes, path)
-    assert contents(read(nodes, path, quotes=False)) == clean_club
+    assert contents(read(nodes, path, quotes=False, ignore="note")) == clean_club
 
 
 def test_a_small_file_takes_little_memory_and_a_huge_gzip_is_refused_early(tmp_path):

@@ -18,7 +18,7 @@ from dgl_deepgcn import InputError
 from dgl_deepgcn.models import GCNII, MLP, LabelPropagation
 from dgl_deepgcn.tasks import Classification, Examples, MultiLabel, Regression
 from tests.graphs import communities
-from tests.tables import QUICK, chain, club, read, saved
+from tests.tables import QUICK, answers, chain, club, read, saved
 from tests.test_regimes import every_regime
 
 
@@ -241,7 +241,7 @@ def test_quantities_from_the_command_line(run, tmp_path):
         "prediction_size",
     ]
     run("predict", out, *files, "--out", tmp_path / "again.csv")
-    assert_frame_equal(pd.read_csv(tmp_path / "again.csv"), written, atol=1e-3)
+    assert_frame_equal(pd.read_csv(tmp_path / "again.csv"), answers(written), atol=1e-3)
     (report,) = json.loads(run("diagnose", out, "--json"))["runs"]
     assert (report["metric"], report["verdict"]) == ("r2", "healthy")
 
@@ -261,7 +261,7 @@ def test_a_model_that_reads_quantities_hides_a_rows_own_and_notices_another_unit
 def test_unemployment_by_county(real_data):
     real_data("county")
     files = [Path(os.environ["DGL_DEEPGCN_DATA"], "county", f"{n}.csv") for n in ("nodes", "edges")]
-    scores = dg.fit_tables(*files, label="Unemployment_rate_2016", progress=False).summary[
-        "test_scores"
-    ]
+    scores = dg.fit_tables(
+        *files, label="Unemployment_rate_2016", epochs=80, progress=False
+    ).summary["test_scores"]
     assert scores["r2"] >= 0.65 and 0.87 <= scores["coverage"] <= 0.93

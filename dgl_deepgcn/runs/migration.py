@@ -97,12 +97,15 @@ def is_former_work(source: "Source", folder: Path) -> bool:
     config, job = source.config, source.jobs()[0]
     if not config.reads_tables:
         return any(folder.glob(f"{_former_stem(config, job, source.fingerprint())}.*"))
-    for estimator in source.candidates():
-        if path := _former_checkpoint(folder, config, job, estimator):
-            with opening(path, "a checkpoint", "Delete it."):
-                identity = json.loads(load_file(path)[1]["facts"])["identity"]
-                return identity["dataset"] == format_1_checksum(source.dataset(job.split))
-    return False
+    paths = (_former_checkpoint(folder, config, job, each) for each in source.candidates())
+    path = next(filter(None, paths), None)
+    return path is not None and (source.reads_more() or _is_of(path, source.dataset(job.split)))
+
+
+def _is_of(checkpoint: Path, dataset: Dataset) -> bool:
+    with opening(checkpoint, "a checkpoint", "Delete it."):
+        identity = json.loads(load_file(checkpoint)[1]["facts"])["identity"]
+        return identity["dataset"] == format_1_checksum(dataset)
 
 
 def adopt_job(files: JobFiles, config: RunConfig, job: Job, fingerprint: dict[str, Any]) -> None:
@@ -115,10 +118,11 @@ def adopt_job(files: JobFiles, config: RunConfig, job: Job, fingerprint: dict[st
 
 
 def adopt_checkpoint(
-    files: JobFiles, key: str, config: RunConfig, job: Job, estimator: Estimator
+    files: JobFiles, key: str, config: RunConfig, job: Job, estimator: Estimator, dataset: Dataset
 ) -> None:
-    """The same for the checkpoint of a candidate on tables."""
-    if path := _former_checkpoint(files.folder, config, job, estimator):
+    """The same for the checkpoint of a candidate on tables, if its input is still the same."""
+    path = _former_checkpoint(files.folder, config, job, estimator)
+    if path and _is_of(path, dataset):
         path.replace(files.checkpoint(key))
 
 

@@ -111,7 +111,9 @@ class Network(Estimator):
             self.module.load_state_dict(self._first_weights)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CollapseWarning)  # the log carries it
-            options = dict(self.training, callbacks=[self.should_stop] if self._stop else [])
+            options = dict(self.training)
+            if self._stop is not None:
+                options["callbacks"] = self.should_stop
             result = fit(self.module, dataset, progress=progress, resume=checkpoint, **options)
         self.module.cpu()
         self._calibrate(dataset, result.logits)

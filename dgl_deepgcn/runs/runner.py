@@ -114,7 +114,7 @@ class Runner:
 
     def _stored(self, job: Job, estimator: Estimator, key: str) -> Fitted | None:
         files, dataset = self._files(job), self.source.dataset(job.split)
-        migration.adopt_checkpoint(files, key, self.config, job, estimator)
+        migration.adopt_checkpoint(files, key, self.config, job, estimator, dataset)
         return files.fitted(key) or migration.former_best(files, self.config, dataset)
 
 

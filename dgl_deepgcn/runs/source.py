@@ -57,6 +57,10 @@ class Source(ABC):
     def fingerprint(self) -> dict[str, Any]:
         """What decides the result, and could change under the same config."""
 
+    def reads_more(self) -> bool:
+        """Whether it reads what version 0.1 passed over, so that no checksum of that can match."""
+        return False
+
     def identity(self) -> dict[str, Any]:
         """What must be equal for one run to go on from another's work."""
         return {**self.config.identity(), **self.fingerprint()}

@@ -161,6 +161,11 @@ class TableData(Source):
     def fingerprint(self) -> dict[str, Any]:
         return self._fingerprint
 
+    def reads_more(self) -> bool:
+        encoder, graph = self.problem.encoder, self.problem.graph
+        has_text = any(column.kind == "text" for column in encoder.columns.values())
+        return has_text or graph.edge_rows is not None or graph.weight is not None
+
     def candidates(self) -> list[Estimator]:
         problem = self.problem
         earlier = None if self.earlier is None else self._earlier_card.estimators

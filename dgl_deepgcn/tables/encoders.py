@@ -201,7 +201,7 @@ Encoder = Annotated[Number | Flag | Date | Category | Text, Field(discriminator=
 
 
 def fit_encoder(
-    cells: Cells, rows: np.ndarray, kind: str | None = None, categories: int = MAX_CATEGORIES
+    cells: Cells, rows: np.ndarray, kind: str | None = None, categories: int | None = None
 ) -> tuple[Encoder | str, np.ndarray]:
     """The encoder that suits a column, fitted on `rows`, or why it has no use.
 
@@ -224,7 +224,7 @@ def fit_encoder(
     if days is not None:
         return Date(days=Number.fit(seen), day_first=cells.day_first), values
     if numbers is None:
-        return _fit_words(cells, seen, kind, categories), values
+        return _fit_words(cells, seen, kind, categories or MAX_CATEGORIES), values
     largest, others = known.max(), np.count_nonzero(known)
     if known.min() >= 0 and (
         others <= _MOSTLY_ZERO * len(known) or np.count_nonzero(known == 1) == others
