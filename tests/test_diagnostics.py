@@ -12,6 +12,7 @@ import torch
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import diagnostics as d
+from dgl_deepgcn.diagnostics.probe import OwnInput
 from dgl_deepgcn.diagnostics.verdict import Scores, judge
 from dgl_deepgcn.models import GCN
 from dgl_deepgcn.third_party import dgl
@@ -120,16 +121,17 @@ def test_accuracy_by_degree():
 
 
 @pytest.mark.parametrize(
-    "train, gradient, keeps_input, name",
+    "train, gradient, own_input, name",
     [
-        (0.3, 1e-7, False, "vanishing gradients"),
-        (0.45, 1e-7, True, "healthy"),
-        (0.26, 1, False, "under-fitted"),
+        (0.3, 1e-7, OwnInput(gain=0.1, share=0.01), "vanishing gradients"),
+        (0.3, 1e-7, OwnInput(gain=1e-7, share=1), "vanishing gradients"),
+        (0.45, 1e-7, OwnInput(gain=0.1, share=0.5), "healthy"),
+        (0.26, 1, OwnInput(gain=0.1, share=0.01), "under-fitted"),
     ],
 )
-def test_verdicts_on_a_poor_fit(train, gradient, keeps_input, name):
+def test_verdicts_on_a_poor_fit(train, gradient, own_input, name):
     hidden = pd.DataFrame({"energy": [0.2, 0.1], "rank": [9, 8], "gradient": [gradient, 1]})
-    assert judge(Scores(train, train, 0.25, 1), hidden, 16, keeps_input).name == name
+    assert judge(Scores(train, train, 0.25, 1), hidden, 16, own_input).name == name
 
 
 def test_three_models_on_cora_get_three_verdicts(run, real_data, tmp_path):

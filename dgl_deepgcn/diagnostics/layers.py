@@ -54,7 +54,7 @@ def measure_layers(
     """
     operator = (model.normalization, model.self_loops) if isinstance(model, GraphModel) else ()
     geometry = Geometry(graph, edge_weight, *operator)
-    with _undisturbed(model), ExitStack() as stack:
+    with undisturbed(model), ExitStack() as stack:
         bar = stack.enter_context(tqdm(desc="measuring", unit="layer", delay=3, leave=False))
         recorder = _Recorder(geometry, bar)
         if isinstance(model, GraphModel) and model.num_hops and layers is None:
@@ -158,7 +158,7 @@ def _chosen_modules(model: nn.Module, names: Iterable[str] | None) -> dict[str, 
 
 
 @contextmanager
-def _undisturbed(model: nn.Module) -> Iterator[None]:
+def undisturbed(model: nn.Module) -> Iterator[None]:
     """In evaluation mode with frozen weights, for which backward keeps no activations."""
     modes = [(module, module.training) for module in model.modules()]
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -2,8 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,6 +13,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from dgl_deepgcn.errors import InputError, check_choice, check_count
+from dgl_deepgcn.files import writing
+
+Curves = Mapping[str, Mapping[int, Any]]  # by name and depth: a score, or each seed's
 Tables = dict[str, pd.DataFrame]  # by the name of a run
 _STYLE = {
     "svg.fonttype": "none",
@@ -177,6 +182,56 @@ def confusion(table: pd.DataFrame) -> Figure:
     axes.set_yticks(range(len(rows)), [_short(names[y]) for y in rows])
     axes.set(xlabel="Predicted" if square else "", ylabel="True")
     axes.invert_yaxis()
+    return figure
+
+
+def plot_depths(
+    curves: Curves, path: str | Path, label: str = "Score", percent: bool = False
+) -> None:
+    """Draw score against depth: a line for each model, with a dot for each seed.
+
+    Args:
+        curves: For each name and depth a score, or a list with each seed's, as in
+            `DepthSweep.scores`. A name with one depth is drawn as a level to compare with.
+        path: A .png, .svg or .pdf file.
+        label: Of the scores' axis.
+        percent: Multiply the scores by 100.
+
+    Example:
+        >>> curves = {"ours": {2: [90.1, 90.5], 8: [95.0, 95.4]}, "theirs": {4: 93.0}}
+        >>> plot_depths(curves, "depth.png", "ROC-AUC %")
+    """
+    path = Path(path).expanduser()
+    form = path.suffix[1:].lower()
+    check_choice("picture format", form, ("png", "svg", "pdf"))
+    if not curves or not all(curves.values()):
+        raise InputError("Give one or more curves, each with a score for at least one depth.")
+    picture = rendered(partial(depths, label=label, percent=percent), curves, form)
+    with writing(path) as partial_file:
+        partial_file.write_bytes(picture)
+
+
+def depths(curves: Curves, label: str, percent: bool, width: float = 7.5) -> Figure:
+    figure = Figure((width, 3.6))
+    axes, scale, lines = figure.subplots(), 100 if percent else 1, []
+    for curve in curves.values():
+        places = sorted(check_count("A depth", depth) for depth in curve)
+        scores = [scale * np.atleast_1d(np.asarray(curve[depth], float)) for depth in places]
+        means = [each.mean() for each in scores]
+        (line,) = axes.plot(places, means, "o-", ms=5)
+        dots = np.repeat(places, list(map(len, scores))), np.concatenate(scores)
+        axes.scatter(*dots, s=12, lw=0, alpha=0.45, color=line.get_color())
+        if len(places) == 1:
+            axes.axhline(means[0], ls="--", lw=1, color=line.get_color())
+            line.set_linestyle("--")
+        lines.append(line)
+    ticks = sorted({depth for curve in curves.values() for depth in curve})
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.set(xlabel="Layers", ylabel=label + (" %" if percent else ""))
+    axes.minorticks_off()
+    axes.grid(axis="y", color="0.92")
+    _legend(figure, lines, curves, columns=3)
     return figure
 
 

@@ -3,12 +3,14 @@
 import base64
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 
 from dgl_deepgcn.diagnostics import plots
+from dgl_deepgcn.diagnostics.depth import DepthSweep
 from dgl_deepgcn.diagnostics.diagnosis import EPSILON, Diagnosis
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import check_writable, write_text, writing
@@ -32,14 +34,16 @@ def report_path(folders: Sequence[Path], force: bool) -> Path:
     return page
 
 
-def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
+def write_report(
+    diagnoses: Sequence[Diagnosis], page: Path, sweep: DepthSweep | None = None
+) -> None:
     """Several runs' curves are overlaid. Each figure and table is also a file beside the page."""
-    names = [each.run.folder.resolve().name for each in diagnoses]
+    names = [each.subject.name for each in diagnoses]
     names = [
         name if names.count(name) == 1 else f"{name} ({number})"
         for number, name in enumerate(names, 1)
     ]
-    figures, tables = {}, dict(diagnoses[0].tables)
+    figures, tables = {}, dict(diagnoses[0].tables) if len(diagnoses) == 1 else {}
     for kind, draw in _OVERLAID.items():
         by_run = {
             name: each.tables[kind]
@@ -52,6 +56,11 @@ def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
     figures |= {
         kind: plots.rendered(draw, tables[kind]) for kind, draw in _SINGLE.items() if kind in tables
     }
+    if sweep is not None:
+        label = f"Validation {sweep.metric.title}"
+        curve = partial(plots.depths, label=label, percent=sweep.metric.is_share, width=10)
+        figures["depths"] = plots.rendered(curve, {sweep.model: sweep.scores})
+        tables["depths"] = sweep.runs
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
@@ -60,6 +69,7 @@ def write_report(diagnoses: Sequence[Diagnosis], page: Path) -> None:
         first=diagnoses[0],
         figures={kind: base64.b64encode(svg).decode() for kind, svg in figures.items()},
         tables=tables,
+        sweep=sweep,
         epsilon=EPSILON,
         files=page.stem,
     )

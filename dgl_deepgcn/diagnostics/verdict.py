@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from dgl_deepgcn.diagnostics.probe import OwnInput
 from dgl_deepgcn.tasks import Classification, Metric
 
 _FITS = 0.7  # the share of the room above guessing that a model fills on its training nodes
 _COLLAPSED_RANK, _LOST_ENERGY = 2.0, 0.1  # the latter as a share of the first layer's
 _VANISHED = 1e-3  # the first layer's gradient over the largest
+_KEPT_SHARE, _KEPT_GAIN = 0.1, 1e-4  # with which a node's own input still reaches its outputs
 _WIDE_GAP, _GAP, _RISEN_LOSS = 0.25, 0.1, 1.25
 
 
@@ -31,12 +33,12 @@ class Scores(NamedTuple):
         return f"{self.metric.title} {score:.{decimals + 2}f}"
 
 
-def judge(scores: Scores, hidden: pd.DataFrame, hops: int, keeps_input: bool) -> Verdict:
+def judge(scores: Scores, hidden: pd.DataFrame, hops: int, own_input: OwnInput) -> Verdict:
     """The first verdict that applies. Smooth features alone are no fault: GCNs work by them.
 
     Args:
         hidden: The table of `measure_layers`, without the output layer.
-        keeps_input: Whether every layer is handed the first one's output, so that nothing fades.
+        own_input: If enough of it arrives, nothing has faded, whatever the layers look like.
     """
     first, last = hidden.iloc[0], hidden.iloc[-1]
     standing = (
@@ -45,6 +47,7 @@ def judge(scores: Scores, hidden: pd.DataFrame, hops: int, keeps_input: bool) ->
     )
     gap, largest = scores.train - scores.valid, hidden["gradient"].max()
     overfitted = gap >= _WIDE_GAP or (gap >= _GAP and scores.loss_rise >= _RISEN_LOSS)
+    keeps_input = own_input.share >= _KEPT_SHARE and own_input.gain >= _KEPT_GAIN
     may_fade = not keeps_input and scores.train - scores.guess < _FITS * (1 - scores.guess)
     collapsed = (
         last["rank"] < _COLLAPSED_RANK <= first["rank"]
@@ -56,8 +59,8 @@ def judge(scores: Scores, hidden: pd.DataFrame, hops: int, keeps_input: bool) ->
             f"{standing}. From the first hidden layer to the last, the energy goes from "
             f"{first['energy']:.2g} to {last['energy']:.2g} and the rank from {first['rank']:.1f} "
             f"to {last['rank']:.1f}: the nodes look alike.",
-            "Use --model gcnii or jknet, which keep each node's own signal; or fewer --layers; "
-            "or --drop-edge 0.5.",
+            "Use --model deepgcn, gcnii or jknet, which keep each node's own signal; or fewer "
+            "--layers; or --drop-edge 0.5.",
         )
     if may_fade and len(hidden) > 1 and first["gradient"] <= _VANISHED * largest:
         return Verdict(
