@@ -48,15 +48,16 @@ LOW, HIGH = [0.700, 0.702, 0.704], [0.750, 0.752, 0.754]
     [
         ({2: LOW, 8: HIGH, 32: LOW}, {}, "depth pays", "Use 8 layers."),
         ({2: LOW, 8: HIGH}, {"improving": [2]}, "depth pays", "may narrow"),
+        ({2: LOW, 8: HIGH, 32: LOW}, {"improving": [32]}, "depth pays", "Depth 32 was still"),
         ({2: HIGH, 8: LOW}, {"metric": MAE, "guess": 1}, "depth pays", "sweep deeper"),
-        ({2: LOW, 8: HIGH}, {"metric": MAE, "guess": 1}, "depth does not pay", "Stay at 2"),
-        ({2: HIGH, 8: LOW, 32: HIGH}, {}, "depth does not pay", "Stay at 2"),
-        ({2: [1.0, 1.0], 8: [1.0, 1.0]}, {}, "depth does not pay", "Stay at 2"),
+        ({2: LOW, 8: HIGH}, {"metric": MAE, "guess": 1}, "depth does not pay", "Stay at depth 2"),
+        ({2: HIGH, 8: LOW, 32: HIGH}, {}, "depth does not pay", "Stay at depth 2"),
+        ({2: [1.0, 1.0], 8: [1.0, 1.0]}, {}, "depth does not pay", "Stay at depth 2"),
         ({2: LOW, 8: [0.6, 0.8, 0.9]}, {}, "cannot tell", "--seeds"),
         ({2: LOW, 8: HIGH}, {"node_noise": 0.05}, "cannot tell", "validation nodes"),
         ({2: HIGH, 8: LOW}, {"improving": [8]}, "cannot tell", "--epochs"),
         ({2: LOW, 8: LOW}, {"guess": 0.71}, "cannot tell", "guessing"),
-        ({2: HIGH, 8: [0.9, np.nan, 0.9]}, {}, "cannot tell", "diverged at 8"),
+        ({2: HIGH, 8: [0.9, np.nan, 0.9]}, {}, "cannot tell", "diverged at depth 8"),
     ],
 )
 def test_verdicts(scores, options, name, words):
@@ -72,7 +73,7 @@ def test_without_noise_from_the_nodes_the_interval_is_welchs():
 
 def test_depth_pays_where_the_label_is_far_and_not_where_it_is_near():
     far = chain()
-    options = {"depths": (4, 1), "seeds": 2, "epochs": 150, "progress": False}
+    options = {"depths": (4, 1), "seeds": 2, "epochs": 150, "lr": 0.01, "progress": False}
     sweep = d.depth_sweep(far, **options)
     assert sweep.verdict.name == "depth pays"
     assert max(sweep.scores[1]) < 0.65 and min(sweep.scores[4]) > 0.9
@@ -91,7 +92,7 @@ def test_a_sweep_gives_the_scores_of_fit_and_hides_the_test_labels(monkeypatch):
 
     monkeypatch.setattr(d.depth, "fit", fit)
     data = chain().with_metric("roc-auc")
-    options = {"epochs": 4, "optimizer": "adam", "weight_decay": 0, "monitor": "loss"}
+    options = {"epochs": 4, "optimizer": "adam", "lr": 0.01, "weight_decay": 0, "monitor": "loss"}
     sweep = d.depth_sweep(data, (2, 3), 2, model=build, progress=False, **options)
     dg.seed_everything(1)
     assert sweep.scores[3][1] == dg.fit(build(3), data, progress=False, **options).valid
@@ -106,7 +107,7 @@ def test_a_depth_that_diverges_does_not_lose_the_others():
         return model
 
     sweep = d.depth_sweep(chain(), (2, 3), 2, model=build, epochs=2, progress=False)
-    assert "diverged at 3" in sweep.verdict.reason and np.isfinite(sweep.scores[2]).all()
+    assert "diverged at depth 3" in sweep.verdict.reason and np.isfinite(sweep.scores[2]).all()
     assert json.loads(json.dumps(sweep.summary(), allow_nan=False))["depths"][1]["valid"] is None
 
 
@@ -131,6 +132,7 @@ def test_the_command_sweeps_a_deepgcn_run_with_its_own_options(run, tmp_path):
     printed = json.loads(run("diagnose", tmp_path, "--depths", 1, 3, "--seeds", 2, "--json"))
     runs = pd.read_csv(tmp_path / "report/depths.csv").set_index(["depth", "seed"])["valid"]
     assert runs[3, 0] == pytest.approx(trained["runs"][0]["valid"])
+    assert printed["sweep"]["baseline"] == pytest.approx(runs[3, 0])
     assert printed["sweep"]["depths"][1]["valid"] == pytest.approx(runs[3].mean())
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Score against depth" in page and printed["sweep"]["reason"] in page
@@ -140,12 +142,14 @@ def test_the_command_sweeps_a_deepgcn_run_with_its_own_options(run, tmp_path):
 
 def test_the_command_sweeps_a_users_tables(run, tmp_path):
     dg.fit_tables(*example(), label="sport", out=tmp_path, **QUICK)
-    printed = run("diagnose", tmp_path, "--depths", 1, 2, "--seeds", 2, "--epochs", 3)
-    assert "DeepGCN: " in printed and len(pd.read_csv(tmp_path / "report/depths.csv")) == 4
+    untrained = ["--epochs", 1, "--lr", 1e-9]
+    printed = run("diagnose", tmp_path, "--depths", 1, 2, "--seeds", 2, *untrained)
+    assert "which no depth beats" in printed
+    assert len(pd.read_csv(tmp_path / "report/depths.csv")) == 4
 
 
 def test_the_picture_shows_the_given_figures(tmp_path):
-    curves = {"<ours>": {8: [0.94, 0.96], 2: [0.9, 0.92]}, "theirs": {12: 0.93}}
+    curves = {"<ours>": {8: [0.94, 0.96], 2: [0.9, 0.92]}, "theirs": 0.93}
     (axes,) = plots.depths(curves, "ROC-AUC", percent=True).axes
     np.testing.assert_allclose(axes.lines[0].get_xydata(), [[2, 91], [8, 95]])
     d.plot_depths(curves, tmp_path / "depth.svg")

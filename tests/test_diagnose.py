@@ -116,6 +116,17 @@ def test_a_module_is_judged_on_the_graph_and_the_input_that_fit_validated_it_on(
     assert found.scores.valid == result.valid and "validation period" in str(found)
 
 
+def test_a_perceptron_that_gives_one_quantity_as_a_vector():
+    class Perceptron(nn.Linear):
+        def forward(self, graph, feat):
+            return super().forward(feat).squeeze(1)
+
+    data = replace(DATA, labels=DATA.feat.sum(1), task="regression", metric="mae")
+    result = trained(model := Perceptron(64, 1), data)
+    found = d.diagnose(model, data, result.history)
+    assert found.metric == "r2" and found.own_input.share == 1
+
+
 def test_what_cannot_be_diagnosed():
     with pytest.raises(dg.InputError, match="labelled nodes in both"):
         d.diagnose(GCN(64, 8, 10), replace(DATA, valid=None))

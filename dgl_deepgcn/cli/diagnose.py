@@ -17,7 +17,8 @@ class Arguments(DataArguments):
 
     With --depths it also says whether depth pays on the graph. The options of model and training
     are for that sweep alone. It starts from those of the run if that is a DeepGCN, and else from
-    --model deepgcn --hidden 32 --epochs 300 --monitor score --optimizer adamw --weight-decay 0.05.
+    --model deepgcn --hidden 32 --epochs 300 --monitor score --optimizer adamw --lr 0.003
+    --weight-decay 0.05.
     """
 
     runs: tyro.conf.Positional[tuple[Path, ...]]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,12 @@ from tqdm.auto import tqdm
 
 from dgl_deepgcn.config import ModelOptions, TrainOptions
 from dgl_deepgcn.data import Dataset
-from dgl_deepgcn.diagnostics.depth_verdict import compare_depths, judge_depths
+from dgl_deepgcn.diagnostics.depth_verdict import any_beats, compare_depths, judge_depths
 from dgl_deepgcn.diagnostics.subject import Subject
 from dgl_deepgcn.diagnostics.verdict import Verdict
 from dgl_deepgcn.errors import CollapseWarning, DivergedError, InputError, check_count
 from dgl_deepgcn.models import DeepGCN, build_model
+from dgl_deepgcn.runs.records import score_text
 from dgl_deepgcn.tasks import Metric
 from dgl_deepgcn.training import fit, seed_everything
 from dgl_deepgcn.training.inputs import input_width
@@ -28,10 +29,11 @@ _TRAINING: dict[str, Any] = {
     "epochs": 300,
     "monitor": "score",
     "optimizer": "adamw",
+    "lr": 0.003,
     "weight_decay": 0.05,
 }
 _RESAMPLES = 100
-_LATE = 0.9  # of the epochs: a run whose best epoch comes later was still improving
+_LATE = 0.75  # of the epochs: a run whose best epoch comes later was still improving
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +49,7 @@ class DepthSweep:
         table: A row for each `depth`, with the mean `valid` score, its `std` over the seeds, and
             its `gain` over the least depth, which lies between `low` and `high`. A fall in an
             error is a gain.
+        baseline: In a sweep of a saved run, that run's own validation score.
     """
 
     model: str
@@ -54,6 +57,7 @@ class DepthSweep:
     verdict: Verdict
     runs: pd.DataFrame
     table: pd.DataFrame
+    baseline: float | None = None
 
     @property
     def scores(self) -> dict[int, list[float]]:
@@ -64,12 +68,17 @@ class DepthSweep:
         """Its facts as plain values, as `--json` prints them."""
         name, reason, advice = self.verdict
         rows = self.table.astype(object).where(self.table.notna(), None).to_dict("records")
-        facts = {"model": self.model, "metric": self.metric.title, "depths": rows}
-        return {"verdict": name, "reason": reason, "advice": advice, **facts}
+        facts = {"model": self.model, "metric": self.metric.title, "baseline": self.baseline}
+        return {"verdict": name, "reason": reason, "advice": advice, **facts, "depths": rows}
+
+    def as_text(self) -> pd.DataFrame:
+        """`table` for reading, with shares in points."""
+        scores = self.table.set_index("depth")
+        return scores.map(score_text, is_share=self.metric.is_share).reset_index()
 
     def __repr__(self) -> str:
         name, reason, advice = self.verdict
-        table = self.table.to_string(index=False, float_format="{:.4f}".format, na_rep="")
+        table = self.as_text().to_string(index=False)
         return "\n".join([table, f"{self.model}: {name}", reason, f"What to try: {advice}"])
 
 
@@ -93,8 +102,8 @@ def depth_sweep(
         seeds: Each depth is trained with the seeds from 0 to one less than this. Two or more.
         model: From a depth to a new model. By default a `DeepGCN` of width 32.
         progress: Whether to show bars.
-        options: Those of `fit`. Here the defaults are 300 epochs of AdamW with a weight decay of
-            0.05, and the validation score picks the best epoch.
+        options: Those of `fit`. Here the defaults are 300 epochs of AdamW at a rate of 0.003
+            with a decay of 0.05, and the validation score picks the best epoch.
 
     Example:
         >>> import dgl_deepgcn as dg
@@ -175,4 +184,13 @@ def sweep_run(
         return build_model(architecture.model_copy(update={"layers": depth}), *widths)
 
     seeds = _SEEDS if seeds is None else seeds
-    return depth_sweep(run.source, depths, seeds, model=build, **dict(training))
+    sweep = depth_sweep(run.source, depths, seeds, model=build, **dict(training))
+    valid, verdict = run.dataset.labelled("valid"), sweep.verdict
+    outputs, labels = run.outputs(run.x)[valid], run.dataset.labels[valid]
+    baseline = run.source.fitted_task.score_outputs(outputs, labels)
+    if not any_beats(sweep.table, baseline, sweep.metric):
+        verdict = verdict._replace(
+            advice=f"The run's own model scores {score_text(baseline, sweep.metric.is_share)}, "
+            f"which no depth beats. For {sweep.model} with these options: {verdict.advice}"
+        )
+    return replace(sweep, verdict=verdict, baseline=baseline)

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.stats import t as student
 
 from dgl_deepgcn.diagnostics.verdict import Verdict
+from dgl_deepgcn.runs.records import score_text
 from dgl_deepgcn.tasks import Metric
 
 _RISK = 0.05  # that any of the `low` bounds is too high, and likewise for the `high` ones
@@ -45,18 +46,19 @@ def judge_depths(runs: pd.DataFrame, table: pd.DataFrame, metric: Metric, guess:
         reason, advice = _comparison(first, best, metric), f"Use {best['depth']:.0f} layers."
         if best["depth"] == table["depth"].max():
             advice += " No more were tried, so sweep deeper too."
+        if unfinished := {depth for depth in improving if depth > best["depth"]}:
+            advice += f" Depth {_listed(unfinished)} was still improving, so try more --epochs too."
         if first["depth"] in improving:
             reason += " The shallowest was still improving, so more epochs may narrow the gap."
         return Verdict("depth pays", reason, advice)
     if len(diverged := table["depth"][table["valid"].isna()]):
         return Verdict(
-            "cannot tell", f"Training diverged at {_listed(diverged)} layers.", "Lower --lr."
+            "cannot tell", f"Training diverged at depth {_listed(diverged)}.", "Lower --lr."
         )
-    learned = table["valid"] - guess if metric.higher_is_better else guess - table["valid"]
-    if learned.max() <= 0:
+    if not any_beats(table, guess, metric):
         return Verdict(
             "cannot tell",
-            f"No depth beats guessing, whose {metric.title} is {_number(guess, metric)}.",
+            f"No depth beats guessing, which scores {score_text(guess, metric.is_share)}.",
             "Sweep again with more --epochs and --patience, or add columns that tell more about "
             "the label.",
         )
@@ -64,7 +66,7 @@ def judge_depths(runs: pd.DataFrame, table: pd.DataFrame, metric: Metric, guess:
     if unfinished := improving - {first["depth"]}:
         return Verdict(
             "cannot tell",
-            f"{reason} At {_listed(unfinished)} layers, training was still improving at its end.",
+            f"{reason} At depth {_listed(unfinished)}, training was still improving at its end.",
             "Sweep again with more --epochs.",
         )
     worthwhile = _WORTHWHILE * (1 if metric.higher_is_better else first["valid"])
@@ -72,33 +74,35 @@ def judge_depths(runs: pd.DataFrame, table: pd.DataFrame, metric: Metric, guess:
         return Verdict(
             "depth does not pay",
             f"{reason} No depth that was tried can gain over {_amount(worthwhile, metric)}.",
-            f"Stay at {first['depth']:.0f} layers, and tune the other options.",
+            f"Stay at depth {first['depth']:.0f}, and tune the other options.",
         )
     return Verdict(
         "cannot tell",
         f"{reason} That is within the noise of the seeds and the validation nodes.",
-        f"Stay at {first['depth']:.0f} layers, or sweep again with more --seeds or more "
+        f"Stay at depth {first['depth']:.0f}, or sweep again with more --seeds or more "
         "validation nodes.",
     )
 
 
+def any_beats(table: pd.DataFrame, score: float, metric: Metric) -> bool:
+    """Whether the mean of some depth is better than `score`."""
+    better = table["valid"] > score if metric.higher_is_better else table["valid"] < score
+    return bool(better.any())
+
+
 def _comparison(first: pd.Series, other: pd.Series, metric: Metric) -> str:
     shallow, deep, gain, low, high = (
-        _number(value, metric)
+        score_text(value, metric.is_share)
         for value in (first["valid"], *other[["valid", "gain", "low", "high"]])
     )
     return (
-        f"From {first['depth']:.0f} layers to {other['depth']:.0f}, the validation {metric.title} "
+        f"From depth {first['depth']:.0f} to {other['depth']:.0f}, the validation {metric.title} "
         f"goes from {shallow} to {deep}: a gain of {gain}, which may lie from {low} to {high}."
     )
 
 
-def _number(value: float, metric: Metric) -> str:
-    return f"{100 * value:.1f}" if metric.is_share else f"{value:.4g}"
-
-
 def _amount(value: float, metric: Metric) -> str:
-    return _number(value, metric) + (" points" if metric.is_share else "")
+    return score_text(value, metric.is_share) + (" points" if metric.is_share else "")
 
 
 def _listed(depths: "set[int] | pd.Series") -> str:

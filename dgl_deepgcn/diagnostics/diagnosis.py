@@ -131,7 +131,8 @@ def examine(
     hops = getattr(model, "num_hops", 0 if own_input.share == 1 else len(measures))
 
     # A collapsed model's logits differ by less than float32's probabilities can.
-    outcomes = Outcomes(task, task.predict(outputs[valid].double()), dataset.labels[valid])
+    predictions, labels = task.predict(outputs[valid].double()), dataset.labels[valid]
+    outcomes = Outcomes(task.calibrated(predictions, labels), predictions, labels)
     tables = {
         "layers": measures,
         "degrees": accuracy_by_degree(geometry, valid, outcomes.correct()),

@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.files import writing
 
-Curves = Mapping[str, Mapping[int, Any]]  # by name and depth: a score, or each seed's
+Curves = Mapping[str, Mapping[int, Any] | float]  # see `plot_depths`
 Tables = dict[str, pd.DataFrame]  # by the name of a run
 _STYLE = {
     "svg.fonttype": "none",
@@ -192,20 +192,21 @@ def plot_depths(
 
     Args:
         curves: For each name and depth a score, or a list with each seed's, as in
-            `DepthSweep.scores`. A name with one depth is drawn as a level to compare with.
+            `DepthSweep.scores`. A name with one number is drawn as a level to compare with.
         path: A .png, .svg or .pdf file.
         label: Of the scores' axis.
         percent: Multiply the scores by 100.
 
     Example:
-        >>> curves = {"ours": {2: [90.1, 90.5], 8: [95.0, 95.4]}, "theirs": {4: 93.0}}
+        >>> curves = {"ours": {2: [90.1, 90.5], 8: [95.0, 95.4]}, "theirs": 93.0}
         >>> plot_depths(curves, "depth.png", "ROC-AUC %")
     """
     path = Path(path).expanduser()
     form = path.suffix[1:].lower()
     check_choice("picture format", form, ("png", "svg", "pdf"))
-    if not curves or not all(curves.values()):
-        raise InputError("Give one or more curves, each with a score for at least one depth.")
+    by_depth = [curve for curve in curves.values() if isinstance(curve, Mapping)]
+    if not by_depth or not all(by_depth):
+        raise InputError('Give scores by name and depth, such as {"ours": {2: 0.8, 8: 0.9}}.')
     picture = rendered(partial(depths, label=label, percent=percent), curves, form)
     with writing(path) as partial_file:
         partial_file.write_bytes(picture)
@@ -214,24 +215,24 @@ def plot_depths(
 def depths(curves: Curves, label: str, percent: bool, width: float = 7.5) -> Figure:
     figure = Figure((width, 3.6))
     axes, scale, lines = figure.subplots(), 100 if percent else 1, []
-    for curve in curves.values():
+    ticks: set[int] = set()
+    for number, curve in enumerate(curves.values()):
+        colour = f"C{number}"
+        if not isinstance(curve, Mapping):
+            lines.append(axes.axhline(scale * curve, ls="--", lw=1.2, color=colour))
+            continue
         places = sorted(check_count("A depth", depth) for depth in curve)
         scores = [scale * np.atleast_1d(np.asarray(curve[depth], float)) for depth in places]
-        means = [each.mean() for each in scores]
-        (line,) = axes.plot(places, means, "o-", ms=5)
+        lines += axes.plot(places, [each.mean() for each in scores], "o-", ms=5, color=colour)
         dots = np.repeat(places, list(map(len, scores))), np.concatenate(scores)
-        axes.scatter(*dots, s=12, lw=0, alpha=0.45, color=line.get_color())
-        if len(places) == 1:
-            axes.axhline(means[0], ls="--", lw=1, color=line.get_color())
-            line.set_linestyle("--")
-        lines.append(line)
-    ticks = sorted({depth for curve in curves.values() for depth in curve})
+        axes.scatter(*dots, s=12, lw=0, alpha=0.45, color=colour)
+        ticks.update(places)
     axes.set_xscale("log", base=2)
-    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.set_xticks(sorted(ticks), [f"{tick:,}" for tick in sorted(ticks)])
     axes.set(xlabel="Layers", ylabel=label + (" %" if percent else ""))
     axes.minorticks_off()
     axes.grid(axis="y", color="0.92")
-    _legend(figure, lines, curves, columns=3)
+    figure.legend(lines, list(curves), loc="outside lower center", ncols=3)
     return figure
 
 

@@ -59,7 +59,8 @@ def write_report(
     if sweep is not None:
         label = f"Validation {sweep.metric.title}"
         curve = partial(plots.depths, label=label, percent=sweep.metric.is_share, width=10)
-        figures["depths"] = plots.rendered(curve, {sweep.model: sweep.scores})
+        levels = {} if sweep.baseline is None else {"the run's own model": sweep.baseline}
+        figures["depths"] = plots.rendered(curve, {sweep.model: sweep.scores, **levels})
         tables["depths"] = sweep.runs
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
