@@ -1,5 +1,6 @@
 """Rare events, text, explanations, a few new nodes, and going on from an earlier run."""
 
+import shutil
 import sys
 import zlib
 from importlib.machinery import ModuleSpec
@@ -13,6 +14,7 @@ from sklearn import metrics
 
 import dgl_deepgcn as dg
 from dgl_deepgcn.cli import main
+from dgl_deepgcn.diagnostics.subject import open_run
 from dgl_deepgcn.runs import Network, Trees
 from dgl_deepgcn.runs.explanation import strongest
 from dgl_deepgcn.runs.selection import Selection
@@ -143,6 +145,20 @@ def test_a_planted_column_and_a_planted_neighbour_come_first(tmp_path, capsys):
     first_two = set(map(tuple, beside.causes[["kind", "name"]][:2].to_numpy()))
     assert first_two == {("neighbour", str(planted)), ("neighbours' column", "x")}
 
+    assert main(["diagnose", str(tmp_path)]) == 0
+    importance, curve = (
+        pd.read_csv(tmp_path / f"report/{n}.csv") for n in ("columns", "precision")
+    )
+    assert importance["column"][0] == "x" and importance["error_growth"][1] < 0.5
+    valid = run.predictions[run.predictions["split"] == "valid"]
+    flagged = valid["label"][valid["probability_yes"] >= curve["threshold"].iloc[-1] - 1e-6]
+    assert (flagged == "yes").mean() == pytest.approx(curve["precision"].iloc[-1])
+    calibration = pd.read_csv(tmp_path / "report/calibration.csv")
+    assert calibration["observed"] @ calibration["rows"] == pytest.approx(
+        (valid["label"] == "yes").sum()
+    )
+
+    capsys.readouterr()
     files = [tmp_path / "n.csv", tmp_path / "e.csv"]
     for table, file in zip((nodes, edges), files, strict=True):
         table.to_csv(file, index=False)
@@ -218,6 +234,33 @@ def test_what_an_earlier_model_cannot_go_on_with(last_month, change, options, me
     nodes, edges = club(240)
     with pytest.raises(dg.InputError, match=message):
         dg.fit_tables(nodes.assign(**change), edges, start_from=str(last_month[0]), **options)
+
+
+def test_another_runs_data_is_refused(last_month, tmp_path):
+    nodes, edges = club(240)
+    dg.fit_tables(nodes, edges, out=tmp_path, **{**QUICK, "epochs": 1})
+    shutil.copy(last_month[0] / "data.safetensors", tmp_path)
+    with pytest.raises(dg.InputError, match="from different runs"):
+        open_run(tmp_path)
+
+
+def test_a_dataset_that_was_prepared_in_another_way_is_refused(run, tmp_path):
+    run(
+        "train",
+        "--recipe",
+        "gcnii-digits",
+        "--layers",
+        1,
+        "--epochs",
+        1,
+        "--standardize",
+        "--out",
+        tmp_path,
+    )
+    predictor = dg.Predictor.load(tmp_path)
+    with pytest.raises(dg.InputError, match="Load digits with standardize=True"):
+        predictor.predict(dg.load("digits", standardize=False))
+    assert len(predictor.predict(dg.load("digits", standardize=True))) == 1797
 
 
 def test_a_users_loss_decides_what_is_predicted():

@@ -133,6 +133,13 @@ def load_like(options: DataOptions, dataset: str, data_dir: str | Path | None) -
     return load_splits(DataOptions.checked(values), data_dir)[0]
 
 
+def preparation_of(options: DataOptions) -> dict[str, Any]:
+    """The options that change what a model reads."""
+    found = {**options.model_dump(), **_preparation(options)}
+    changing = "normalize_features", "standardize", "features", "diffusion"
+    return {name: value for name, value in found.items() if name.startswith(changing)}
+
+
 def _preparation(options: DataOptions) -> dict[str, bool]:
     """What was asked for, or else what is usual for the dataset."""
     usual = _entry(options)
@@ -171,7 +178,7 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
         raw.labels.astype(np.int64) if raw.labels.dtype.kind in "iu" else raw.labels
     )
     common: dict = {"edge_weight": weight, "inductive": inductive, "name": options.dataset}
-    common["task"] = options.task
+    common |= {"task": options.task, "preparation": preparation_of(options)}
     task = as_task(options.task or likely_task(labels))
     task.prepare(labels[:1])  # refuses a wrong shape before a split is drawn
     if options.dataset in ogb.DATASETS and task.kind == as_task(likely_task(labels)).kind:

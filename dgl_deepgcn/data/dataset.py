@@ -56,6 +56,7 @@ class Dataset:
             estimators that read them in place of `feat`.
         name: What results call this data.
         split: What results call this split.
+        preparation: The options by which `load` changed the features or the graph.
 
     Example:
         >>> graph, prices = dgl.rand_graph(100, 500), 1000 * torch.rand(100)
@@ -85,6 +86,7 @@ class Dataset:
     structure: Tensor | None = None
     name: str = "custom"
     split: str = "custom"
+    preparation: dict[str, Any] | None = None
     fitted_task: Task = field(init=False)
     """The task, with what it learned from the training labels."""
     stored_checksum: str | None = field(default=None, init=False)

@@ -178,7 +178,8 @@ def sweep_run(
         ModelOptions.among(options | flags),
         TrainOptions.among(options | flags),
     )
-    widths = input_width(run.source, training.label_input), run.source.num_outputs
+    data = run.source
+    widths = input_width(data, training.label_input), data.num_outputs, data.num_edge_features
 
     def build(depth: int) -> nn.Module:
         return build_model(architecture.model_copy(update={"layers": depth}), *widths)

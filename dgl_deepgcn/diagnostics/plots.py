@@ -52,15 +52,15 @@ def rendered(draw: Callable[..., Figure], data: Any, form: str = "svg") -> bytes
     return file.getvalue()
 
 
-def _short(text: object, most: int = 28) -> str:
+def shortened(text: object, most: int = 28) -> str:
     shown = "".join(letter if letter.isprintable() else "\ufffd" for letter in str(text))
     return shown if len(shown) <= most else f"{shown[:8]}…{shown[9 - most :]}"
 
 
-def _legend(
+def add_legend(
     figure: Figure, handles: Any, names: Any, place: str = "outside lower center", columns: int = 4
 ) -> None:
-    figure.legend(handles, [f" {_short(name)}" for name in names], loc=place, ncols=columns)  # type: ignore[call-overload]
+    figure.legend(handles, [f" {shortened(name)}" for name in names], loc=place, ncols=columns)  # type: ignore[call-overload]
 
 
 def history(tables: Tables) -> Figure:
@@ -74,7 +74,7 @@ def history(tables: Tables) -> Figure:
         lines = [axes.plot(table["number"], table[column], lw=1.2)[0] for table in tables.values()]
         axes.set(title=title, xlabel="Epoch")
     if len(tables) > 1:
-        _legend(figure, lines, tables)
+        add_legend(figure, lines, tables)
     return figure
 
 
@@ -97,7 +97,7 @@ def layers(tables: Tables) -> Figure:
         axes.set(title=title, xlabel="Layer", xlim=(0.5, max(map(len, tables.values())) + 0.5))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if len(tables) > 1:
-        _legend(figure, lines, tables)
+        add_legend(figure, lines, tables)
     return figure
 
 
@@ -125,7 +125,7 @@ def degrees(tables: Tables) -> Figure:
         ylim=(0, 109),
     )
     if len(tables) > 1:
-        _legend(figure, bars, tables)
+        add_legend(figure, bars, tables)
     return figure
 
 
@@ -140,7 +140,7 @@ def scatter(table: pd.DataFrame) -> Figure:
         for number, name in enumerate(names)
     ]
     axes.set_axis_off()
-    _legend(figure, handles, names, "outside right center", 1)
+    add_legend(figure, handles, names, "outside right center", 1)
     return figure
 
 
@@ -175,11 +175,11 @@ def confusion(table: pd.DataFrame) -> Figure:
         )
     axes.set_xticks(
         range(len(columns)),
-        [_short(table.columns[1 + x]) for x in columns],
+        [shortened(table.columns[1 + x]) for x in columns],
         rotation=30,
         ha="right",
     )
-    axes.set_yticks(range(len(rows)), [_short(names[y]) for y in rows])
+    axes.set_yticks(range(len(rows)), [shortened(names[y]) for y in rows])
     axes.set(xlabel="Predicted" if square else "", ylabel="True")
     axes.invert_yaxis()
     return figure
@@ -253,5 +253,5 @@ def table_rows(cells: list[dict[str, Any]]) -> Figure:
     axes.set(xticks=range(len(columns)), xticklabels=columns, ylabel=f"Test {cells[0]['metric']} %")
     axes.set_xlabel("Layers" if all(map(str.isdecimal, columns)) else "")
     axes.grid(axis="y", color="0.92")
-    _legend(figure, list(lines.values()), lines, "outside right center", 1)
+    add_legend(figure, list(lines.values()), lines, "outside right center", 1)
     return figure

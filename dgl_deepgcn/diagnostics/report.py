@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from dgl_deepgcn.diagnostics import plots
+from dgl_deepgcn.diagnostics import plots, reason_plots
 from dgl_deepgcn.diagnostics.depth import DepthSweep
 from dgl_deepgcn.diagnostics.diagnosis import EPSILON, Diagnosis
 from dgl_deepgcn.errors import InputError
@@ -18,7 +18,14 @@ from dgl_deepgcn.runs.folder import COMPARISON, REPORT, VERDICTS, report_files
 from dgl_deepgcn.tables.output import write_frame
 
 _OVERLAID = {"history": plots.history, "layers": plots.layers, "degrees": plots.degrees}
-_SINGLE = {"map": plots.scatter, "confusion": plots.confusion}
+_SINGLE = {
+    "map": plots.scatter,
+    "confusion": plots.confusion,
+    "columns": reason_plots.columns,
+    "candidates": reason_plots.candidates,
+    "calibration": reason_plots.calibration,
+    "precision": reason_plots.precision,
+}
 
 
 def report_path(folders: Sequence[Path], force: bool) -> Path:
@@ -43,7 +50,10 @@ def write_report(
         name if names.count(name) == 1 else f"{name} ({number})"
         for number, name in enumerate(names, 1)
     ]
-    figures, tables = {}, dict(diagnoses[0].tables) if len(diagnoses) == 1 else {}
+    figures, tables = (
+        {},
+        diagnoses[0].tables | diagnoses[0].subject.reasons() if len(diagnoses) == 1 else {},
+    )
     for kind, draw in _OVERLAID.items():
         by_run = {
             name: each.tables[kind]

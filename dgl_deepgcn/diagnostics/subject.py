@@ -1,8 +1,8 @@
 """What is diagnosed: a model in memory, or a finished run that is read back from its folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.data import Dataset, load_splits
 from dgl_deepgcn.data.raw import reading
 from dgl_deepgcn.diagnostics.layers import undisturbed
+from dgl_deepgcn.diagnostics.reasons import reasons_of
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
 from dgl_deepgcn.runs.folder import CONFIG, DATA, HISTORY, MODEL, SCORES
@@ -42,6 +43,7 @@ class Subject:
     folder: Path | None = None
     network: Network | None = None
     source_ids: list[Any] | None = None
+    reasons: Callable[[], dict[str, pd.DataFrame]] = dict  # see `reasons_of`
 
     @property
     def name(self) -> str:
@@ -100,13 +102,18 @@ def open_run(folder: Path, data_dir: Path | None = None) -> Subject:
                 "--out` wrote; if that was interrupted, the same command finishes it."
             )
     card, notes = Predictor.load(folder).card, []
-    network, task = best_network(card.ensemble), card.ensemble.task
+    network, task = best_network(card), card.ensemble.task
     if card.data is None:
-        dataset, ids = load_snapshot(folder / DATA, task)
+        dataset, ids = load_snapshot(folder / DATA, task, card.data_mark)
     else:
         dataset, ids = with_task(load_splits(card.data, data_dir)[0], task), None
-    if (members := len(card.ensemble.members)) > 1:
-        notes.append(f"The predictions average {members} models. This is their best network.")
+    if card.ensemble.name != network.name:
+        notes.append(
+            f"The predictions are those of {card.ensemble.name}. This is the best network."
+        )
+    reasons = partial(reasons_of, card, dataset, folder) if card.tables is not None else dict
+    if not network.edge_feats and dataset.num_edge_features:
+        dataset = dataset.without_edge_features()
     if (history := _read_history(folder / HISTORY)) is None:
         notes.append("This run has no learning curves on record.")
     name, layers = network.name, network.model.layers
@@ -114,7 +121,7 @@ def open_run(folder: Path, data_dir: Path | None = None) -> Subject:
         name = f"{name}-{layers}"
     title, label_input = f"{name} on {Path(dataset.name).name}", network.training.label_input
     return Subject(
-        title, network.module, dataset, label_input, history, notes, folder, network, ids
+        title, network.module, dataset, label_input, history, notes, folder, network, ids, reasons
     )
 
 

@@ -27,7 +27,16 @@ _LOCK, _UNFINISHED, _MANIFEST = ".lock", ".unfinished", ".run.json"
 _REPLACED, _JOURNAL, _DISCARDED = "replaced", "journal", "discarded"
 _ANY_ID = "[0-9a-f]" * 16
 _OUR_PAGE = b'<meta name="generator" content="dgl-deepgcn">'
-_FIGURES = ("history", "layers", "degrees", "map", "confusion", "mistakes")
+_FIGURES: tuple[str, ...] = (
+    "history",
+    "layers",
+    "degrees",
+    "map",
+    "confusion",
+    "mistakes",
+    "depths",
+)
+_FIGURES += ("columns", "candidates", "calibration", "precision")
 
 
 class RunFolder:

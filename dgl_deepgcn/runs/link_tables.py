@@ -34,6 +34,7 @@ from dgl_deepgcn.third_party import dgl
 _FOR_LABELS = (
     *("label", "label_separator", "unlabelled", "keep_class"),
     *("directed", "split_column", "edge_time", "inductive"),
+    *("read_direction", "top_k", "start_from", "add_nodes"),
 )
 _TRAINING = {"epochs": 100, "patience": 15, "monitor": "score", "lr": 0.01, "weight_decay": 0.0}
 _STEPS, _LARGEST_BATCH = 16, 2**19  # so that an epoch's time grows as the graph does
@@ -188,6 +189,8 @@ class LinkAnswers:
                 f"This model is for {card.ensemble.task.kind}. Only one that was trained with "
                 "--task links suggests links or scores pairs."
             )
+        if options.only or options.add_nodes:
+            raise InputError("--only and --add-nodes are for labels of nodes, not for links.")
         (self.estimator,), self.options, self.progress = card.ensemble.members, options, progress
         self.note: Note = note_to_stderr(progress)
         if card.tables is None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dgl_deepgcn.config import PredictOptions, takes
 from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.data.catalog import preparation_of
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note, note_to_stderr
 from dgl_deepgcn.runs.card import Card, read_model, write_model
@@ -227,6 +228,15 @@ class Predictor:
         import pandas as pd
 
         ensemble, dataset = self.card.ensemble, with_task(dataset, self.task)
+        if dataset.preparation is not None and self.card.data is not None:
+            needed = preparation_of(self.card.data).items()
+            if other := [
+                f"{name}={value!r}" for name, value in needed if dataset.preparation[name] != value
+            ]:
+                raise InputError(
+                    f"This model was trained on data that was prepared in another way. "
+                    f"Load {dataset.name} with {', '.join(other)}."
+                )
         embeddings = None
         if with_embeddings:
             embeddings = pd.DataFrame(_hidden(best_network(self.card), dataset))

@@ -19,7 +19,8 @@ from dgl_deepgcn.files import Note
 from dgl_deepgcn.tables import ends
 from dgl_deepgcn.tables import graph as two_tables
 from dgl_deepgcn.tables.drift import Drift
-from dgl_deepgcn.tables.edges import nodes_at
+from dgl_deepgcn.tables.edge_columns import EdgeEncoder
+from dgl_deepgcn.tables.edges import EdgeList, nodes_at
 from dgl_deepgcn.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, with_node_ids
 from dgl_deepgcn.tables.features import FeatureEncoder, fit_features
 from dgl_deepgcn.tables.graph import Roles, TableGraph
@@ -115,7 +116,7 @@ class LinkTables:
         unlabelled = Dataset(graph.dgl_graph, nothing, nothing, train=torch.tensor([0]))
         note = table.note
         table.note = lambda text: None if text.endswith("stand in") else note(text)
-        encoder, _ = fit_features(graph, columns, options, unlabelled)
+        encoder, _ = fit_features(graph, columns, EdgeEncoder(), options, unlabelled)
         if not encoder.columns:
             return None
         drift, self.schema.encoder = Drift({}, learn=True), encoder
@@ -272,6 +273,10 @@ def _with_nodes(
         node_time=None,
         edge_time=None,
         roles={**found, "other_ids": None if has_rows else other_end},
+        directed=False,
+        edges=table,
+        time_column=None,
+        listing=EdgeList(first, second, None, None),
     )
     pairs = np.stack([first, second], axis=1)
     tables = LinkTables(sides, types, pairs, LinkSchema(roles=found), table, graph)
