@@ -179,7 +179,8 @@ class TableData(Source):
     def reads_more(self) -> bool:
         encoder, graph = self.problem.encoder, self.problem.graph
         has_text = any(column.kind == "text" for column in encoder.columns.values())
-        return has_text or graph.edge_rows is not None or graph.weight is not None
+        has_edge_data = graph.edge_rows is not None or graph.weight is not None
+        return has_text or has_edge_data or bool(encoder.bag_mean)
 
     def candidates(self) -> list[Estimator]:
         problem = self.problem

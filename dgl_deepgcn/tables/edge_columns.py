@@ -56,19 +56,21 @@ class EdgeEncoder(BaseModel):
         feat = np.hstack([np.empty((len(graph.edges), 0)), *blocks], dtype=np.float32)
         src, dst, weight, time = graph.listing
         facts = _digests(feat, weight, time, *moments)
-        rows = np.flatnonzero(src != dst)
+        rows, rises = np.flatnonzero(src != dst), src < dst
         if not self.direction:
-            rows = rows[~(_is_mirrored(src, dst, facts) & (src > dst))[rows]]
+            rows = rows[(rises | ~_is_mirrored(src, dst, facts))[rows]]
+        if not graph.directed:
             src, dst = np.minimum(src, dst), np.maximum(src, dst)
-        rows = rows[np.lexsort((facts[rows], src[rows], dst[rows]))]  # whatever the file's order
+        keys = rises & self.direction, facts, src, dst
+        rows = rows[np.lexsort([key[rows] for key in keys])]  # whatever the file's order
         src, dst, feat = src[rows], dst[rows], feat[rows]
         if graph.directed:
             return _with_edges(graph, src, dst, rows, feat)
+        feat = np.tile(feat, (2, 1))
         if self.direction:  # what a node received, beside what it sent
-            marked = np.column_stack([np.ones(len(rows), np.float32), feat])
-            feat = np.block([[marked, np.zeros_like(marked)], [np.zeros_like(marked), marked]])
-        else:
-            feat = np.tile(feat, (2, 1))
+            marked = np.column_stack([np.ones(len(feat), np.float32), feat])
+            is_received = np.r_[rises[rows], ~rises[rows]][:, None]
+            feat = np.hstack([marked * is_received, marked * ~is_received])
         return _with_edges(graph, np.r_[src, dst], np.r_[dst, src], np.tile(rows, 2), feat)
 
     def summaries(
@@ -160,7 +162,8 @@ def fit_edge_encoder(
     table, (src, dst, weight, time) = graph.edges, graph.listing
     rows = np.flatnonzero(dataset.sees("train", src, dst, time) & (src != dst))
     taken = {*map(graph.roles.get, ENDS), *map(table.find, options.ignore)}
-    encoders, readings, found = {}, [], defaultdict(list)
+    encoders: dict[str, Encoder] = {}
+    readings, found = [], defaultdict(list)
     for name in sorted(set(table.columns) - taken) if len(rows) else []:
         encoder, values = _fit_column(Cells(table, name, options), rows, kinds.get(name))
         if len(encoders) == _MOST_COLUMNS:

@@ -14,6 +14,7 @@ from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.data.arrays import feature_tensor
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.ops.features import MAX_DENSITY
 from dgl_deepgcn.tables.drift import Drift
 from dgl_deepgcn.tables.edge_columns import EdgeEncoder
 from dgl_deepgcn.tables.encoders import Block, Encoder, Number, fit_encoder, folded, is_an_id
@@ -34,6 +35,7 @@ class FeatureEncoder(BaseModel):
     vectors: dict[str, int] = {}  # the width of each column whose entries are among `columns`
     edges: EdgeEncoder = EdgeEncoder()
     summaries: dict[str, Number] = {}  # of each node's edges
+    bag_mean: list[float] = []  # of a bag of words that is too full to stay sparse
     structure: list[Number] = []
     marks_others: bool = False  # whether a last feature sets the nodes without a row apart
 
@@ -104,7 +106,9 @@ class FeatureEncoder(BaseModel):
             drift.mark(trained_as, groups)
         if flags:
             bag = sp.hstack(flags, "csc").tocsr()
-            others.append(normalize(bag) if len(flags) >= _BAG else bag)
+            bag = normalize(bag) if len(flags) >= _BAG else bag
+            # What all rows share would keep a network from learning for many epochs.
+            others.append(bag.toarray() - np.float32(self.bag_mean) if self.bag_mean else bag)
         return others
 
     def _mark(self, graph: TableGraph) -> np.ndarray:
@@ -138,7 +142,7 @@ def fit_features(
     finder = LeakFinder(dataset.fitted_task, dataset.labels[train])
     sample = graph.rows[train.numpy()]
 
-    encoders, leaks, found = {}, [], defaultdict(list)
+    encoders, leaks, fills, found = {}, [], [], defaultdict(list)
     for name in _progress(sorted({*kinds, *entries} - set(vectors), key=key)):
         cells, kind = Cells(table, name, options), kinds.get(name)
         encoder, values = fit_encoder(cells, rows, kind)
@@ -150,6 +154,8 @@ def fit_features(
         if isinstance(encoder, str):
             continue
         encoders[name] = encoder
+        if encoder.kind == "flag":
+            fills.append(np.mean(values[rows] > 0))
         is_words = encoder.kind in ("text", "category")
         sampled = values[sample]
         if finder.copies(sampled) or (is_words and finder.spells_out(folded(cells)[sampled])):
@@ -192,6 +198,9 @@ def fit_features(
         structure=structure,
         marks_others=marks_others,
     )
+    if len(fills) >= _BAG and np.mean(fills) > MAX_DENSITY:
+        bag = features._encode_columns(graph, options, Drift({}, learn=True))[-1]
+        features.bag_mean = np.asarray(bag[rows].mean(0)).ravel().tolist()
     return features, list(dict.fromkeys(leaks))
 
 

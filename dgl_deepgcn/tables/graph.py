@@ -68,7 +68,7 @@ class TableGraph:
         if node < len(self.rows):
             return self.ids[node].as_py()
         end = str(self.roles["other_ids"])
-        row = int((self.listing[ENDS.index(end)] == node).argmax())  # type: ignore[arg-type,union-attr]
+        row = int((self.listing[ENDS.index(end)] == node).argmax())  # type: ignore[union-attr]
         return f"{self.roles[end]} {self.edges.text(str(self.roles[end]))[row].as_py()}"
 
     def by_node(self, by_row: np.ndarray, fill: float) -> np.ndarray:

@@ -110,9 +110,10 @@ def read_problem(
     # The encoders must first learn from this dataset which nodes and edges they may see.
     dataset = _without_features(graph, task, labels, split, bool(config.data.inductive))
     drift = Drift({}, learn=True)
+    copies: list[str] = []
     if earlier is not None:
         earlier.check_columns(graph, options)
-        encoder, copies = earlier.schema.encoder, []
+        encoder = earlier.schema.encoder
         graph = encoder.edges.encode(graph, options, drift)
     else:
         edge_encoder = fit_edge_encoder(graph, edge_kinds, options, dataset)
