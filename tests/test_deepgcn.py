@@ -199,3 +199,9 @@ def test_edge_features_are_never_ignored_or_missed():
     edge_feat[3, 1] = torch.nan
     with pytest.raises(InputError, match="edge 3, column 1 is nan"):
         model(graph, x, edge_feat=edge_feat)
+
+
+@pytest.mark.parametrize(("width", "reversible"), [(1, False), (2, True)])
+def test_a_norm_that_would_erase_the_features_is_refused(width, reversible):
+    with pytest.raises(dg.InputError, match="LayerNorm over one column"):
+        dg.models.DeepGCN(8, width, 3, reversible=reversible)

@@ -26,7 +26,7 @@ def count_heads(width: int, heads: int | None) -> int:
     if heads is None:
         return math.gcd(check_count("The hidden width", width), _USUAL_HEADS)
     if width % check_count("heads", heads):
-        raise InputError(f"The hidden width {width} cannot be shared among {heads} heads.")
+        raise InputError(f"Attention over {width} columns cannot be shared among {heads} heads.")
     return heads
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_deepgcn import config
-from dgl_deepgcn.errors import check_choice
+from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.ops.layer import Moments, Norm
 from dgl_deepgcn.ops.stock import Stock, is_watched
 
@@ -26,6 +26,11 @@ def new_norm(norm: config.Norm, width: int) -> nn.Module | None:
     check_choice("norm", norm, get_args(config.Norm))
     if norm == "none":
         return None
+    if norm == "layer" and width == 1:
+        raise InputError(
+            "LayerNorm over one column gives every node the same value. "
+            "Choose a wider layer, or another norm."
+        )
     return _BatchNorm(width) if norm == "batch" else nn.LayerNorm(width)
 
 
