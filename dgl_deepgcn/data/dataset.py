@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import combinations
 from typing import Any, ClassVar
 
@@ -56,6 +56,7 @@ class Dataset:
             estimators that read them in place of `feat`.
         name: What results call this data.
         split: What results call this split.
+        preparation: The options by which `load` changed the features or the graph.
 
     Example:
         >>> graph, prices = dgl.rand_graph(100, 500), 1000 * torch.rand(100)
@@ -85,6 +86,7 @@ class Dataset:
     structure: Tensor | None = None
     name: str = "custom"
     split: str = "custom"
+    preparation: dict[str, Any] | None = None
     fitted_task: Task = field(init=False)
     """The task, with what it learned from the training labels."""
     stored_checksum: str | None = field(default=None, init=False)
@@ -286,6 +288,13 @@ class Dataset:
         twin._set(labels=task.prepare(labels), task=task, stored_checksum=None)
         return twin
 
+    def without_edge_features(self) -> "Dataset":
+        """The same data, for a model that reads none."""
+        twin, graph = copy.copy(self), self.graph
+        graph = replace(graph, edge_feat=None) if isinstance(graph, Adjacency) else graph
+        twin._set(graph=graph, edge_feat=None)
+        return twin
+
     def seen_by(self, part: str) -> "Dataset":
         """The nodes and edges of `view(part)` as a dataset, with that view's node numbers."""
         view = self.view(part)
@@ -327,6 +336,14 @@ class Dataset:
         edge_feat = None if self.edge_feat is None else self.edge_feat[edge_ids]
         matrix = with_edge_features(adjacency_of(earlier, weight), earlier, edge_feat)
         return View(matrix, self._nodes_seen(part), edge_ids)
+
+    def sees(self, part: str, src: np.ndarray, dst: np.ndarray, time: Any = None) -> np.ndarray:
+        """For any edges between these nodes, whether `view(part)` would hold each."""
+        nodes = self._nodes_seen(part)
+        is_seen = np.ones(len(src), bool) if time is None else time <= self._end_of(part)
+        if nodes is not None:
+            is_seen &= np.isin(src, nodes) & np.isin(dst, nodes)
+        return is_seen
 
     def _end_of(self, part: str) -> float:
         ids = getattr(self, part)

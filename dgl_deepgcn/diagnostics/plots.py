@@ -2,8 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,6 +13,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from dgl_deepgcn.errors import InputError, check_choice, check_count
+from dgl_deepgcn.files import writing
+
+Curves = Mapping[str, Mapping[int, Any] | float]  # see `plot_depths`
 Tables = dict[str, pd.DataFrame]  # by the name of a run
 _STYLE = {
     "svg.fonttype": "none",
@@ -47,15 +52,15 @@ def rendered(draw: Callable[..., Figure], data: Any, form: str = "svg") -> bytes
     return file.getvalue()
 
 
-def _short(text: object, most: int = 28) -> str:
+def shortened(text: object, most: int = 28) -> str:
     shown = "".join(letter if letter.isprintable() else "\ufffd" for letter in str(text))
     return shown if len(shown) <= most else f"{shown[:8]}…{shown[9 - most :]}"
 
 
-def _legend(
+def add_legend(
     figure: Figure, handles: Any, names: Any, place: str = "outside lower center", columns: int = 4
 ) -> None:
-    figure.legend(handles, [f" {_short(name)}" for name in names], loc=place, ncols=columns)  # type: ignore[call-overload]
+    figure.legend(handles, [f" {shortened(name)}" for name in names], loc=place, ncols=columns)  # type: ignore[call-overload]
 
 
 def history(tables: Tables) -> Figure:
@@ -69,7 +74,7 @@ def history(tables: Tables) -> Figure:
         lines = [axes.plot(table["number"], table[column], lw=1.2)[0] for table in tables.values()]
         axes.set(title=title, xlabel="Epoch")
     if len(tables) > 1:
-        _legend(figure, lines, tables)
+        add_legend(figure, lines, tables)
     return figure
 
 
@@ -92,7 +97,7 @@ def layers(tables: Tables) -> Figure:
         axes.set(title=title, xlabel="Layer", xlim=(0.5, max(map(len, tables.values())) + 0.5))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if len(tables) > 1:
-        _legend(figure, lines, tables)
+        add_legend(figure, lines, tables)
     return figure
 
 
@@ -120,7 +125,7 @@ def degrees(tables: Tables) -> Figure:
         ylim=(0, 109),
     )
     if len(tables) > 1:
-        _legend(figure, bars, tables)
+        add_legend(figure, bars, tables)
     return figure
 
 
@@ -135,7 +140,7 @@ def scatter(table: pd.DataFrame) -> Figure:
         for number, name in enumerate(names)
     ]
     axes.set_axis_off()
-    _legend(figure, handles, names, "outside right center", 1)
+    add_legend(figure, handles, names, "outside right center", 1)
     return figure
 
 
@@ -170,13 +175,64 @@ def confusion(table: pd.DataFrame) -> Figure:
         )
     axes.set_xticks(
         range(len(columns)),
-        [_short(table.columns[1 + x]) for x in columns],
+        [shortened(table.columns[1 + x]) for x in columns],
         rotation=30,
         ha="right",
     )
-    axes.set_yticks(range(len(rows)), [_short(names[y]) for y in rows])
+    axes.set_yticks(range(len(rows)), [shortened(names[y]) for y in rows])
     axes.set(xlabel="Predicted" if square else "", ylabel="True")
     axes.invert_yaxis()
+    return figure
+
+
+def plot_depths(
+    curves: Curves, path: str | Path, label: str = "Score", percent: bool = False
+) -> None:
+    """Draw score against depth: a line for each model, with a dot for each seed.
+
+    Args:
+        curves: For each name and depth a score, or a list with each seed's, as in
+            `DepthSweep.scores`. A name with one number is drawn as a level to compare with.
+        path: A .png, .svg or .pdf file.
+        label: Of the scores' axis.
+        percent: Multiply the scores by 100.
+
+    Example:
+        >>> curves = {"ours": {2: [90.1, 90.5], 8: [95.0, 95.4]}, "theirs": 93.0}
+        >>> plot_depths(curves, "depth.png", "ROC-AUC %")
+    """
+    path = Path(path).expanduser()
+    form = path.suffix[1:].lower()
+    check_choice("picture format", form, ("png", "svg", "pdf"))
+    by_depth = [curve for curve in curves.values() if isinstance(curve, Mapping)]
+    if not by_depth or not all(by_depth):
+        raise InputError('Give scores by name and depth, such as {"ours": {2: 0.8, 8: 0.9}}.')
+    picture = rendered(partial(depths, label=label, percent=percent), curves, form)
+    with writing(path) as partial_file:
+        partial_file.write_bytes(picture)
+
+
+def depths(curves: Curves, label: str, percent: bool, width: float = 7.5) -> Figure:
+    figure = Figure((width, 3.6))
+    axes, scale, lines = figure.subplots(), 100 if percent else 1, []
+    ticks: set[int] = set()
+    for number, curve in enumerate(curves.values()):
+        colour = f"C{number}"
+        if not isinstance(curve, Mapping):
+            lines.append(axes.axhline(scale * curve, ls="--", lw=1.2, color=colour))
+            continue
+        places = sorted(check_count("A depth", depth) for depth in curve)
+        scores = [scale * np.atleast_1d(np.asarray(curve[depth], float)) for depth in places]
+        lines += axes.plot(places, [each.mean() for each in scores], "o-", ms=5, color=colour)
+        dots = np.repeat(places, list(map(len, scores))), np.concatenate(scores)
+        axes.scatter(*dots, s=12, lw=0, alpha=0.45, color=colour)
+        ticks.update(places)
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(sorted(ticks), [f"{tick:,}" for tick in sorted(ticks)])
+    axes.set(xlabel="Layers", ylabel=label + (" %" if percent else ""))
+    axes.minorticks_off()
+    axes.grid(axis="y", color="0.92")
+    figure.legend(lines, list(curves), loc="outside lower center", ncols=3)
     return figure
 
 
@@ -197,5 +253,5 @@ def table_rows(cells: list[dict[str, Any]]) -> Figure:
     axes.set(xticks=range(len(columns)), xticklabels=columns, ylabel=f"Test {cells[0]['metric']} %")
     axes.set_xlabel("Layers" if all(map(str.isdecimal, columns)) else "")
     axes.grid(axis="y", color="0.92")
-    _legend(figure, list(lines.values()), lines, "outside right center", 1)
+    add_legend(figure, list(lines.values()), lines, "outside right center", 1)
     return figure

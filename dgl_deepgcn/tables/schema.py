@@ -1,6 +1,7 @@
 """What a saved model remembers of its tables, and new tables read by that."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -8,19 +9,23 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from dgl_deepgcn.config import PredictOptions
-from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.config import PredictOptions, ReadOptions
+from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note
 from dgl_deepgcn.tables.drift import Drift, describe_change, label_groups
 from dgl_deepgcn.tables.features import FeatureEncoder
 from dgl_deepgcn.tables.graph import Roles, TableGraph, read_graph
+from dgl_deepgcn.tables.neighborhood import Neighborhood, find_nodes
 from dgl_deepgcn.tables.output import with_ids
 from dgl_deepgcn.tables.reading import TableLike
 from dgl_deepgcn.tables.target import Target
 from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.tasks.base import is_labelled
 
+Reading = TypeVar("Reading", bound=ReadOptions)
+ALL = slice(None)
+_FOLDS = 5
 _FEWEST_LABELS = 0.25  # times the share of the rows that had one in training
 _MOST_RESCALED = 5  # the factor by which the typical weight may change
 
@@ -37,7 +42,19 @@ class Schema(BaseModel):
     profiles: dict[str, list[float]] = {}  # by column, the label's too; see `drift`
     labelled_share: float = 0.0  # of the rows whose labels the members were shown
     typical_weight: float | None = None
+    adds_repeats: bool = False  # see `distinct_edges`
+    add_nodes: bool = False
     held_out: list[str] | None = None  # only in format 2: the ids whose labels it never reads
+
+    def reading(self, options: Reading) -> Reading:
+        """The `options`, with those of training in place of any left out."""
+        usual: dict[str, Any] = dict(self.spelling)
+        if self.unnamed_columns is not None:
+            usual["header"] = False
+        unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
+        return options.model_copy(
+            update={**unset, "add_nodes": options.add_nodes or self.add_nodes}
+        )
 
 
 class NewTables:
@@ -50,32 +67,40 @@ class NewTables:
         edges: TableLike | None,
         options: PredictOptions,
         note: Note,
+        around: Neighborhood | None = None,
     ) -> None:
-        usual: dict[str, Any] = dict(schema.spelling)
-        if schema.unnamed_columns is not None:
-            usual["header"] = False
-        unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
-        self.schema, self.options, self.note = schema, options.model_copy(update=unset), note
+        self.schema, self.options, self.note = schema, schema.reading(options), note
         known = (*schema.encoder.columns, *schema.encoder.vectors, str(schema.roles["id"]))
-        self.graph = read_graph(
-            nodes, edges, self.options, schema.directed, note, known, schema.roles
+        graph = read_graph(
+            nodes,
+            edges,
+            self.options,
+            schema.directed,
+            note,
+            known,
+            schema.roles,
+            adds_repeats=schema.adds_repeats,
+            around=around,
         )
         self.drift = Drift(schema.profiles)
+        self.graph = schema.encoder.edges.encode(graph, self.options, self.drift)
+        self.label_changes = Drift({})
         self._check_positions()
 
     def labels(self, task: Task) -> Tensor | None:
-        """By node. If they are absent, mostly gone or recoded, `drift` is told."""
-        schema, changes = self.schema, self.drift.changes
+        """By node. If they are absent, mostly gone or recoded, `label_changes` is told."""
+        schema, changes = self.schema, self.label_changes.changes
         columns, why = schema.target.columns, "the model predicts from the neighbours' known labels"
         if absent := [name for name in columns if self.graph.nodes.find(name) is None]:
             changes[absent[0]] = f"is absent, but {why}"
             return None
         labels = schema.target.read(self.graph, self.options)
-        share = int(is_labelled(labels).sum()) / len(self.graph.rows)
+        sample = torch.from_numpy(schema.target.by_row(self.graph.nodes.spread(), self.options))
+        share = float(is_labelled(sample).double().mean())
         if share <= _FEWEST_LABELS * schema.labelled_share:
             changes[columns[0]] = f"has a label in only {share:.0%} of the rows, but {why}"
         else:
-            for name, grouping in zip(columns, task.groupings(labels), strict=False):
+            for name, grouping in zip(columns, task.groupings(sample), strict=False):
                 profile = schema.profiles.get(name)
                 if change := describe_change(profile, label_groups(grouping.codes)):
                     changes[name] = change
@@ -89,6 +114,7 @@ class NewTables:
         graph, encoder = self.graph, self.schema.encoder
         structure = encoder.encode_structure(graph)
         feat = encoder.encode(graph, self.options, self.drift) if with_columns else structure
+        self.drift.changes |= self.label_changes.changes
         self._check_changes()
         if labels is None:
             width = 1 if task.kind == "classification" else len(task.names)
@@ -100,8 +126,24 @@ class NewTables:
             train=is_labelled(labels),
             task=task,
             edge_weight=graph.edge_weight,
+            edge_feat=graph.edge_feat,  # type: ignore[arg-type]
             structure=structure,
         )
+
+    def folds(self) -> Tensor | None:
+        """For each node, the fifth whose labels are hidden with its own. It follows from the id."""
+        if self.schema.held_out is not None:
+            return None
+        folds = pd.util.hash_array(self.graph.ids.to_numpy(zero_copy_only=False)) % _FOLDS
+        return torch.from_numpy(np.pad(folds.astype(np.int64), (0, self.graph.others)))
+
+    def nodes_of(self, ids: Sequence[str]) -> np.ndarray:
+        graph = self.graph
+        return find_nodes(ids, graph.ids, graph.nodes, str(graph.roles["id"]))
+
+    def rows_of(self, ids: Sequence[str]) -> Any:
+        """Their rows of the node table. No id stands for all."""
+        return self.graph.rows[self.nodes_of(ids)] if ids else ALL
 
     def _check_positions(self) -> None:
         """Columns without names must not have moved. Only a label at the end may be missing."""
@@ -129,21 +171,41 @@ class NewTables:
             self.note(f"Warning: {drift.summary()}")
 
 
-def by_row(graph: TableGraph, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Columns by node as a table with a row for each row of the node table, ids first."""
-    name, order = str(graph.roles["id"]), np.argsort(graph.rows)
+def with_known_labels(
+    table: pd.DataFrame, graph: TableGraph, target: Target, dataset: Dataset, labels: Tensor
+) -> pd.DataFrame:
+    """A `prediction_table` with each row's part of the split and its label, to check scores by."""
+    parts, order = np.full(len(graph), "", object), np.argsort(graph.rows)
+    for part in PARTS:
+        parts[getattr(dataset, part).numpy()] = part
+    known = {"split": parts[order]}
+    columns = dataset.fitted_task.label_columns(labels[order])
+    if target.separator is not None or target.type != "text":
+        columns = [graph.nodes.original(target.columns[0])]
+    elif target.task == "classification":  # there may be a class that no training row has
+        as_written = graph.nodes.text(target.columns[0]).to_numpy()
+        columns = [np.where(labels[order] < 0, as_written, columns[0])]
+    for name, column in zip(target.columns, columns, strict=True):
+        known[f"known_{name}" if name in table or name in known else name] = column
+    return table.assign(**known)
+
+
+def by_row(graph: TableGraph, columns: dict[str, np.ndarray], rows: Any = ALL) -> pd.DataFrame:
+    """Columns by node as a table with a row for each of the node table's `rows`, ids first."""
+    name, order = str(graph.roles["id"]), np.argsort(graph.rows)[rows]
     ordered = {title: values[order] for title, values in columns.items()}
-    return with_ids(name if graph.nodes.has_header else "id", graph.nodes.original(name), ordered)
+    ids = graph.nodes.original(name).iloc[rows].reset_index(drop=True)
+    return with_ids(name if graph.nodes.has_header else "id", ids, ordered)
 
 
 def prediction_table(
-    graph: TableGraph, target: Target, columns: dict[str, np.ndarray], drift: Drift
+    graph: TableGraph, target: Target, columns: dict[str, np.ndarray], drift: Drift, rows: Any = ALL
 ) -> pd.DataFrame:
     """A task's `columns` by row, in the labels' own type, and with a `warning` for unusual rows."""
-    table = by_row(graph, columns)
+    table = by_row(graph, columns, rows)
     if target.type != "text":
         table["prediction"] = target.typed(table["prediction"].to_numpy())
-    table["warning"] = remarks = drift.remarks(graph.has_edges[np.argsort(graph.rows)])
+    table["warning"] = remarks = drift.remarks(graph.has_edges[np.argsort(graph.rows)])[rows]
     if count := np.count_nonzero(remarks != ""):
         graph.nodes.note(f"unusual rows, marked in the column 'warning': {count:,}")
     return table

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import cache
+from functools import cache, partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -62,6 +63,8 @@ class Task(Storable, ABC):
     """What one of the `names` is, and what several are."""
     guess_name: ClassVar[str]
     """What reports call the answer that `guess` gives."""
+    objective: ClassVar[str]
+    """LightGBM's name for the loss, under which boosted trees learn the same outputs."""
 
     names: list[str] = []
     """Of the classes, the labels or the quantities. By default they are numbered."""
@@ -134,6 +137,13 @@ class Task(Storable, ABC):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over the examples. On a GPU it should not read a value, which would wait."""
 
+    def overrides(self, *names: str) -> bool:
+        """Whether a user's class has its own version of any of these."""
+        own = takewhile(
+            lambda kind: not kind.__module__.startswith("dgl_deepgcn."), type(self).__mro__
+        )
+        return any(name in vars(kind) for kind in own for name in names)
+
     def check_width(self, width: int) -> None:
         """Refuse a model with `width` outputs, if they do not suit this task."""
         if width != self.num_outputs:
@@ -180,12 +190,25 @@ class Task(Storable, ABC):
     def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
         """The columns of predictions.csv."""
 
+    def headline(self, prediction: Tensor) -> tuple[int, str]:
+        """Of one example's prediction, the number that an explanation is about, and its title."""
+        place = int(prediction.argmax())
+        return place, f"probability of {self.names[place]}"
+
+    def label_columns(self, labels: Tensor) -> list[np.ndarray]:
+        """Known labels, spelled as `columns` spells predictions."""
+        return list(labels.numpy().T)
+
     # Scoring
 
     @property
     def main_metric(self) -> Metric:
         """The one that `metric` names."""
-        return self.metrics[_OGB_SPELLINGS.get(self.metric, self.metric)]
+        return self._bound(self.metrics[_OGB_SPELLINGS.get(self.metric, self.metric)])
+
+    def _bound(self, metric: Metric) -> Metric:
+        fields = {name: getattr(self, name) for name in metric.reads}
+        return metric._replace(compute=partial(metric.compute, **fields), reads=())
 
     def with_metric(self: Same, metric: str) -> Same:
         """A copy that scores by `metric`."""
@@ -222,7 +245,10 @@ class Task(Storable, ABC):
 
     def all_scores(self, predictions: Tensor, labels: Tensor) -> dict[str, Any]:
         """Every metric by its name, or None where there is none."""
-        scores = {name: each.compute(predictions, labels) for name, each in self.metrics.items()}
+        scores = {
+            name: self._bound(metric).compute(predictions, labels)
+            for name, metric in self.metrics.items()
+        }
         return {name: None if math.isnan(score) else score for name, score in scores.items()}
 
     def errors(self, predictions: Tensor, labels: Tensor) -> Tensor:
@@ -242,6 +268,13 @@ class Task(Storable, ABC):
     def calibrated(self: Same, predictions: Tensor, labels: Tensor) -> Same:
         """A copy that knows how far off such predictions are."""
         return self
+
+    def uncalibrated(self: Same) -> Same:
+        """A copy without what an ensemble learned, and with the default metric."""
+        learned = {"boosts", "threshold", "margins"} & set(type(self).model_fields)
+        return self.model_copy(
+            update={**dict.fromkeys(learned), "metric": next(iter(self.metrics))}
+        )
 
 
 @cache
