@@ -36,9 +36,11 @@ def count_degrees(graph: Any, edge_weight: str | None = None) -> None:
         edge_weight: The name of the weights in its `edata`, if it is to be read with weights.
 
     Example:
-        >>> count_degrees(graph)  # doctest: +SKIP
-        >>> for inputs, outputs, blocks in loader:  # doctest: +SKIP
-        ...     logits = model(attach_degrees(graph, blocks), graph.ndata["feat"][inputs])
+        ```
+        count_degrees(graph)
+        for inputs, outputs, blocks in loader:
+            logits = model(attach_degrees(graph, blocks), graph.ndata["feat"][inputs])
+        ```
     """
     if not is_dist_graph(graph):
         raise InputError(
