@@ -8,6 +8,8 @@ from torch.testing import assert_close
 import dgl_deepgcn as dg
 from tests.tables import QUICK, club, read, saved
 
+SILENT = {"progress": False}
+
 
 def ratings(size=240, seed=0):
     """A node is bad if the ratings that it received are negative. It has no telling column."""
@@ -140,3 +142,63 @@ def test_the_flag_that_the_error_names_adds_the_nodes():
     assert run.predictions["id"].tolist() == list(range(90))
     assert (run.predictions["prediction"][80:] == nodes["label"][80:]).mean() > 0.7
     assert len(run.predictor.predict(nodes[:80], edges, progress=False)) == 90
+    nodes = nodes[:40]
+    predictor = dg.fit_tables(nodes, edges, add_nodes=True, **QUICK).predictor
+    assert predictor.predict(nodes, edges, only=[3, 85], **SILENT)["id"].tolist() == [3, 85]
+
+
+def dated(size=240):
+    nodes, edges = ratings(size)
+    later_end = np.maximum(edges["source"], edges["target"]) + np.arange(len(edges)) % 90
+    day = pd.Timestamp("2020") + pd.to_timedelta(later_end, "D")
+    joined = pd.Timestamp("2020") + pd.to_timedelta(nodes["id"], "D")
+    return nodes.assign(joined=joined), edges.assign(date=day)
+
+
+def test_the_test_rows_get_what_the_saved_model_said_then_and_others_what_it_says_now(tmp_path):
+    nodes, edges = dated()
+    nodes["label"] = nodes["label"].astype("boolean").mask(nodes["id"] % 7 == 0)
+    run = dg.fit_tables(nodes, edges, split_time="joined", out=tmp_path, **QUICK)
+    then = edges[edges["date"] <= nodes["joined"].max()]
+    for part, known in (("test", then), ("", edges)):
+        rows, found = (
+            run.predictions["split"] == part,
+            run.predictor.predict(nodes, known, **SILENT),
+        )
+        pd.testing.assert_frame_equal(
+            *(each.filter(like="probability")[rows] for each in (found, run.predictions)), atol=1e-5
+        )
+    later = dg.fit_tables(nodes, edges, start_from=str(tmp_path), epochs=1, **SILENT)
+    assert later.summary["split"] == "time joined"
+
+
+def test_a_stray_date_moves_nothing_and_a_node_needs_no_edge():
+    nodes, edges = dated()
+    predictor = dg.fit_tables(nodes, edges, **QUICK).predictor
+    more = pd.concat([nodes, nodes[:3].assign(id=[900, 901, 902])])
+    stray = edges[:1].assign(source=900, target=901, date=pd.Timestamp("2099"))
+    before, after = (
+        predictor.predict(more, each, **SILENT).filter(like="probability")
+        for each in (edges, pd.concat([edges, stray]))
+    )
+    pd.testing.assert_frame_equal(before[:240], after[:240], atol=0.02)
+    alone = predictor.predict(more, edges, only=902, **SILENT).filter(like="probability")
+    np.testing.assert_allclose(alone.iloc[0], before.iloc[-1], atol=1e-6)
+
+
+def test_a_neighbours_effect_is_that_of_deleting_its_rows(rated):
+    nodes, edges = ratings()
+    found = rated.predictor.explain(5, nodes, edges, **SILENT)
+    _, name, effect = found.causes[found.causes["kind"] == "neighbour"].iloc[0]
+    between = edges[["source", "target"]].isin([5, int(name)]).all(axis=1)
+    without = rated.predictor.predict(nodes, edges[~between], **SILENT)
+    column = found.subject.replace(" of ", "_")
+    assert effect == pytest.approx(found.value - without[column][5], abs=1e-5)
+
+
+@pytest.mark.parametrize("end", ["source", "target"])
+def test_a_column_that_copies_an_ends_label_is_pointed_out(end):
+    nodes, edges = ratings()
+    edges = edges[:300].drop(columns="rating")
+    edges["status"] = np.where(nodes["label"][edges[end]], "shut", "open")
+    assert read(nodes, edges, read_direction=False).copies == ["status"]

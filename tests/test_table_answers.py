@@ -193,7 +193,7 @@ def test_a_few_nodes_get_the_whole_graphs_result(kind, choose_all, capsys):
     whole, ids = predictor.predict(nodes, edges, **SILENT), [101, 8, 100]
     few = predictor.predict(nodes, edges, only=ids)
     pd.testing.assert_frame_equal(few, whole.iloc[ids].reset_index(drop=True), atol=1e-5)
-    assert int(capsys.readouterr().err.split("graph: ")[1].split()[0]) < 120
+    assert int(capsys.readouterr().err.split("neighbourhood: ")[1].split()[0]) < 120
 
 
 def test_a_few_nodes_are_not_scored_from_a_changed_column():

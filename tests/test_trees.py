@@ -98,7 +98,7 @@ def test_when_time_is_up_the_best_so_far_is_kept(monkeypatch, capsys):
     monkeypatch.setattr(race, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
     run = dg.fit_tables(*club(90), minutes=0.1)
     said = capsys.readouterr().err
-    assert said.index("need roughly") < said.index("trained") < said.index("time is up")
+    assert said.index("need roughly") < said.index("trained trees") < said.index("time is up")
     assert 1 <= len(run.summary["candidates"]) - 1 < 6 and len(run.predictions) == 90
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_deepgcn.runs.candidates import MLP
+from dgl_deepgcn.runs.candidates import GCN, MLP
 from dgl_deepgcn.runs.comparison import Answers, Bootstrap, Verdict
 from dgl_deepgcn.runs.estimator import Fitted
 from dgl_deepgcn.runs.network import Network
@@ -126,7 +126,7 @@ class Evaluation:
         """Each compares the best of two kinds of candidate, so a run without baselines has none."""
         selection = self.selection
         verdicts: dict[str, Verdict | None] = {"graph": None, "depth": None}
-        if MLP not in selection.fitted:
+        if MLP not in selection.fitted or GCN not in selection.fitted:
             return verdicts, []
         mlp, merit = selection.fitted[MLP], self.task.main_metric.merit
         linked = [

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-import torch
 from tqdm.auto import tqdm
 
 from dgl_deepgcn.data import Dataset
@@ -67,16 +66,16 @@ def explain(
 
         return without
 
-    matrix = dataset.matrix()
-    src, dst = matrix.edges.src.numpy(), matrix.edges.dst.numpy()
+    src, dst = graph.src, graph.dst
 
     def without_neighbours(others: Sequence[int]) -> float:
         cut = ((dst == node) & np.isin(src, others)) | ((src == node) & np.isin(dst, others))
-        kept = matrix.select(torch.from_numpy(~cut))
-        return effect(replace(dataset, graph=kept, edge_weight=None, edge_feat=None))
+        return effect(tables.with_only(~cut, dataset))
 
     with bar:
-        neighbours = strongest(np.unique(src[dst == node]).tolist(), without_neighbours)
+        neighbours = strongest(
+            np.union1d(src[dst == node], dst[src == node]).tolist(), without_neighbours
+        )
         effects = {
             "column": strongest(list(places), blank_in(is_node)),
             "neighbour": {graph.name_of(other): size for other, size in neighbours.items()},

@@ -9,6 +9,7 @@ from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.network import Network
 from dgl_deepgcn.runs.selection import Selection
+from dgl_deepgcn.runs.trees import Trees
 from dgl_deepgcn.training import Epoch
 
 # At these epochs a network ends if its validation loss and its error both exceed the best
@@ -54,6 +55,8 @@ class Race:
     ) -> None:
         self.selection, self.follows, self.waiting = selection, follows, list(candidates)
         self.end = None if minutes is None else time.monotonic() + 60 * minutes
+        if minutes is not None:  # they learn most in the least time
+            self.waiting.sort(key=lambda estimator: not isinstance(estimator, Trees))
 
     def forecast(self) -> float:
         """The seconds that the candidates which are sure to be tried may take."""
@@ -64,7 +67,7 @@ class Race:
         return self.end is not None and time.monotonic() >= self.end
 
     def starts(self, estimator: Estimator) -> bool:
-        """Ask once for each candidate, in order. One that can be chosen always starts."""
+        """Ask for each that is `waiting`, in order. One that can be chosen always starts."""
         self.waiting = [each for each in self.waiting if each is not estimator]
         if not self.selection.eligible:
             return True
@@ -84,9 +87,9 @@ class Race:
         return stop
 
     def _end_of(self, estimator: Estimator) -> float | None:
-        """It may take twice its share of the time that is left."""
-        if self.end is None:
-            return None
+        """It may take twice its share of the time that is left, and the first one all."""
+        if self.end is None or not self.selection.fitted:
+            return self.end
         own, now = expected_seconds(estimator, self.selection.dataset), time.monotonic()
         return now + (self.end - now) * min(1, 2 * own / (own + self.forecast() + 1e-9))
 

@@ -77,7 +77,7 @@ class Runner:
         race = Race(selection, candidates, self.source.follows(), minutes)
         if self.config.reads_tables and selection.dataset.example == "node":
             self.note(_forecast(len(candidates), race.forecast(), minutes))
-        for estimator in candidates:
+        for estimator in list(race.waiting):
             if not race.starts(estimator):
                 continue
             estimator.stop_when(race.stop(estimator))
@@ -102,6 +102,7 @@ class Runner:
         seed_everything(job.seed)
         label = f"{estimator.name}, {job.split}, seed {job.seed}" if self.progress else ""
         predictions, log = estimator.fit_predict(dataset, label, checkpoint)
+        predictions = self.source.rescored(estimator, predictions)
         shape = dataset.num_examples, dataset.num_classes
         if predictions.shape != shape or not predictions.isfinite().all():
             raise InputError(f"{estimator.name} must predict finite numbers in the shape {shape}.")

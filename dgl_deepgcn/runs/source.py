@@ -69,6 +69,10 @@ class Source(ABC):
     def candidates(self) -> list[Estimator]:
         """New ones, in the order to try them."""
 
+    def rescored(self, estimator: Estimator, predictions: Tensor) -> Tensor:
+        """Its predictions, where the saved model would read other features than training did."""
+        return predictions
+
     def follows(self) -> dict[str, str]:
         """For each candidate that is only tried if another leads, the name of that one."""
         return {}

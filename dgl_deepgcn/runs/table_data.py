@@ -18,6 +18,7 @@ from dgl_deepgcn.config import (
     SECTIONS,
     About,
     RunConfig,
+    read_config,
     takes,
 )
 from dgl_deepgcn.data import Dataset
@@ -30,7 +31,7 @@ from dgl_deepgcn.runs.candidates import BASELINES, FOLLOWS, table_candidates
 from dgl_deepgcn.runs.card import Card
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runs.evaluation import Evaluation
-from dgl_deepgcn.runs.folder import DATA, MODEL, RESULTS
+from dgl_deepgcn.runs.folder import CONFIG, DATA, MODEL, RESULTS
 from dgl_deepgcn.runs.link_tables import LinkTableData
 from dgl_deepgcn.runs.pipeline import Run, train
 from dgl_deepgcn.runs.predictor import Predictor
@@ -125,7 +126,7 @@ class TableData(Source):
         estimators: Iterable[Estimator] = (),
         progress: bool = True,
     ) -> None:
-        super().__init__(config)
+        super().__init__(config := _as_earlier(config))
         if config.training.correct_and_smooth:
             raise InputError("correct_and_smooth is not for tables. Use label_input 0.5.")
         if World.current().size > 1:
@@ -157,10 +158,10 @@ class TableData(Source):
     @cached_property
     def _earlier_card(self) -> Card:
         assert self.earlier is not None
-        if not (self.earlier / DATA).is_file():
+        if missing := [name for name in (DATA, CONFIG) if not (self.earlier / name).is_file()]:
             raise InputError(
                 f"--start-from needs the folder of a run on tables, and {self.earlier} has no "
-                f"{DATA}. That says which rows the model has seen, and so must not be scored on."
+                f"{missing[0]}. That says which rows the model has seen, and so must not be scored on."
             )
         return Predictor.load(self.earlier).card
 
@@ -194,6 +195,23 @@ class TableData(Source):
             raise InputError(f"Two candidates are named {listed(repeated)}. Set name= on yours.")
         return ours + own
 
+    def rescored(self, estimator: Estimator, predictions: Tensor) -> Tensor:
+        for part, (nodes, seen) in self._later_parts.items():
+            shown = seen.with_labels_of(seen.train if estimator.reads_labels else seen.train[:0])
+            predictions[nodes] = estimator.predict(shown)[getattr(seen, part)]
+        return predictions
+
+    @cached_property
+    def _later_parts(self) -> dict[str, tuple[Tensor, Dataset]]:
+        """Their nodes and what they see, if the edges' summaries differ between the parts."""
+        problem, dataset = self.problem, self.problem.dataset
+        if not problem.encoder.summaries or dataset.view("train").hides_nothing:
+            return {}
+        return {
+            part: (getattr(dataset, part), problem.as_of(part).seen_by(part))
+            for part in ("valid", "test")
+        }
+
     def follows(self) -> dict[str, str]:
         return FOLLOWS if self.earlier is None and not self.has_model else {}
 
@@ -218,7 +236,7 @@ class TableData(Source):
     def card(self, evaluation: Evaluation, job: Job) -> Card:
         selection, schema = evaluation.selection, self.problem.schema()
         card = Card(ensemble=evaluation.ensemble, seed=job.seed, tables=schema.model_dump())
-        card.data_mark = mark_of(selection.dataset)
+        card.data_mark = mark_of(self.problem.as_of("valid"))
         plain = selection.without_labels(list(selection.fitted.values()))
         if card.ensemble.reads_labels and plain is not None:
             metric, score = selection.task.main_metric, selection.score(evaluation.team)
@@ -237,9 +255,10 @@ class TableData(Source):
         outside[torch.cat([getattr(dataset, part) for part in PARTS])] = False
         known = torch.cat([dataset.train, dataset.valid])
         found = []
+        latest = replace(problem.as_of(), train=known, valid=known[:0], task=dataset.fitted_task)
+        has_grown = dataset.node_time is not None or bool(self._later_parts)
         for estimator, predictions, _ in evaluation.team:
-            if outside.any() and (estimator.reads_labels or dataset.node_time is not None):
-                latest = replace(dataset, train=known, valid=known[:0], task=dataset.fitted_task)
+            if outside.any() and (estimator.reads_labels or has_grown):
                 predictions = torch.where(outside[:, None], estimator.predict(latest), predictions)
             found.append(predictions)
         columns = ensemble.task.columns(ensemble.combine(found))
@@ -248,7 +267,11 @@ class TableData(Source):
         return with_known_labels(table, problem.graph, problem.target, dataset, problem.labels)
 
     def save(self, folder: Path) -> None:
-        graph, dataset, labels = self.problem.graph, self.problem.dataset, self.problem.labels
+        graph, dataset, labels = (
+            self.problem.graph,
+            self.problem.as_of("valid"),
+            self.problem.labels,
+        )
         labels = labels.where(dataset.fitted_task.allows(labels), torch.nan)
         ids = graph.ids.to_pylist() + [""] * graph.others
         save_snapshot(replace(dataset, labels=labels), ids, folder / DATA)
@@ -268,6 +291,18 @@ class TableData(Source):
         if text not in self.notes:
             self.notes.append(text)
             self.say(text)
+
+
+def _as_earlier(config: RunConfig) -> RunConfig:
+    """With the split and the metric of a run to start from, unless it has its own."""
+    start = config.tables.start_from
+    if start is None or not (file := Path(start).expanduser() / CONFIG).is_file():
+        return config
+    given, earlier = config.given(), read_config(file)[0].given()
+    kept = ["inductive", "metric", "top_k"]
+    if not given.keys() & {"split", "split_column", "split_time"}:
+        kept += ["split", "split_column", "split_time", "edge_time"]
+    return RunConfig.of(**{name: earlier[name] for name in kept if name in earlier} | given)
 
 
 def _earlier_run(folder: Path, card: Card) -> EarlierRun:

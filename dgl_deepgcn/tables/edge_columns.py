@@ -16,11 +16,13 @@ from dgl_deepgcn.tables.drift import Drift
 from dgl_deepgcn.tables.encoders import Category, Date, Encoder, Number, Text, fit_encoder, is_an_id
 from dgl_deepgcn.tables.ends import ENDS
 from dgl_deepgcn.tables.graph import TableGraph
+from dgl_deepgcn.tables.leaks import LEAK_SAMPLE, LeakFinder
 from dgl_deepgcn.tables.table import listed, words
 from dgl_deepgcn.tables.times import TIME_WORDS, as_days
 from dgl_deepgcn.tables.values import Cells
 
 _MOST_KINDS, _MOST_COLUMNS = 8, 32
+_RECENT = 0.99  # the quantile of the edges' times that counts as the present
 
 
 class Summary(NamedTuple):
@@ -48,10 +50,9 @@ class EdgeEncoder(BaseModel):
             if name in self.times:
                 moments.append(self._readings(graph, name, options)[name].to_numpy())
                 continue
-            block, _ = encoder.encode(cells)
-            blocks.append(block if isinstance(block, np.ndarray) else block.toarray())
-            if name != self.weight:  # which has a check of its own
-                sample = Cells(graph.edges.spread(), cells.name, options)
+            blocks.append(_encoded(encoder, cells))
+            sample = Cells(graph.edges.spread(), cells.name, options)
+            if name != self.weight and len(sample.table):  # a weight has a check of its own
                 drift.compare(f"{name} of the edges", encoder.encode(sample).groups)
         feat = np.hstack([np.empty((len(graph.edges), 0)), *blocks], dtype=np.float32)
         src, dst, weight, time = graph.listing
@@ -74,11 +75,15 @@ class EdgeEncoder(BaseModel):
         return _with_edges(graph, np.r_[src, dst], np.r_[dst, src], np.tile(rows, 2), feat)
 
     def summaries(
-        self, graph: TableGraph, options: ReadOptions, dataset: Dataset | None = None
+        self,
+        graph: TableGraph,
+        options: ReadOptions,
+        dataset: Dataset | None = None,
+        parts: tuple[str, ...] = PARTS,
     ) -> dict[str, Summary]:
         """By name, for a graph from `encode`.
 
-        With a `dataset`, a node's are of the edges in the first part of the split that sees it.
+        With a `dataset`, a node's are of the edges in the first of its `parts` that sees it.
         """
         if not self.columns:
             return {}
@@ -91,15 +96,32 @@ class EdgeEncoder(BaseModel):
         latest = {name: self._latest(graph, name, options) for name in self.times}
         found = self._summaries(len(graph), src, dst, readings, latest)
         nodes = np.arange(len(graph))
-        for part in reversed(PARTS) if dataset is not None else ():
+        for part in reversed(parts) if dataset is not None else ():
             assert dataset is not None
             if not (seen := dataset.sees(part, src, dst, time)).all():
                 earlier = {name: values[seen] for name, values in readings.items()}
-                latest = {name: earlier[name].max().iloc[0] for name in self.times}
+                latest = {name: _now(earlier[name]) for name in self.times}
                 then = self._summaries(len(graph), src[seen], dst[seen], earlier, latest)
                 present = dataset.sees(part, nodes, nodes)
                 for title, summary in found.items():
                     summary.values[present] = then[title].values[present]
+        return found
+
+    def leaks(self, graph: TableGraph, options: ReadOptions, dataset: Dataset) -> list[str]:
+        """The columns that tell the label of an edge's source or target, for training nodes."""
+        src, dst, _, time = graph.listing
+        is_seen, train = dataset.sees("train", src, dst, time), dataset.labelled("train").numpy()
+        found = []
+        for end in (src, dst) if self.columns else ():
+            rows = np.flatnonzero(is_seen & np.isin(end, train))
+            rows = rows[np.unique(end[rows], return_index=True)[1]]  # one for each node
+            rows = rows[:: len(rows) // LEAK_SAMPLE + 1]
+            finder = LeakFinder(dataset.fitted_task, dataset.labels[end[rows]])
+            for name, encoder in self.columns.items():
+                values = self._readings(graph, name, options).to_numpy(float)[rows]
+                values = values.argmax(1) if isinstance(encoder, Category) else values[:, 0]
+                if finder.copies(values):
+                    found.append(name)
         return found
 
     def _summaries(
@@ -142,9 +164,9 @@ class EdgeEncoder(BaseModel):
         cells, encoder = self._cells(graph, name, options), self.columns[name]
         if isinstance(encoder, Category):
             titles = [f"{name}={category}" for category in encoder.categories]
-            return pd.DataFrame(
-                sp.csr_matrix(encoder.encode(cells).block).toarray(), columns=titles
-            )
+            return pd.DataFrame(_encoded(encoder, cells), columns=titles)
+        if not len(graph.edges):
+            return pd.DataFrame({name: np.zeros(0)})
         if isinstance(encoder, Date):
             return pd.DataFrame({name: cells.dates(True, encoder.day_first)})
         return pd.DataFrame({name: cells.numbers(required=True)})
@@ -152,7 +174,7 @@ class EdgeEncoder(BaseModel):
     def _latest(self, graph: TableGraph, name: str, options: ReadOptions) -> float:
         """Of the whole table, also where the graph is a neighbourhood."""
         whole = replace(graph, edges=graph.edges.whole or graph.edges)
-        return self._readings(whole, name, options).max().iloc[0]
+        return _now(self._readings(whole, name, options))
 
 
 def fit_edge_encoder(
@@ -213,6 +235,18 @@ def _fit_column(
     if kind is None and is_an_id(cells.name, values):
         return "an id", values
     return "free text" if isinstance(encoder, Text) else encoder, values
+
+
+def _encoded(encoder: Encoder, cells: Cells) -> np.ndarray:
+    if not len(cells.table):
+        return np.zeros((0, encoder.width))
+    block, _ = encoder.encode(cells)
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def _now(times: pd.DataFrame) -> float:
+    """Nearly the latest, so that no stray date moves it."""
+    return float(times.iloc[:, 0].quantile(_RECENT))
 
 
 def _with_edges(

@@ -76,7 +76,7 @@ def with_added_nodes(nodes: Table, id_name: str, edges: Table, ends: list[str]) 
     def place(row: int) -> str:
         return nodes.place(row) if row < len(nodes) else "a node that --add-nodes added"
 
-    return replace(nodes, columns=columns, place=place)
+    return replace(nodes, columns=columns, place=place, whole=nodes.whole or nodes)
 
 
 def nodes_at(edges: Table, name: str, nodes: Table, id_name: str, ids: pa.Array) -> np.ndarray:

@@ -12,20 +12,20 @@ from tqdm.auto import tqdm
 
 from dgl_deepgcn.config import ReadOptions
 from dgl_deepgcn.data import Dataset
-from dgl_deepgcn.data.arrays import feature_tensor
+from dgl_deepgcn.data.arrays import feature_matrix, feature_tensor
+from dgl_deepgcn.data.dataset import PARTS
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.ops.features import MAX_DENSITY
 from dgl_deepgcn.tables.drift import Drift
 from dgl_deepgcn.tables.edge_columns import EdgeEncoder
 from dgl_deepgcn.tables.encoders import Block, Encoder, Number, fit_encoder, folded, is_an_id
 from dgl_deepgcn.tables.graph import TableGraph
-from dgl_deepgcn.tables.leaks import LeakFinder
+from dgl_deepgcn.tables.leaks import LEAK_SAMPLE, LeakFinder
 from dgl_deepgcn.tables.table import key, listed
 from dgl_deepgcn.tables.values import Cells
 from dgl_deepgcn.tables.vectors import entry_names, find_vectors, unpacked
 
 _BAG = 100  # this many flags or more are a bag of words, whose rows are scaled to one length
-_LEAK_SAMPLE = 2000  # rows
 
 
 class FeatureEncoder(BaseModel):
@@ -80,9 +80,7 @@ class FeatureEncoder(BaseModel):
         if not self.has_features:
             return self.encode_structure(graph)
         blocks = self._encode_columns(graph, options, drift)
-        summaries = self.edges.summaries(graph, options, split)
-        last = [number.scaled(summaries[name].values) for name, number in self.summaries.items()]
-        last.append(self._mark(graph))
+        last = self._last_blocks(graph, options, split, PARTS)
         if all(isinstance(block, np.ndarray) for block in blocks):
             dense = [graph.by_node(block, 0) for block in blocks]
             return feature_tensor(np.hstack([*dense, *last], dtype=np.float32))
@@ -90,6 +88,30 @@ class FeatureEncoder(BaseModel):
         matrix = matrix[graph.rows]
         matrix.resize(len(graph), matrix.shape[1])
         return feature_tensor(sp.hstack([matrix, sp.csr_matrix(np.hstack(last))], "csr"), True)
+
+    def as_of(
+        self,
+        feat: Tensor,
+        graph: TableGraph,
+        options: ReadOptions,
+        split: Dataset | None,
+        *parts: str,
+    ) -> Tensor:
+        """What `encode` gave, with the edges of `graph` summed up anew, as those `parts` see them."""
+        if not self.summaries:
+            return feat
+        last = np.hstack(self._last_blocks(graph, options, split, parts), dtype=np.float32)
+        columns = feature_matrix(feat)[:, : feat.shape[1] - last.shape[1]]
+        if feat.is_sparse:
+            return feature_tensor(sp.hstack([columns, sp.csr_matrix(last)], "csr"), True)
+        return feature_tensor(np.hstack([columns, last]))
+
+    def _last_blocks(
+        self, graph: TableGraph, options: ReadOptions, split: Dataset | None, parts: tuple[str, ...]
+    ) -> list[np.ndarray]:
+        found = self.edges.summaries(graph, options, split, parts)
+        blocks = [number.scaled(found[name].values) for name, number in self.summaries.items()]
+        return [*blocks, self._mark(graph)]
 
     def _encode_columns(self, graph: TableGraph, options: ReadOptions, drift: Drift) -> list[Block]:
         table = sample = unpacked(graph.nodes, self.vectors)
@@ -138,7 +160,7 @@ def fit_features(
         graph.rows if visible is None else graph.rows[visible[visible < len(graph.rows)]]
     )
     train = dataset.labelled("train")
-    train = train[:: math.ceil(len(train) / _LEAK_SAMPLE)]
+    train = train[:: math.ceil(len(train) / LEAK_SAMPLE)]
     finder = LeakFinder(dataset.fitted_task, dataset.labels[train])
     sample = graph.rows[train.numpy()]
 
@@ -165,7 +187,7 @@ def fit_features(
     for what, columns in sorted(found.items()):
         table.note(f"features, {what}: {listed(columns)}")
 
-    summaries = {}
+    summaries, leaks = {}, [*leaks, *edges.leaks(graph, options, dataset)]
     for name, (column, values) in edges.summaries(graph, options, dataset).items():
         seen = values if visible is None else values[visible]
         if len(np.unique(seen)) > 1 and not (column is None and dataset.inductive):

@@ -1,7 +1,7 @@
 """The two tables as a graph: which columns are which, and which node each end of an edge is."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,6 +62,13 @@ class TableGraph:
 
     def __len__(self) -> int:
         return len(self.rows) + self.others
+
+    def with_only(self, keep: np.ndarray) -> "TableGraph":
+        """Without the other edges. An undirected one must go both ways."""
+        by_edge = "src", "dst", "weight", "edge_time", "edge_feat", "edge_rows"
+        fields = {name: getattr(self, name) for name in by_edge}
+        kept = {name: values[keep] for name, values in fields.items() if values is not None}
+        return replace(self, **kept)
 
     def name_of(self, node: int) -> str:
         """Its id, or for one of the `others` the column and the value."""
@@ -206,7 +213,8 @@ def read_graph(
     count, kind = (len(links.src), "directed") if directed else (len(links.src) // 2, "undirected")
     isolated = np.count_nonzero(~graph.has_edges)
     note(
-        f"graph: {len(graph):,} nodes, {count:,} {kind} edges; nodes without an edge: {isolated:,}"
+        f"{'graph' if around is None else 'neighbourhood'}: "
+        f"{len(graph):,} nodes, {count:,} {kind} edges; nodes without an edge: {isolated:,}"
     )
     return graph
 

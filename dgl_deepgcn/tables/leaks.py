@@ -8,6 +8,7 @@ from torch import Tensor
 from dgl_deepgcn.tables.encoders import WORD
 from dgl_deepgcn.tasks import Task
 
+LEAK_SAMPLE = 2000  # rows
 _BINS, _FEWEST_ROWS, _MOST_LABELS = 100, 10, 10
 _OFTEN, _NEARLY_ALWAYS = 0.2, 0.95  # shares of the rows
 

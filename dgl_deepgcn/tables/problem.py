@@ -46,6 +46,15 @@ class Problem:
     drift: Drift
     options: TableOptions
 
+    def as_of(self, *parts: str) -> Dataset:
+        """The dataset as `predict` would read it when that part ended, or without one today.
+
+        In `dataset` itself each node's edges are summed up as the first part to see it does.
+        """
+        dataset = self.dataset
+        feat = self.encoder.as_of(dataset.feat, self.graph, self.options, dataset, *parts)
+        return dataset if feat is dataset.feat else replace(dataset, feat=feat)
+
     def schema(self) -> Schema:
         """What a saved model needs to read such tables again."""
         graph, dataset, profiles = self.graph, self.dataset, dict(self.drift.profiles)

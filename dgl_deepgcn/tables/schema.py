@@ -1,6 +1,7 @@
 """What a saved model remembers of its tables, and new tables read by that."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -125,6 +126,22 @@ class NewTables:
             labels,
             train=is_labelled(labels),
             task=task,
+            edge_weight=graph.edge_weight,
+            edge_feat=graph.edge_feat,  # type: ignore[arg-type]
+            structure=structure,
+        )
+
+    def with_only(self, keep: np.ndarray, dataset: Dataset) -> Dataset:
+        """The `dataset` of these tables, had they held only those of the graph's edges."""
+        graph, encoder = self.graph.with_only(keep), self.schema.encoder
+        structure = encoder.encode_structure(graph)
+        has_columns = encoder.has_features and dataset.feat is not dataset.structure
+        return replace(
+            dataset,
+            graph=graph.dgl_graph,
+            feat=encoder.as_of(dataset.feat, graph, self.options, None)
+            if has_columns
+            else structure,
             edge_weight=graph.edge_weight,
             edge_feat=graph.edge_feat,  # type: ignore[arg-type]
             structure=structure,

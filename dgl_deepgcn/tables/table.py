@@ -67,7 +67,7 @@ class Table:
     separator: str | None = None  # None for typed data, whose text is exact
     has_header: bool = True
     matrix_shape: tuple[int, int] | None = None  # if the rows are a matrix's entries
-    whole: "Table | None" = None  # if this is a part of it
+    whole: "Table | None" = None  # as it was read, if rows have since been taken or added
     _keys: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -87,9 +87,9 @@ class Table:
         return part
 
     def spread(self) -> "Table":
-        """Rows from all over the whole table: all of it, unless this is only a part."""
-        if self.whole is None:
-            return self
+        """Rows from all over the table as it was read: all of them, unless this is a small part."""
+        if self.whole is None or len(self.whole) <= len(self):
+            return self.whole or self
         return self.whole.take(np.arange(0, len(self.whole), len(self.whole) // _SPREAD + 1))
 
     def find(self, *names: str) -> str | None:
