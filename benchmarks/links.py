@@ -1,7 +1,7 @@
 """Whole graphs and links: a training epoch against DGL and PyG, and suggestions at scale.
 
-    python benchmarks/links.py molhiv [--graphs 4096] [--batch-size 32] [--hidden 64] [--device cuda]
-    python benchmarks/links.py ddi [--device cuda]
+    python benchmarks/links.py molhiv [--graphs 4096] [--batch-size 32] [--hidden 64]
+    python benchmarks/links.py ddi [--device cuda] [--peers PyG]
     python benchmarks/links.py suggestions --nodes 100000
 
 On a CPU with one thread it reads the process's own clock, so other work disturbs it less.

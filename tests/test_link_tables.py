@@ -157,3 +157,13 @@ def test_a_users_own_estimator_competes_and_suggests():
     assert (new.source // 6 == new.target // 6).all()
     with pytest.raises(InputError, match="Give it --nodes too"):
         run.predictor.suggest(edges, progress=False)
+
+
+def test_whole_numbers_saved_as_fractions_are_the_same_ids(tmp_path):
+    (tmp_path / "e.csv").write_text("from,to\n1,2.0\n2,3.0\n3,1.0\n")
+    tables = read_links(None, tmp_path / "e.csv", TableOptions(), print)
+    assert tables.pairs.tolist() == [[0, 1], [1, 2], [2, 0]]
+    assert (
+        tables.read_pairs(tmp_path / "e.csv", TableOptions(), print).tolist()
+        == tables.pairs.tolist()
+    )

@@ -52,6 +52,8 @@ class GraphPredictor(nn.Module):
                 "A virtual node keeps a state between the hops, so they cannot be run again in "
                 "backward. Leave out checkpoint and reversible."
             )
+        if virtual_node and encoder.num_hops < 2:
+            raise InputError("A virtual node acts between two hops, so the encoder needs two.")
         width = encoder.out_feats
         self.encoder, self.pooling = encoder, pooling
         self.output = Dense(width, check_count("out_feats", out_feats))

@@ -82,7 +82,8 @@ class LinkNetwork(_WithHead):
     _keys: Tensor | None = PrivateAttr(default=None)
 
     def predict(self, dataset: Dataset) -> Tensor:
-        return self.scorer(dataset)(self._as_read(dataset).pairs)[:, None]
+        logits = self.scorer(dataset)(self._as_read(dataset).pairs)
+        return self._predictions(dataset, logits[:, None])
 
     @torch.no_grad()
     def scorer(self, dataset: Dataset) -> Callable[[Tensor], Tensor]:

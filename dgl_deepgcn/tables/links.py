@@ -24,11 +24,12 @@ from dgl_deepgcn.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, 
 from dgl_deepgcn.tables.features import FeatureEncoder, fit_features
 from dgl_deepgcn.tables.graph import Roles, TableGraph
 from dgl_deepgcn.tables.reading import TableLike, read_table
-from dgl_deepgcn.tables.table import Table, key, listed
+from dgl_deepgcn.tables.table import Column, Table, key, listed
 from dgl_deepgcn.tables.times import read_times
-from dgl_deepgcn.tables.values import Cells
+from dgl_deepgcn.tables.values import Cells, matches
 
 _NO_IDS = pa.array([], pa.large_string())
+_WHOLE = r"^([+-]?\d+)[.,]0+$"
 
 
 class LinkSchema(BaseModel):
@@ -149,16 +150,17 @@ class LinkTables:
             names.reverse()
         columns = []
         for name, (first, ids) in zip(names, self._at_ends(), strict=True):
-            text = table.text(name)
-            found = pc.index_in(text, ids)
-            if found.null_count:
-                row = pc.index(found.is_null(), True).as_py()
+            found = _places(table.column(name), ids)
+            if found.min() < 0:
+                found = np.maximum(found, _places(_ids_at(table, name), ids))
+            if len(unknown := np.flatnonzero(found < 0)):
+                cell = table.text(name)[unknown[0]].as_py()
                 raise InputError(
-                    f"{table.where(row)}: {listed([text[row].as_py()])} in column {name!r} is "
-                    f"an unknown id (rows like it: {found.null_count:,} of {len(text):,}). "
+                    f"{table.where(unknown[0])}: {listed([cell])} in column {name!r} is an unknown "
+                    f"id (rows like it: {len(unknown):,} of {len(found):,}). "
                     "Only nodes of the graph can be scored."
                 )
-            columns.append(first + found.to_numpy().astype(np.int64))
+            columns.append(first + found)
         return torch.from_numpy(np.stack(columns, axis=1))
 
     def named(self, pairs: Tensor) -> dict[str, Any]:
@@ -219,19 +221,20 @@ def read_links(
 def _from_edges(edges: TableLike, options: ReadOptions, usual: Roles, note: Note) -> LinkTables:
     table = _read_pairs(edges, "edges", options, _NO_IDS, usual, note)
     names = _end_columns(table, options, usual, _NO_IDS)
-    found = [_distinct_ids(table, name) for name in names]
+    columns = [_ids_at(table, name) for name in names]
+    found = [pc.unique(column.values).sort() for column in columns]
     other_end = _asked_other_end(options, usual)
     if options.other_ids is None and not usual:
         other_end = _likely_other_end(table, names, found)
     schema = LinkSchema(roles={**dict(zip(ENDS, names, strict=True)), "other_ids": other_end})
     if other_end == "source":
-        names, found = names[::-1], found[::-1]
+        names, columns, found = names[::-1], columns[::-1], found[::-1]
     types = [table.columns[name].type for name in names]
     if other_end is None:
         found = [pc.unique(pa.concat_arrays(found)).sort()]
         types = [types[0] if types[0] == types[1] else _NO_IDS.type]
     first_target = len(found[0]) if other_end else 0
-    pairs = [_places(table, names[0], found[0]), first_target + _places(table, names[1], found[-1])]
+    pairs = [_places(columns[0], found[0]), first_target + _places(columns[1], found[-1])]
     return LinkTables(found, types, np.stack(pairs, axis=1), schema, table)
 
 
@@ -258,8 +261,9 @@ def _with_nodes(
     if has_rows:
         second = nodes_at(table, other, node_table, id_name, ids)
     else:
-        sides, types = [ids, _distinct_ids(table, other)], [*types, table.columns[other].type]
-        second = len(ids) + _places(table, other, sides[1])
+        column = _ids_at(table, other)
+        sides, types = [ids, pc.unique(column.values).sort()], [*types, table.columns[other].type]
+        second = len(ids) + _places(column, sides[1])
     graph = TableGraph(
         nodes=node_table,
         rows=rows,
@@ -366,12 +370,17 @@ def _likely_other_end(table: Table, names: list[str], found: list[pa.Array]) -> 
     return "source" if target_is_person and not source_is_person else "target"
 
 
-def _distinct_ids(table: Table, name: str) -> pa.Array:
-    text = table.text(name)
-    if (blank := pc.index(text, "").as_py()) >= 0:
-        raise InputError(f"{table.where(blank)}: the id in column {name!r} is blank.")
-    return pc.unique(text).sort()
+def _ids_at(table: Table, name: str) -> Column:
+    """A column of whole numbers may have been saved as 1.0, 2.0, …, beside one that was not."""
+    codes, values = table.column(name)
+    if (blank := pc.index(values, "").as_py()) >= 0:
+        row = np.argmax(codes == blank)
+        raise InputError(f"{table.where(row)}: the id in column {name!r} is blank.")
+    if matches(values, _WHOLE).all():
+        values = pc.replace_substring_regex(values, _WHOLE, r"\1")
+    return Column(codes, values)
 
 
-def _places(table: Table, name: str, ids: pa.Array) -> np.ndarray:
-    return pc.index_in(table.text(name), ids).to_numpy().astype(np.int64)
+def _places(column: Column, ids: pa.Array) -> np.ndarray:
+    """Of each row's value among `ids`, or −1."""
+    return pc.index_in(column.values, ids).fill_null(-1).to_numpy().astype(np.int64)[column.codes]
