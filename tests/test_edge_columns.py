@@ -186,12 +186,13 @@ def test_a_stray_date_moves_nothing_and_a_node_needs_no_edge():
     np.testing.assert_allclose(alone.iloc[0], before.iloc[-1], atol=1e-6)
 
 
-def test_a_neighbours_effect_is_that_of_deleting_its_rows(rated):
+def test_a_neighbours_effect_is_that_of_deleting_its_rows():
     nodes, edges = ratings()
-    found = rated.predictor.explain(5, nodes, edges, **SILENT)
+    predictor = dg.fit_tables(nodes, edges, **QUICK).predictor
+    found = predictor.explain(5, nodes, edges, **SILENT)
     _, name, effect = found.causes[found.causes["kind"] == "neighbour"].iloc[0]
     between = edges[["source", "target"]].isin([5, int(name)]).all(axis=1)
-    without = rated.predictor.predict(nodes, edges[~between], **SILENT)
+    without = predictor.predict(nodes, edges[~between], **SILENT)
     column = found.subject.replace(" of ", "_")
     assert effect == pytest.approx(found.value - without[column][5], abs=1e-5)
 

@@ -161,7 +161,8 @@ class TableData(Source):
         if missing := [name for name in (DATA, CONFIG) if not (self.earlier / name).is_file()]:
             raise InputError(
                 f"--start-from needs the folder of a run on tables, and {self.earlier} has no "
-                f"{missing[0]}. That says which rows the model has seen, and so must not be scored on."
+                f"{missing[0]}. That says which rows the model has seen, "
+                "and so must not be scored on."
             )
         return Predictor.load(self.earlier).card
 

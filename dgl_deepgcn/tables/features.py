@@ -97,7 +97,7 @@ class FeatureEncoder(BaseModel):
         split: Dataset | None,
         *parts: str,
     ) -> Tensor:
-        """What `encode` gave, with the edges of `graph` summed up anew, as those `parts` see them."""
+        """What `encode` gave, with the graph's edges summed up anew, as the `parts` see them."""
         if not self.summaries:
             return feat
         last = np.hstack(self._last_blocks(graph, options, split, parts), dtype=np.float32)
