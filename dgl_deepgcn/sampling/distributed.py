@@ -113,7 +113,7 @@ def _count(graph: Any, edge_weight: str | None) -> None:
     requests = row_chunks(len(own), _NODES_A_REQUEST)
     with progress("counting degrees", len(requests)) as bar:
         for rows in requests:
-            edges = dgl.distributed.in_subgraph(graph, own[rows])
+            edges = graph.sample_neighbors(own[rows], -1)  # DGL 2.3's in_subgraph ends the server
             src, dst = (end.long() for end in edges.edges())
             weight = _weights(graph, edge_weight, edges.edata[dgl.EID]) if len(src) else sums[:0, 0]
             is_loop = src == dst
