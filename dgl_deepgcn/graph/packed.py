@@ -24,6 +24,7 @@ class PackedGraphs:
     The host knows every size, so cutting never waits for a GPU.
 
     Example:
+        >>> import dgl
         >>> from dgl_deepgcn.graph import adjacency_of
         >>> both = dgl.batch([dgl.graph(([0], [1])), dgl.graph(([0, 1], [1, 2]))])
         >>> packed = PackedGraphs.of(adjacency_of(both), both.batch_num_nodes(), torch.ones(5, 1))

@@ -31,6 +31,7 @@ class GraphPredictor(nn.Module):
         virtual_node: As above. The encoder's hidden width must equal its `out_feats`.
 
     Example:
+        >>> import torch
         >>> from dgl_deepgcn.models import GIN
         >>> graphs = dgl.batch([dgl.rand_graph(5, 10), dgl.rand_graph(8, 20)])
         >>> GraphPredictor(GIN(4, 16, 16), out_feats=3)(graphs, torch.ones(13, 4)).shape
