@@ -20,7 +20,7 @@ def report(run: Run, out: Path | None) -> str:
         _seeds(summary, task.main_metric),
         _trials(summary, task.main_metric),
         _candidates(summary, task),
-        _by_name(summary["test_scores"] or {}, task),
+        _by_name(summary["test_scores"] or {}, task, summary["examples"]),
         "\n".join(_lines(summary, task.main_metric, out)),
     ]
     return "\n\n".join(filter(None, parts))
@@ -67,7 +67,7 @@ def _candidates(summary: dict[str, Any], task: Task) -> str:
     return markdown(("Model", _heading("Validation", task.main_metric), *headings), rows)
 
 
-def _by_name(scores: dict[str, Any], task: Task) -> str:
+def _by_name(scores: dict[str, Any], task: Task, examples: str) -> str:
     """The test scores of each class, label or quantity."""
     found, above = scores.get("classes") or scores.get("quantities"), ""
     if not found:
@@ -82,7 +82,7 @@ def _by_name(scores: dict[str, Any], task: Task) -> str:
         figures = [score_text(found[name][key], key in _SHARES) for key in keys]
         rows.append((name if name.isprintable() else repr(name), found[name]["nodes"], *figures))
     headings = [_SHARES.get(key) or task.metrics[key].title for key in keys]
-    return above + markdown((task.nouns[0].capitalize(), "Test nodes", *headings), rows)
+    return above + markdown((task.nouns[0].capitalize(), f"Test {examples}", *headings), rows)
 
 
 def _lines(summary: dict[str, Any], metric: Metric, out: Path | None) -> list[str]:
@@ -96,7 +96,9 @@ def _lines(summary: dict[str, Any], metric: Metric, out: Path | None) -> list[st
     ]
     if summary["test_nodes"]:
         test = mean_score(summary, "test")
-        lines.append(f"test {metric.title}: {test} on {summary['test_nodes']:,} nodes")
+        lines.append(
+            f"test {metric.title}: {test} on {summary['test_nodes']:,} {summary['examples']}"
+        )
     if summary["published"] is not None:
         lines.append(f"published test {metric.title}: {summary['published']}")
     lines += summary["findings"]

@@ -102,7 +102,9 @@ def open_run(folder: Path, data_dir: Path | None = None) -> Subject:
                 "--out` wrote; if that was interrupted, the same command finishes it."
             )
     card, notes = Predictor.load(folder).card, []
-    network, task = best_network(card), card.ensemble.task
+    task = card.ensemble.task
+    if task.kind == "links" or (network := best_network(card)).example != "node":
+        raise InputError(f"{folder} predicts for links or whole graphs. diagnose is for nodes.")
     if card.data is None:
         dataset, ids = load_snapshot(folder / DATA, task, card.data_mark)
     else:
