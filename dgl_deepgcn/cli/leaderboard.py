@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
     out = given.out or Path("runs") / recipe.name
     check_choice("OGB dataset", config.data.dataset, DATASETS)
     check_writable(out)
-    with joined(config.training.device):
+    with joined(config.training.device, {**config.identity(), "--only": given.only}):
         source = NamedData(config, Loader(given.data_dir, given.partition_dir))
         runner = Runner(source, out / "runs")
         if not given.merge:

@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     from dgl_deepgcn.runs.source import Source
     from dgl_deepgcn.training.world import World, joined
 
-    with joined(config.training.device):
+    with joined(config.training.device, {**config.identity(), "--out": bool(given.out)}):
         source: Source
         if edges:
             from dgl_deepgcn.runs.table_data import table_source

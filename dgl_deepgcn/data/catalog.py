@@ -23,6 +23,7 @@ from dgl_deepgcn.data import (
     planetoid,
     ppi,
     reddit,
+    streamed,
 )
 from dgl_deepgcn.data.arrays import feature_tensor
 from dgl_deepgcn.data.dataset import Dataset
@@ -39,7 +40,7 @@ _RANDOM_WIDTH = 128
 
 
 class _Entry(NamedTuple):
-    read: Callable[[str, Any], Any]  # gives a `RawGraph` if the examples are nodes
+    read: Callable[..., Any]  # gives a `RawGraph` if the examples are nodes
     splits: dict[str, int]  # how many of each kind
     usual_split: str
     normalize_features: bool = False
@@ -87,6 +88,7 @@ CATALOG = {
     **dict.fromkeys(
         heart.NAMES, _Entry(heart.read_citations, {"public": 1}, "public", example="pair")
     ),
+    streamed.PAPERS: _Entry(streamed.load_streamed, {"time": 1}, "time"),
     "digits": _NPZ_FILE._replace(read=digits.read_digits),
 }
 _OPTIONS_FOR = {  # beside the dataset, its split and the task
@@ -162,6 +164,8 @@ def load_splits(options: DataOptions, data_dir: str | Path | None = None) -> lis
     """
     entry, selected = _entry(options), _selected(options)
     _refuse_idle_options(options, entry.example)
+    if entry.read is streamed.load_streamed:
+        return [streamed.load_streamed(options, data_dir)]
     if entry.example == "graph":
         return [_graphs(options, data_dir)]
     if entry.example == "pair":
@@ -266,6 +270,8 @@ def _entry(options: DataOptions) -> _Entry:
 
 def _named_entry(dataset: str) -> _Entry:
     if dataset.lower().endswith(".npz"):
+        if streamed.is_streamed(dataset):
+            return _Entry(streamed.load_streamed, {"public": 1}, "public")
         if count := heterophilous.count_splits(dataset):
             return _Entry(heterophilous.read_file, {"public": count, **_RANDOM}, "public:0")
         return _NPZ_FILE

@@ -251,7 +251,7 @@ class GraphModel(Stock, ABC):
                     "decode."
                 )
             x = ops.moved(x, self._like(x))
-            with _evaluating(self):
+            with evaluating(self):
                 return call_on_graph(self, graph, x, edge_weight, edge_feat).cpu()
         device = structure_device(self._like(x).device)
         if not fits_on(device, _EDGE_BYTES * graph_argument.count_edges(graph)):
@@ -267,7 +267,7 @@ class GraphModel(Stock, ABC):
         like = self._like(x)
         if size is None and (x.device, x.dtype) != (like.device, like.dtype):
             size = None if self.needs_whole_graph else _CHUNK
-        with _evaluating(self):
+        with evaluating(self):
             operator = self.operator(matrix)
             if size is not None and size < len(x):
                 return Chunked(self, operator, like, size).run(x)
@@ -425,7 +425,7 @@ class GraphModel(Stock, ABC):
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     training = [module for module in model.modules() if module.training]
     try:
         if training:

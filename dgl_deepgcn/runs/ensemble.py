@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.runs.estimator import Estimator
+from dgl_deepgcn.runtime import disk
 from dgl_deepgcn.tasks import Task
 
 StoredTask = Annotated[SerializeAsAny[Task], BeforeValidator(Task.restored)]
@@ -46,11 +47,11 @@ class Ensemble(BaseModel):
 
     def combine(self, predictions: list[Tensor]) -> Tensor:
         """From each member's predictions to the ensemble's."""
-        return self.task.adjust(mean_of(predictions, self.weights))
+        return disk.by_rows(self.task.adjust, mean_of(predictions, self.weights))
 
     def predict(self, dataset: Dataset, folds: Tensor | None = None) -> Tensor:
         """With each node's fold, a labelled node sees all labels but those of its own fold."""
-        found = [member.predict(dataset).clone() for member in self.members]
+        found = [disk.copied(member.predict(dataset)) for member in self.members]
         train = dataset.train
         for member, predictions in zip(self.members, found, strict=True):
             if folds is not None and member.reads_labels and member.sees_own_label:

@@ -1,5 +1,6 @@
 """A dataset by name, with the config's model as the one candidate."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from dgl_deepgcn.data import Dataset, load_splits
 from dgl_deepgcn.data.catalog import example_of, split_names
 from dgl_deepgcn.data.checksum import checksum
 from dgl_deepgcn.data.shards import Shards
+from dgl_deepgcn.data.streamed import is_streamed
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.neighborhoods import HEURISTICS
 from dgl_deepgcn.runs.card import Card
@@ -22,6 +24,7 @@ from dgl_deepgcn.runs.links import LinkSelection, heuristics
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
 from dgl_deepgcn.runs.source import Source
+from dgl_deepgcn.tables.lazy import LazyTable
 from dgl_deepgcn.tasks import Task
 from dgl_deepgcn.training.world import World
 
@@ -32,7 +35,8 @@ if TYPE_CHECKING:
 class Loader:
     """Reads named datasets, and keeps the last few for other configs.
 
-    Under torchrun, or with a `partition_dir`, a dataset is partitioned to disk once, and mapped.
+    Under torchrun, with a `partition_dir`, or in OGB's binary layout, a dataset is partitioned to
+    disk once, and mapped.
     """
 
     def __init__(self, data_dir: Path | None = None, partition_dir: Path | None = None) -> None:
@@ -42,7 +46,7 @@ class Loader:
 
     def load(self, config: RunConfig, split: str) -> tuple[Dataset, np.ndarray | None]:
         """The split's dataset and, if its nodes were renumbered, the new id of each."""
-        if self.world.size > 1 or self.partition_dir is not None:
+        if self.world.size > 1 or self.partition_dir or is_streamed(config.data.dataset):
             if (example := example_of(config.data)) != "node":
                 raise InputError(
                     f"Tasks on {example}s train in one process, on data in memory. "
@@ -110,16 +114,25 @@ class NamedData(Source):
         data = self.config.with_absolute_paths().data.model_copy(update={"split": job.split})
         return Card(ensemble=evaluation.ensemble, seed=job.seed, data=data)
 
-    def predictions(self, evaluation: Evaluation) -> "pd.DataFrame":
+    def predictions(self, evaluation: Evaluation) -> LazyTable:
         ensemble = evaluation.ensemble
-        predictions = ensemble.combine([fitted.predictions for fitted in evaluation.team])
         dataset, new_ids = self.loader.load(self.config, evaluation.selection.dataset.split)
-        predictions = predictions if new_ids is None else predictions[new_ids]
+
+        def predictions(rows: slice) -> Tensor:
+            ids: Any = rows if new_ids is None else new_ids[rows].copy()
+            return ensemble.combine([fitted.predictions[ids] for fitted in evaluation.team])
+
         return by_example(dataset, ensemble.task, predictions)
 
 
-def by_example(dataset: Dataset, task: Task, predictions: Tensor) -> "pd.DataFrame":
+def by_example(dataset: Dataset, task: Task, predictions: Callable[[slice], Tensor]) -> LazyTable:
     """A table with a row for each node, graph or held-out pair."""
-    import pandas as pd  # slow to import, and only runs that save need it
+    names = dataset.example_columns()
 
-    return pd.DataFrame({**dataset.example_columns(), **task.columns(predictions)})
+    def table(rows: slice) -> "pd.DataFrame":
+        import pandas as pd  # slow to import, and only runs that save need it
+
+        own = {name: column[rows] for name, column in names.items()}
+        return pd.DataFrame({**own, **task.columns(predictions(rows))})
+
+    return LazyTable(dataset.num_examples, table)

@@ -17,11 +17,13 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.models.registry import HEAD_OPTIONS, MODELS
 from dgl_deepgcn.runs.estimator import Estimator, Log, best_temperature
+from dgl_deepgcn.runtime.disk import by_rows
 from dgl_deepgcn.training import fit
 from dgl_deepgcn.training.inputs import Inputs, input_width
 from dgl_deepgcn.training.smoothing import smoothed
 
 _STRUCTURE_HOPS = 2  # that the degrees in `dataset.structure` look at
+_MANY, _CHUNK = 2**20, 2**14  # nodes; in chunks, inference can keep its states on disk
 
 
 class Network(Estimator):
@@ -120,7 +122,12 @@ class Network(Estimator):
         return self._predictions(dataset, result.logits), Log.model_validate(vars(result))
 
     def predict(self, dataset: Dataset) -> Tensor:
-        outputs = self.module.inference(self.matrix(dataset), self.input(dataset))
+        is_large = isinstance(dataset.graph, Adjacency) and dataset.num_nodes > _MANY
+        if is_large and not self.module.needs_whole_graph:
+            rows = Inputs(self.module, self._as_read(dataset), self.training.label_input).rows()
+            outputs = self.module.inference(self.matrix(dataset), rows, _CHUNK)
+        else:
+            outputs = self.module.inference(self.matrix(dataset), self.input(dataset))
         if self.training.correct_and_smooth:
             outputs = smoothed(dataset, outputs)
         return self._predictions(dataset, outputs)
@@ -181,4 +188,4 @@ class Network(Estimator):
     def _predictions(self, dataset: Dataset, outputs: Tensor) -> Tensor:
         if MODELS[self.model.model].reads_labels:
             return dataset.fitted_task.predict_from_votes(outputs)
-        return dataset.fitted_task.predict(outputs / self.temperature)
+        return by_rows(lambda rows: dataset.fitted_task.predict(rows / self.temperature), outputs)

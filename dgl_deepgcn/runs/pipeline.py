@@ -80,13 +80,13 @@ def train(
             "config": config.options(),
         }
         card = source.card(best, best_of(records))
-        run = Run(summary, Predictor(card), partial(source.predictions, best))
+        run = Run(summary, Predictor(card), lambda: source.predictions(best)[:])
         if folder is not None and runner.world.rank == 0:
             from dgl_deepgcn.tables.output import write_frame  # pandas is slow to import
 
             write_model(card, folder.staged / MODEL)
             _write_history(best.history, folder.staged / HISTORY)
-            if escapes := write_frame(run.predictions, folder.staged / PREDICTIONS):
+            if escapes := write_frame(source.predictions(best), folder.staged / PREDICTIONS):
                 source.notes.append(f"{folder.path / PREDICTIONS}: {escapes}")
                 runner.note(source.notes[-1])
             source.save(folder.staged)

@@ -14,6 +14,7 @@ from dgl_deepgcn.runs.ensemble import Ensemble
 from dgl_deepgcn.runs.folder import MODEL
 from dgl_deepgcn.runs.named_data import by_example
 from dgl_deepgcn.runs.network import Network
+from dgl_deepgcn.tables.lazy import LazyTable
 from dgl_deepgcn.tasks import Task
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _BEARABLE_LOSS = 0.1  # of validation score, if there are no labels to read
 
 
 class Answer(NamedTuple):
-    predictions: "pd.DataFrame"
+    predictions: "pd.DataFrame | LazyTable"
     embeddings: "pd.DataFrame | None"
 
 
@@ -79,7 +80,7 @@ class Predictor:
             progress: Whether to say on stderr what was read.
         """
         checked, note = PredictOptions.checked(options), note_to_stderr(progress)
-        return self.answer(nodes, edges, checked, note).predictions
+        return self.answer(nodes, edges, checked, note).predictions[:]
 
     @takes(PredictOptions)
     def embed(
@@ -243,7 +244,8 @@ class Predictor:
             embeddings.insert(
                 0, "graph" if dataset.example == "graph" else "node", embeddings.index
             )
-        return Answer(by_example(dataset, self.task, ensemble.predict(dataset)), embeddings)
+        predictions = ensemble.predict(dataset)
+        return Answer(by_example(dataset, self.task, predictions.__getitem__), embeddings)
 
     def _on_tables(
         self,

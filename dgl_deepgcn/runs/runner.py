@@ -14,6 +14,7 @@ from dgl_deepgcn.runs.records import Job, Record, score_text
 from dgl_deepgcn.runs.source import Source
 from dgl_deepgcn.runs.store import JobFiles
 from dgl_deepgcn.runs.tuning import check_tuning, tune
+from dgl_deepgcn.runtime.disk import is_finite
 from dgl_deepgcn.training import seed_everything
 from dgl_deepgcn.training.world import World
 
@@ -104,7 +105,7 @@ class Runner:
         predictions, log = estimator.fit_predict(dataset, label, checkpoint)
         predictions = self.source.rescored(estimator, predictions)
         shape = dataset.num_examples, dataset.num_classes
-        if predictions.shape != shape or not predictions.isfinite().all():
+        if predictions.shape != shape or not is_finite(predictions):
             raise InputError(f"{estimator.name} must predict finite numbers in the shape {shape}.")
         fitted = Fitted(estimator, predictions, log)
         if files := self._files_to_write(job):

@@ -15,6 +15,7 @@ from dgl_deepgcn.runs.folder import RESULTS
 from dgl_deepgcn.runs.links import LinkEvaluation, LinkSelection
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
+from dgl_deepgcn.tables.lazy import LazyTable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +96,7 @@ class Source(ABC):
         """The chosen model, with all that it needs to predict later."""
 
     @abstractmethod
-    def predictions(self, evaluation: Evaluation) -> "pd.DataFrame":
+    def predictions(self, evaluation: Evaluation) -> "pd.DataFrame | LazyTable":
         """The chosen model's, as predictions.csv holds them."""
 
     def save(self, folder: Path) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.graph.adjacency import Degrees
 from dgl_deepgcn.graph.convert import (
     PARENT_COUNTS,
     ROW_SCALE,
@@ -16,7 +17,7 @@ from dgl_deepgcn.graph.convert import (
     is_within,
 )
 from dgl_deepgcn.runtime.backend import structure_device
-from dgl_deepgcn.sampling import graphbolt
+from dgl_deepgcn.sampling import distributed, graphbolt
 from dgl_deepgcn.sampling.neighbors import fanouts_of
 from dgl_deepgcn.sampling.parent import EdgeWeight, Parent
 from dgl_deepgcn.sampling.relation import Relation
@@ -40,7 +41,8 @@ def attach_degrees(
     show a draw by `prob` or `mask`, or excluded edges, are refused: `NeighborSampler` makes those.
 
     Args:
-        graph: The one that was sampled: a DGL graph, or GraphBolt's `FusedCSCSamplingGraph`.
+        graph: The one that was sampled: a DGL graph, GraphBolt's `FusedCSCSamplingGraph`, or
+            a `DistGraph` after `count_degrees`.
         blocks: A batch's blocks, from DGL's samplers or GraphBolt's.
         edge_weight: The graph's weights, a dict of them by edge type, or their name in its `edata`.
             The blocks get theirs as `edata[EDGE_WEIGHT]`, where models find them.
@@ -65,8 +67,10 @@ def attach_degrees(
                 "Blocks get their degrees once. Give edge_weight to the sampler that made them."
             )
         return [block.local_var() for block in blocks]
-    graph = _as_dgl_graph(graph, edge_weight)
     labor_fanouts = _labor_fanouts(sampler, len(blocks))
+    if distributed.is_dist_graph(graph):
+        return [_from_servers(graph, block, edge_weight) for block in blocks]
+    graph = _as_dgl_graph(graph, edge_weight)
     parent = Parent.of(graph, structure_device(graph.device), edge_weight)
 
     attached: list[dgl.DGLGraph] = []
@@ -85,6 +89,17 @@ def attach_degrees(
             _write(part, scale)
         attached.append(block)
     return attached
+
+
+def _from_servers(graph: Any, block: dgl.DGLGraph, edge_weight: EdgeWeight) -> dgl.DGLGraph:
+    block, name = distributed.with_degrees(graph, block, edge_weight), block.canonical_etypes[0]
+    table = block.srcdata[field_of(PARENT_COUNTS, name)][: block.num_dst_nodes()]
+    own, counts = Degrees(*table.unbind(1)), block.in_degrees()
+    degrees = own.incoming + own.loop_count
+    if not _has_one_fanout(counts, degrees):
+        raise InputError("The blocks are no uniform sample of this DistGraph with one fan-out.")
+    block.dstdata[field_of(ROW_SCALE, name)] = degrees / counts.clamp(min=1)
+    return block
 
 
 def _has_degrees(block: dgl.DGLGraph) -> bool:

@@ -130,7 +130,8 @@ class FeatureEncoder(BaseModel):
             bag = sp.hstack(flags, "csc").tocsr()
             bag = normalize(bag) if len(flags) >= _BAG else bag
             # What all rows share would keep a network from learning for many epochs.
-            others.append(bag.toarray() - np.float32(self.bag_mean) if self.bag_mean else bag)
+            centre = np.array(self.bag_mean, np.float32)
+            others.append(bag.toarray() - centre if self.bag_mean else bag)
         return others
 
     def _mark(self, graph: TableGraph) -> np.ndarray:

@@ -21,6 +21,7 @@ from dgl_deepgcn.models import GraphModel, GraphPredictor, LinkPredictor
 from dgl_deepgcn.models.modules import takes_blocks
 from dgl_deepgcn.ops.cpu import simd
 from dgl_deepgcn.runtime.backend import chosen_backend
+from dgl_deepgcn.runtime.disk import is_finite
 from dgl_deepgcn.runtime.draws import new_key
 from dgl_deepgcn.tasks import Classification, Examples, Task
 from dgl_deepgcn.tasks.base import as_columns
@@ -211,7 +212,7 @@ def _train(
             history, best_epoch = Loop(regime, label).run(resumer, callbacks)
         model.eval()
         outputs = as_columns(regime.predict())
-    if not outputs.isfinite().all():
+    if not is_finite(outputs):
         raise diverged("prediction", best_epoch, setting.config)
     return outputs, history, best_epoch
 

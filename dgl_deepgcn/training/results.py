@@ -5,6 +5,7 @@ from functools import cached_property
 
 from torch import Tensor
 
+from dgl_deepgcn.runtime.disk import by_rows
 from dgl_deepgcn.tasks import Task
 
 
@@ -65,4 +66,4 @@ class Result:
     @cached_property
     def predictions(self) -> Tensor:
         """For each example its probabilities, or its quantities in the labels' unit."""
-        return self.task.predict(self.logits)
+        return by_rows(self.task.predict, self.logits)

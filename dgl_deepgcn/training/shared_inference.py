@@ -11,7 +11,7 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.execution import Chunked
 from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.models import GraphModel
-from dgl_deepgcn.models.base import _evaluating
+from dgl_deepgcn.models.base import evaluating
 from dgl_deepgcn.runtime import disk
 from dgl_deepgcn.training.world import World
 
@@ -66,7 +66,7 @@ def infer_share(
         return model.infer(matrix, x, size)
     for buffer in model.buffers():  # BatchNorm's statistics
         dist.broadcast(buffer, 0, world.group(buffer.device))
-    with _evaluating(model):
+    with evaluating(model):
         like = next(model.parameters(), torch.empty(0))
         return _SharedChunks(world, model, model.operator(matrix), like, size).run(x)
 

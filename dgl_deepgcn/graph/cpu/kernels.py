@@ -60,14 +60,19 @@ def bands(
 
 
 @kernel
-def rows(indptr: np.ndarray, src: np.ndarray, ids: np.ndarray, fanout: int, seed: int) -> _Pattern:
-    """Whole rows, or a uniform sample of each without replacement (Floyd's algorithm)."""
+def rows(
+    indptr: np.ndarray, src: np.ndarray, ids: np.ndarray, fanout: int, seed: int, like: np.ndarray
+) -> _Pattern:
+    """Whole rows, or a uniform sample of each without replacement (Floyd's algorithm).
+
+    The positions have the type of `like`.
+    """
     starts, longest = np.zeros(len(ids) + 1, np.int64), 0
     for row, node in enumerate(ids):
         degree = indptr[node + 1] - indptr[node]
         starts[row + 1] = starts[row] + (degree if fanout < 0 else min(degree, fanout))
         longest = max(longest, degree)
-    positions, taken = np.empty(starts[-1], np.int32), np.zeros(longest, np.bool_)
+    positions, taken = np.empty(starts[-1], like.dtype), np.zeros(longest, np.bool_)
     for row, node in enumerate(ids):
         first, degree = indptr[node], indptr[node + 1] - indptr[node]
         start, count, key = starts[row], starts[row + 1] - starts[row], row_key(seed, node)

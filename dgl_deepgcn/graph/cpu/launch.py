@@ -48,7 +48,9 @@ def rows(
 ) -> Pattern:
     """The rows `ids`, or `fanout` edges of each at random. Only a GPU takes a `room`."""
     assert room is None
-    return _pattern(kernels.rows(as_array(indptr), as_array(src), as_array(ids), fanout, seed))
+    like = np.empty(0, np.int32 if len(src) < 2**31 else np.int64)
+    arrays = as_array(indptr), as_array(src), as_array(ids)
+    return _pattern(kernels.rows(*arrays, fanout, seed, like))
 
 
 def renumber(
