@@ -255,7 +255,7 @@ class DataOptions(Options):
     random_walk: int = Field(default=0, ge=0, le=256)
     """For whole graphs: add each node's chances that a walk is back after 1 to N steps."""
     negatives: Literal["random", "hard"] = "random"
-    """For links: what held-out links are ranked against. hard takes nearby nodes."""
+    """For links: what held-out links are ranked against. hard takes nodes that are as near."""
 
     @field_validator("dataset")
     @classmethod

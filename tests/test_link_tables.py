@@ -167,3 +167,19 @@ def test_whole_numbers_saved_as_fractions_are_the_same_ids(tmp_path):
         tables.read_pairs(tmp_path / "e.csv", TableOptions(), print).tolist()
         == tables.pairs.tolist()
     )
+
+
+@pytest.mark.parametrize("names", [("source", "target"), ("item_id", "user_id")])
+def test_a_pair_of_two_kinds_is_never_scored_the_wrong_way_round(names):
+    edges = pd.DataFrame(np.random.default_rng(0).integers(30, size=(300, 2)), columns=names)
+    options = {"task": "links", "other_ids": "source", "model": "gcn", "epochs": 1}
+    predictor = dg.fit_tables(None, edges, progress=False, **options).predictor
+    found = predictor.suggest(edges, top=2, progress=False)
+    pd.testing.assert_frame_equal(predictor.score_pairs(found, edges, progress=False), found)
+    renamed = found.iloc[:, :2].set_axis(["user", "item"], axis=1)
+    if names[0] == "source":
+        with pytest.raises(dg.InputError, match="Which of 'user', 'item'"):
+            predictor.score_pairs(renamed, edges, progress=False)
+    else:
+        scores = predictor.score_pairs(renamed, edges, progress=False)["score"]
+        np.testing.assert_allclose(scores, found["score"], atol=1e-6)

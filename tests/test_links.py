@@ -126,8 +126,15 @@ def test_a_split_parts_undirected_pairs(negatives):
     assert set().union(*parts) == known and sum(map(len, parts)) == len(known)
     drawn = data.pairs[~is_link]
     assert not as_set(drawn) & known and (drawn[:, 0] != drawn[:, 1]).all()
-    near = Heuristic(name="common-neighbors").scorer(data)(drawn).bool().float().mean()
-    assert (near > 0.6) == (negatives == "hard")
+
+
+@pytest.mark.parametrize("negatives", ["random", "hard"])
+def test_hard_negatives_are_as_near_as_their_link(negatives):
+    data = LinkDataset.from_graph(dgl.rand_graph(400, 3000), negatives=negatives)
+    is_near = Heuristic(name="common-neighbors").predict(data)[data.test, 0] > 0
+    is_link, groups = data.labels[data.test].long().T
+    agrees = is_near[is_link == 0] == is_near[is_link == 1][groups[is_link == 0]]
+    assert (agrees.float().mean() > 0.99) == (negatives == "hard")
 
 
 def test_a_split_by_time_holds_out_the_latest_first_meetings():

@@ -17,7 +17,8 @@ from dgl_deepgcn import GraphDataset, InputError
 from dgl_deepgcn.data import ogb_graphs
 from dgl_deepgcn.data.checksum import checksum
 from dgl_deepgcn.models import GCN, GIN, DeepGCN, GraphPredictor
-from dgl_deepgcn.tasks.ranking import average_precision
+from dgl_deepgcn.runs.heads import GraphNetwork
+from dgl_deepgcn.tasks.ranking import RankedLabels, average_precision
 from dgl_deepgcn.third_party import dgl, import_ogb
 from tests import oracles
 
@@ -261,3 +262,24 @@ def test_molbace_is_ogbs(real_data):
     real_data("ogbg_molbace")
     data = dg.load("ogbg-molbace")
     assert (data.num_examples, len(data.train), data.num_features) == (1513, 1210, 174)
+
+
+def test_new_graphs_are_read_like_the_training_data():
+    items = [(dgl.rand_graph(6, 12), number % 2) for number in range(30)]
+    for number, (graph, _) in enumerate(items):
+        graph.ndata["feat"] = torch.randint(2 + number, (6, 2))
+    data = dg.Dataset.from_dgl(items).with_random_walks(3).standardized()
+    network = GraphNetwork(training=dg.config.TrainOptions(epochs=1))
+    expected, _ = network.fit_predict(data)
+    new = dg.Dataset.from_dgl([graph for graph, _ in items[:4]], like=data)
+    torch.testing.assert_close(network.predict(new), expected[:4])
+    with pytest.raises(dg.InputError, match="like=training_data"):
+        network.predict(dg.Dataset.from_dgl(items[:10]).with_random_walks(3))
+
+
+def test_a_single_assay_reads_as_two_classes():
+    columns = RankedLabels(names=["0"]).columns(torch.tensor([[0.75], [0.25]]))
+    assert {name: column.tolist() for name, column in columns.items()} == {
+        "prediction": [1, 0],
+        "probability_1": [0.75, 0.25],
+    }

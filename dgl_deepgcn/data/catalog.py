@@ -138,7 +138,7 @@ def load_like(options: DataOptions, dataset: str, data_dir: str | Path | None) -
 def preparation_of(options: DataOptions) -> dict[str, Any]:
     """The options that change what a model reads."""
     found = {**options.model_dump(), **_preparation(options)}
-    changing = "normalize_features", "standardize", "features", "diffusion"
+    changing = "normalize_features", "standardize", "features", "diffusion", "random_walk"
     return {name: value for name, value in found.items() if name.startswith(changing)}
 
 
@@ -228,7 +228,8 @@ def _graphs(options: DataOptions, data_dir: str | Path | None) -> Dataset:
         dataset = replace(dataset, task=options.task, metric=None, evaluator=None)
     if options.random_walk:
         dataset = dataset.with_random_walks(options.random_walk)
-    return dataset.standardized() if options.standardize else dataset
+    dataset = dataset.standardized() if options.standardize else dataset
+    return replace(dataset, preparation=preparation_of(options))
 
 
 def _links(options: DataOptions, data_dir: str | Path | None) -> list[Dataset]:
@@ -257,6 +258,7 @@ def _links(options: DataOptions, data_dir: str | Path | None) -> list[Dataset]:
             ]
     if options.task not in (None, "links"):
         datasets = [replace(dataset, task=options.task) for dataset in datasets]
+    datasets = [replace(dataset, preparation=preparation_of(options)) for dataset in datasets]
     return list(map(standardized, datasets)) if standardize else datasets
 
 

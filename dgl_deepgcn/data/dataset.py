@@ -105,7 +105,9 @@ class Dataset:
         self._fit_task()
 
     @staticmethod
-    def from_dgl(source: Any, split: int | None = None, **given: Any) -> "Dataset":
+    def from_dgl(
+        source: Any, split: int | None = None, like: Any = None, **given: Any
+    ) -> "Dataset":
         """From a DGL graph, or from DGL's or OGB's dataset. The graph is taken as it is.
 
         A dataset of many graphs with labels gives a `GraphDataset`. OGB's dataset of links, or
@@ -115,6 +117,8 @@ class Dataset:
             source: Its `ndata` holds `feat`, `label`, `train_mask`, `val_mask` and `test_mask`.
                 OGB's dataset brings its labels, its split and its evaluator.
             split: The column of masks that hold several splits, or the seed of a random split.
+            like: For new whole graphs, which need no labels: the dataset that a model was trained
+                on. Its categories, random walks and scaling apply to them.
             given: Any argument of `Dataset`, in place of what is found. Where that is a tensor,
                 it may be the name of a field of `ndata` or `edata`.
 
@@ -126,6 +130,8 @@ class Dataset:
         """
         from dgl_deepgcn.data import from_collections  # whose classes extend this one
 
+        if like is not None:
+            return from_collections.graphs_like(source, like, given)
         if from_collections.holds_links(source, given.get("task")):
             return from_collections.link_dataset(source, split, given)
         if from_collections.holds_graphs(source):

@@ -36,19 +36,9 @@ def holds_links(source: Any, task: Any) -> bool:
 def graph_dataset(source: Any, split: int | None, given: dict[str, Any]) -> GraphDataset:
     """OGB's split, or else random split number `split`."""
     items = [source[number] for number in range(len(source))]
-    try:
-        graph = dgl.batch([graph for graph, _ in items])
-    except (dgl.DGLError, AttributeError) as error:
-        raise InputError(f"The dataset's graphs cannot be joined: {error}") from None
-    found: dict[str, Any] = {"name": getattr(source, "name", "custom")}
+    found = _joined([graph for graph, _ in items], given)
+    found["name"] = getattr(source, "name", "custom")
     found["labels"] = torch.stack([to_tensor("labels", label).flatten() for _, label in items])
-    found["feat"], found["categories"] = _features(graph.ndata, _NODE_FIELDS, given.pop("feat", ()))
-    if found["feat"] is None:
-        found["feat"] = graph.in_degrees().clamp(max=_DEGREES - 1)[:, None]
-        found["categories"] = [_DEGREES]
-    found["edge_feat"], found["edge_categories"] = _features(
-        graph.edata, _EDGE_FIELDS, given.pop("edge_feat", ())
-    )
     if found["name"] in ogb_graphs.DATASETS:
         official = ogb_graphs.molecule_arguments(found["name"])
         is_changed = {"task", "metric", "labels"} & set(given)
@@ -61,7 +51,42 @@ def graph_dataset(source: Any, split: int | None, given: dict[str, Any]) -> Grap
         index = check_count("The split", split or 0, least=0)
         found |= dict(zip(PARTS, random_shares(len(items), index), strict=True))
         found["split"] = f"random:{index}"
-    return GraphDataset(graph, **(found | given))
+    return GraphDataset(**(found | given))
+
+
+def graphs_like(source: Any, like: Any, given: dict[str, Any]) -> GraphDataset:
+    """New graphs, with or without labels, which a model of the dataset `like` can read."""
+    if not isinstance(like, GraphDataset):
+        raise InputError("like= takes the dataset of whole graphs that a model was trained on.")
+    items = [source[number] for number in range(len(source))]
+    found = _joined([item[0] if isinstance(item, tuple | list) else item for item in items], given)
+    found["labels"] = torch.full((len(items), *like.labels.shape[1:]), torch.nan)
+    found |= {
+        name: getattr(like, name) for name in ("categories", "edge_categories", "preparation")
+    }
+    if like.edge_feat is None:
+        found["edge_feat"] = None
+    dataset = GraphDataset(**found, train=like.train[:0], task=like.fitted_task, **given)
+    for step in like.steps:
+        dataset = step(dataset)
+    return dataset
+
+
+def _joined(graphs: list[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The batch and its features, whose names are taken out of `given`."""
+    try:
+        graph = dgl.batch(graphs)
+    except (dgl.DGLError, AttributeError) as error:
+        raise InputError(f"The dataset's graphs cannot be joined: {error}") from None
+    found: dict[str, Any] = {"graph": graph}
+    found["feat"], found["categories"] = _features(graph.ndata, _NODE_FIELDS, given.pop("feat", ()))
+    if found["feat"] is None:
+        found["feat"] = graph.in_degrees().clamp(max=_DEGREES - 1)[:, None]
+        found["categories"] = [_DEGREES]
+    found["edge_feat"], found["edge_categories"] = _features(
+        graph.edata, _EDGE_FIELDS, given.pop("edge_feat", ())
+    )
+    return found
 
 
 def link_dataset(source: Any, split: int | None, given: dict[str, Any]) -> LinkDataset:

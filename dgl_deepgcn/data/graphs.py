@@ -1,8 +1,8 @@
 """Many graphs, each with a label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +34,7 @@ class GraphDataset(Dataset):
         categories: The first columns of `feat` hold a category each, and these are their counts.
             A model reads them one-hot, so its first dense layer is a sum of embeddings.
         edge_categories: The same for `edge_feat`.
+        steps: What has been done to the features since, for new graphs to go through too.
 
     Example:
         >>> import dgl
@@ -47,6 +48,7 @@ class GraphDataset(Dataset):
 
     categories: Sequence[int] = ()
     edge_categories: Sequence[int] = ()
+    steps: Sequence[Callable[["GraphDataset"], "GraphDataset"]] = ()
 
     def __post_init__(self) -> None:
         self._refuse("inductive", "node_time", "edge_time", "parts", "structure")
@@ -90,18 +92,25 @@ class GraphDataset(Dataset):
             packed.node_starts,
             check_count("The number of steps", steps),
         )
-        return replace(self, feat=torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1))
+        feat = torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1)
+        step = partial(GraphDataset.with_random_walks, steps=steps)
+        return replace(self, feat=feat, steps=(*self.steps, step))
 
     def standardized(self) -> "GraphDataset":
         """With zero mean and unit variance, over the training graphs, in all but the categories."""
-        categories, numbers = self.feat.cpu().tensor_split([len(self.categories)], dim=1)
+        numbers = self.feat.cpu()[:, len(self.categories) :]
         if not numbers.shape[1]:
             return self
         trains = torch.zeros(self.num_examples, dtype=torch.bool).index_fill_(0, self.train, True)
         sizes = self.graph.batch_num_nodes().cpu()  # type: ignore[union-attr]
         spread, mean = torch.std_mean(numbers[trains.repeat_interleave(sizes)], 0, correction=0)
-        numbers = (numbers - mean) / torch.where(spread > 0, spread, 1)
-        return replace(self, feat=torch.cat([categories, numbers], dim=1))
+        return self._scaled(mean, torch.where(spread > 0, spread, 1))
+
+    def _scaled(self, mean: Tensor, spread: Tensor) -> "GraphDataset":
+        categories, numbers = self.feat.cpu().tensor_split([len(self.categories)], dim=1)
+        feat = torch.cat([categories, (numbers - mean) / spread], dim=1)
+        step = partial(GraphDataset._scaled, mean=mean, spread=spread)
+        return replace(self, feat=feat, steps=(*self.steps, step))
 
     def without_edge_features(self) -> "GraphDataset":
         """For a model that reads none."""

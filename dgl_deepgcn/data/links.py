@@ -15,9 +15,8 @@ from dgl_deepgcn.data.checksum import bytes_of, format_1_checksum
 from dgl_deepgcn.data.dataset import Dataset
 from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.files import digest
-from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.graph.convert import check_graph, with_edge_list
-from dgl_deepgcn.sampling.negatives import NonLinks
+from dgl_deepgcn.sampling.negatives import NonLinks, equally_near
 from dgl_deepgcn.tasks import Links, as_task
 from dgl_deepgcn.third_party import dgl
 
@@ -82,7 +81,8 @@ class LinkDataset(Dataset):
             feat: (nodes, width), or None.
             edge_time: (edges,). The last tenth of the links then tests, and the tenth before it
                 validates, of which at most 5,000 each are scored.
-            negatives: "hard" ones end a random walk of two steps, or three in a bipartite graph.
+            negatives: "hard" ones are as near as their link: two steps apart, or three in a
+                bipartite graph, just if it is.
             seed: Of the split and the negatives.
             num_sources: See the class.
             options: Of `Dataset`, such as `metric` and `name`.
@@ -104,17 +104,15 @@ class LinkDataset(Dataset):
             train, *held_out = _split_by_time(links, times, random)
         _check_sides(links, num_sources)
         non_links, parts = NonLinks(links, nodes, num_sources), []
-        walked = None
-        if negatives == "hard":
-            walked, _ = Edges.from_pairs(*_both_ways(train), nodes, nodes)
         for part in held_out:
             if num_sources is None:  # either end may be the one that the negatives share
                 part = part.where(torch.rand(len(part), 1, generator=random) < 0.5, part.flip(1))
             drawn = non_links.draw_from(part[:, 0].repeat_interleave(_NEGATIVES), random)
-            if walked is not None:
-                near = _walks(walked, drawn[:, 0], 2 if num_sources is None else 3, random)
-                drawn = near.where(non_links.contains(near)[:, None], drawn)
-            parts.append(HeldOut(part, drawn.view(len(part), _NEGATIVES, 2)))
+            drawn = drawn.view(len(part), _NEGATIVES, 2)
+            if negatives == "hard":
+                steps = 2 if num_sources is None else 3
+                drawn = equally_near(part, drawn, train, nodes, steps, non_links, random)
+            parts.append(HeldOut(part, drawn))
         options.setdefault("split", "random" if edge_time is None else "time")
         return LinkDataset.from_pairs(
             train, *parts, num_nodes=nodes, feat=feat, num_sources=num_sources, **options
@@ -287,16 +285,6 @@ def _check_sides(links: Tensor, num_sources: int | None) -> None:
             f"The link {tuple(wrong[0].tolist())} does not join one of the first {num_sources:,} "
             "nodes to one of the others."
         )
-
-
-def _walks(edges: Edges, starts: Tensor, steps: int, random: torch.Generator) -> Tensor:
-    """(starts, 2): each with the end of a random walk from it. A node without edges stays."""
-    nodes = starts
-    for _ in range(steps):
-        first, degrees = edges.indptr[nodes], edges.indptr.diff()[nodes]
-        places = first + torch.randint(2**62, nodes.shape, generator=random) % degrees.clamp(min=1)
-        nodes = torch.where(degrees > 0, edges.src[places.clamp(max=len(edges) - 1)], nodes)
-    return torch.stack([starts, nodes], 1)
 
 
 def _labelled(part: str, given: HeldOut, num_nodes: int) -> tuple[Tensor, Tensor]:

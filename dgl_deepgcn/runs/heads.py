@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 from torch import Tensor, nn
 
 from dgl_deepgcn import ops
-from dgl_deepgcn.data import Dataset, GraphDataset, LinkDataset
+from dgl_deepgcn.data import Dataset, LinkDataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel, GraphPredictor, LinkPredictor, build_model
 from dgl_deepgcn.models.registry import MODELS, hidden_width
@@ -38,8 +38,8 @@ class GraphNetwork(_WithHead):
 
     example: ClassVar[str] = "graph"
 
-    edge_feats: int = 0
-    """Set by fitting."""
+    categories: list[list[int]] = Field(default_factory=list)
+    """The counts of the nodes' categories, and of the edges'. Set by fitting."""
 
     def fit_predict(
         self, dataset: Dataset, progress: str = "", checkpoint: Path | None = None
@@ -58,18 +58,27 @@ class GraphNetwork(_WithHead):
         return torch.cat([self.module.embed(batch, batch.feat) for batch in batches])
 
     def _as_read(self, dataset: Dataset) -> Any:
-        graphs: GraphDataset = super()._as_read(dataset)
-        reads_edges = "edge_feats" in MODELS[self.model.model].option_names()
-        return graphs if reads_edges else graphs.without_edge_features()
+        graphs = super()._as_read(dataset)
+        if self.categories and self.categories != _categories_of(graphs):
+            raise InputError(
+                "These graphs' categories are not those of the model's training data. "
+                "Read them with Dataset.from_dgl(graphs, like=training_data)."
+            )
+        return graphs
 
     def _measure(self, dataset: Dataset) -> None:
         self.in_feats, self.edge_feats = dataset.num_features, dataset.num_edge_features
+        self.categories = _categories_of(dataset)
 
     def _build(self) -> Any:
         options = self.model
         encoder = self._encoder(self.edge_feats)
         pooling = options.pooling or "mean"
         return GraphPredictor(encoder, self.out_feats, pooling, bool(options.virtual_node))
+
+
+def _categories_of(graphs: Any) -> list[list[int]]:
+    return [list(graphs.categories), list(graphs.edge_categories)]
 
 
 class LinkNetwork(_WithHead):

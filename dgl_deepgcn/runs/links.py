@@ -1,10 +1,11 @@
 """The heuristics that every link model is held against, and how such candidates are compared."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean, pstdev
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, cat
 
 from dgl_deepgcn import ops
@@ -20,7 +21,7 @@ from dgl_deepgcn.runs.records import score_text
 from dgl_deepgcn.runs.selection import Selection, Team
 
 POPULARITY = "popularity"
-_SURE = 3.0  # standard errors above chance
+_SURE, _SHUFFLES = 3.0, 10  # standard deviations above chance, and the draws that give them
 
 
 class Heuristic(Estimator):
@@ -94,12 +95,12 @@ class LinkEvaluation(Evaluation):
     """Ranks depend on all negatives at once, so pairs cannot be resampled as nodes are."""
 
     def _beats_guessing(self, team: Team) -> bool:
-        """By the area under the ROC curve, whose spread by chance is known."""
-        labels = self.labels[self.judged]
-        links = int(labels[:, 0].sum())
-        spread = math.sqrt((1 / links + 1 / (len(labels) - links)) / 12)
-        area = self.task.metrics["roc-auc"].compute(self._predictions(team, self.judged), labels)
-        return area > 0.5 + _SURE * spread
+        """By the run's metric, against the same scores dealt out at random."""
+        scores, labels = self._predictions(team, self.judged), self.labels[self.judged]
+        compute, random = self.task.main_metric.compute, torch.Generator().manual_seed(0)
+        orders = (torch.randperm(len(scores), generator=random) for _ in range(_SHUFFLES))
+        chance = [compute(scores[order], labels) for order in orders]
+        return compute(scores, labels) > fmean(chance) + _SURE * pstdev(chance)
 
     def _findings(self, has_columns: bool) -> tuple[dict[str, Verdict | None], list[str]]:
         verdicts, fitted = super()._findings(has_columns)[0], self.selection.fitted.values()

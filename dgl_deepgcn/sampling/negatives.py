@@ -1,9 +1,13 @@
 """Pairs of nodes that are not linked, drawn exactly: none is rejected and drawn again."""
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.errors import InputError
+
+_REDRAWS, _ENTRIES_AT_ONCE = 12, 2**24
 
 
 class NonLinks:
@@ -65,3 +69,52 @@ class NonLinks:
     def _at(self, ranks: Tensor) -> Tensor:
         numbers = ranks + torch.searchsorted(self._free_before, ranks, right=True)
         return torch.stack([numbers // self._width, numbers % self._width + self._first_target], 1)
+
+
+def equally_near(
+    links: Tensor,
+    negatives: Tensor,
+    known: Tensor,
+    num_nodes: int,
+    steps: int,
+    non_links: NonLinks,
+    generator: torch.Generator,
+) -> Tensor:
+    """Redraw `negatives` (links, each, 2) until each is near just if its link is.
+
+    A pair is near if a walk of `steps` steps over the `known` links joins it. Were all negatives
+    near, a model would score by preferring what is far.
+    """
+    ends = torch.cat([known, known.flip(1)]).numpy().T
+    matrix = sp.csr_matrix((np.ones(ends.shape[1], bool), tuple(ends)), (num_nodes, num_nodes))
+    size, found = max(1, _ENTRIES_AT_ONCE // num_nodes), []
+    for own, drawn in zip(links.split(size), negatives.split(size), strict=True):
+        reach = matrix[own[:, 0].numpy()]
+        for _ in range(steps - 1):
+            reach = reach @ matrix
+        found.append(_redrawn(own, drawn, reach, non_links, generator))
+    return torch.cat(found)
+
+
+def _redrawn(
+    links: Tensor, drawn: Tensor, reach: sp.csr_matrix, non_links: NonLinks, random: torch.Generator
+) -> Tensor:
+    """`reach` has a row for each link, with the nodes that are near its first end."""
+    rows, pairs = torch.arange(len(links)).repeat_interleave(drawn.shape[1]), drawn.flatten(0, 1)
+    reach.sort_indices()
+    starts, near_nodes = torch.from_numpy(reach.indptr).long(), torch.from_numpy(reach.indices)
+    if not len(near_nodes):
+        return drawn
+
+    def is_near(targets: Tensor) -> Tensor:
+        return torch.from_numpy(reach[np.array(rows.numpy()), np.array(targets.numpy())].A1)
+
+    wanted = is_near(links[rows, 1])
+    for _ in range(_REDRAWS):
+        lots = torch.randint(2**62, rows.shape, generator=random) % starts.diff()[rows].clamp(min=1)
+        places = (starts[rows] + lots).clamp(max=len(near_nodes) - 1)
+        near = torch.stack([links[rows, 0], near_nodes[places].long()], 1)
+        others = near.where(wanted[:, None], non_links.draw_from(links[rows, 0], random))
+        is_wrong = is_near(pairs[:, 1]) != wanted
+        pairs = others.where((is_wrong & non_links.contains(others))[:, None], pairs)
+    return pairs.view(drawn.shape)

@@ -144,11 +144,11 @@ class LinkTables:
         """(rows, 2) node numbers, from a table that is laid out as the edge table is."""
         roles, known = self.schema.roles, pa.concat_arrays(self.sides)
         table = _read_pairs(source, "pairs", options, known, roles, note)
-        names = _end_columns(table, options, roles, known)
-        # Our own output has the side that gets suggestions first, whatever the edge table has.
-        is_our_output = tuple(map(key, names)) == ENDS and key(str(roles["source"])) != "source"
-        if roles.get("other_ids") == "source" and not is_our_output:
-            names.reverse()
+        if all(map(table.find, ENDS)) and options.source is None and options.target is None:
+            names = [str(table.find(title)) for title in self._titles]
+        else:
+            names = _end_columns(table, options, roles, known)
+            names = names[::-1] if roles.get("other_ids") == "source" else names
         columns = []
         for name, (first, ids) in zip(names, self._at_ends(), strict=True):
             found = _places(table.column(name), ids)
@@ -170,8 +170,15 @@ class LinkTables:
         for number, (first, ids) in enumerate(self._at_ends()):
             kind = self.types[min(number, len(self.types) - 1)]
             typed = ids.cast(kind) if pa.types.is_integer(kind) else ids
-            columns[ENDS[number]] = typed.take(pairs[:, number].numpy() - first).to_pandas()
+            columns[self._titles[number]] = typed.take(pairs[:, number].numpy() - first).to_pandas()
         return columns
+
+    @property
+    def _titles(self) -> tuple[str, ...]:
+        """Of the side that gets suggestions, and the other. The edge table's own use holds."""
+        roles = self.schema.roles
+        own = roles.get("target" if roles.get("other_ids") == "source" else "source")
+        return ENDS[::-1] if roles.get("other_ids") and key(str(own)) == "target" else ENDS
 
     def _at_ends(self) -> list[tuple[int, pa.Array]]:
         """For each end of a pair, the number of its side's first node, and that side's ids."""
@@ -352,7 +359,29 @@ def _end_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Array
         ids = pa.concat_arrays([ends._sample(table, name) for name in table.columns])
     pairs = [(str(usual["source"]), str(usual["target"]))] if usual else []
     found = find_ends(table, given, pairs, ids)
-    return [found[end] for end in ENDS]
+    names = [found[end] for end in ENDS]
+    is_said = options.source is not None or options.target is not None
+    if usual.get("other_ids") and table.has_header and not is_said:
+        return _by_kind(table, names, pairs[0])
+    return names
+
+
+def _by_kind(table: Table, names: list[str], trained: tuple[str, str]) -> list[str]:
+    """With two kinds of nodes, the columns' names must tell which is which."""
+
+    def fits(order: list[str]) -> bool:
+        return all(
+            key(name) == key(other) or ends._kind(name) & ends._kind(other)
+            for name, other in zip(order, trained, strict=True)
+        )
+
+    fitting = [order for order in (names, names[::-1]) if fits(order)]
+    if len(fitting) == 1 or list(map(key, names)) == list(map(key, trained)):
+        return fitting[0]
+    raise InputError(
+        f"Which of {listed(names)} in {table.name} holds the ids of {trained[0]!r}, and which "
+        f"those of {trained[1]!r}? Pass them in that order, as --source and --target."
+    )
 
 
 def _asked_other_end(options: ReadOptions, usual: Roles) -> str | None:

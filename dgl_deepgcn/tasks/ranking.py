@@ -3,21 +3,21 @@
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_deepgcn.tasks.base import Task
-from dgl_deepgcn.tasks.metrics import Metric
+from dgl_deepgcn.tasks.metrics import Metric, Ranking
 from dgl_deepgcn.tasks.multi_label import MultiLabel
 
 
 def average_precision(scores: Tensor, labels: Tensor) -> float:
     """The mean, over the examples labelled 1, of the precision among those that score as high."""
-    known, positives = scores[~labels.isnan()].sort().values, scores[labels == 1].sort().values
-    if not 0 < len(positives) < len(known):
+    known = ~labels.isnan()
+    if not 0 < (labels == 1).sum() < known.sum():
         return math.nan
-    found = len(positives) - torch.searchsorted(positives, positives)
-    return float((found.double() / (len(known) - torch.searchsorted(known, positives))).mean())
+    return Ranking.of(scores[known], labels[known] == 1).average_precision()
 
 
 def _mean_average_precision(predictions: Tensor, labels: Tensor) -> float:
@@ -38,6 +38,13 @@ class RankedLabels(MultiLabel):
         "roc-auc": MultiLabel.metrics["roc-auc"],
         "ap": Metric("average precision", _mean_average_precision),
     }
+
+    def columns(self, predictions: Tensor) -> dict[str, np.ndarray]:
+        """A single label reads as the classes 0 and 1."""
+        if len(self.names) > 1:
+            return super().columns(predictions)
+        probability = predictions[:, 0].numpy()
+        return {"prediction": (probability > 0.5).astype(int), "probability_1": probability}
 
     def all_scores(self, predictions: Tensor, labels: Tensor) -> dict[str, Any]:
         return Task.all_scores(self, predictions, labels)
