@@ -20,8 +20,10 @@ def test_error(problem):
     data, task = problem.dataset, problem.dataset.fitted_task
     train, valid, test = (getattr(data, part).numpy() for part in ("train", "valid", "test"))
     y = task.targets(data.labels).numpy().ravel()
-    x = own = feature_matrix(data.feat)
-    if x.shape[1] > 100:
+    x = feature_matrix(data.feat)
+    if x.shape[1] <= 100:
+        own = data.feat.to_dense().numpy()
+    else:
         linear = LogisticRegression(C=10, max_iter=200)
         stacked = linear.fit(x[train], y[train]).predict_proba(x)
         stacked[train] = cross_val_predict(linear, x[train], y[train], method="predict_proba")

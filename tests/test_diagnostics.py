@@ -165,7 +165,7 @@ def test_the_report_stands_alone_and_users_text_stays_text(run, tmp_path):
         ElementTree.fromstring(base64.b64decode(source.split("svg+xml;base64,")[1]))
         for source in sources
     ]
-    assert len(figures) == 5 and names["running"] in "".join(figures[-1].itertext())
+    assert len(figures) == 9 and names["running"] in "".join(figures[-1].itertext())
     assert "'=HYPERLINK(1)" in (tmp_path / "report/confusion.csv").read_text(encoding="utf-8")
     dg.fit_tables(*example(), label="sport", out=tmp_path, force=True, **QUICK)
     assert not (tmp_path / "report").exists()

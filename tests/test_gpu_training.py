@@ -107,7 +107,7 @@ def test_replays_give_the_plain_passes_bits(model, replays, monkeypatch):
     assert_close(recorded, train(model=model, epochs=3), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("margin", [4, 0.7])
+@pytest.mark.parametrize("margin", [2, 0.7])
 def test_a_sample_that_overflows_its_room_is_drawn_again(margin, replays, monkeypatch):
     options, cuts, sample = (
         {"model": {"dropout": 0.0}, "epochs": 1, **REGIMES["neighbors"]},
@@ -122,7 +122,8 @@ def test_a_sample_that_overflows_its_room_is_drawn_again(margin, replays, monkey
         neighbors.Neighbors, "sample", lambda *args: cuts.append(len(args)) or sample(*args)
     )
     assert_close(train(**options), expected, atol=1e-4, rtol=1e-4)
-    assert replays == [True] * 2 and (cuts.count(4) > neighbors._TRIALS) == (margin < 1)
+    planned = neighbors._TRIALS + 1  # and one that checks the fan-out's reach
+    assert replays == [True] * 2 and (cuts.count(4) > planned) == (margin < 1)
 
 
 @pytest.mark.parametrize(
