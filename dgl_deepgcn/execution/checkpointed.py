@@ -9,7 +9,10 @@ from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from dgl_deepgcn.execution.hops import Hops
 from dgl_deepgcn.execution.state import State
+from dgl_deepgcn.ops import release_buffers
 from dgl_deepgcn.runtime.backend import chosen_backend, use_backend
+
+_LARGE = 2**25  # bytes of a state
 
 
 def segments(hops: int) -> list[range]:
@@ -77,4 +80,6 @@ class Checkpointed(Hops):
             for hops in earlier:
                 # The tensors are arguments of their own, so torch finds their device's generator.
                 state = checkpoint(segment, hops, state.h, *state.kept, use_reentrant=False)
+                if state.h.nbytes > _LARGE:  # the next run is shorter, and the states need the room
+                    release_buffers()
         return super().over(last, state)
