@@ -29,8 +29,8 @@ def function_and_input(name):
 @each_module
 def test_a_trace_follows_its_input(name):
     function, x = function_and_input(name)
-    function(x)  # fills every cache
-    traced = torch.jit.trace(function, x, check_trace=False)
+    GRAPH._graph._cache.clear()  # as a new graph's is
+    traced = torch.jit.trace(function, x)
     other = torch.randn_like(x)
     torch.testing.assert_close(traced(other), function(other), atol=1e-5, rtol=1e-5)
 

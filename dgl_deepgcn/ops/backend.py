@@ -94,9 +94,22 @@ def uncompiled(function: F) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() and not _only_torch.get():
             return torch.compiler.disable(function)(*args, **kwargs)
+        if torch._C._is_tracing():
+            _rehearse(function, args, kwargs)
         return function(*args, **kwargs)
 
     return call  # type: ignore[return-value]
+
+
+def _rehearse(function: Any, args: Any, kwargs: Any) -> None:
+    """Fill the graph's caches outside the trace, which torch checks against a second one."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        with use_backend("update_all"):
+            function(*args, **kwargs)
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
 @cache
