@@ -1,6 +1,7 @@
 """Graphs larger than memory, with pieces so small that these tiny ones take many."""
 
 import json
+import os
 import shutil
 import sys
 import threading
@@ -318,3 +319,37 @@ def test_a_matrix_on_disk_is_transformed_and_copied_there():
     assert disk.is_finite(matrix) and not disk.is_on_disk(matrix.exp())
     matrix[-1, -1] = torch.inf
     assert not disk.is_finite(matrix)
+
+
+def options_for(path, **changes):
+    write(path, **changes)
+    return DataOptions(dataset=str(path), split="public")
+
+
+def test_a_partition_replaces_no_array_of_the_users(tmp_path):
+    own = tmp_path / "data" / "public" / "feat.npy"
+    own.parent.mkdir(parents=True)
+    np.save(own, [1, 2, 3])
+    with pytest.raises(InputError, match="would be replaced"):
+        mapped(options_for(tmp_path / "g.npz"), tmp_path / "data")
+    assert np.load(own).tolist() == [1, 2, 3]
+
+
+def test_another_archive_of_the_same_size_and_time_is_noticed(tmp_path):
+    path, feat = tmp_path / "g.npz", arrays()["node_feat"]
+    options = options_for(path)
+    mapped(options, tmp_path / "parts")
+    stamp = path.stat()
+    write(path, node_feat=feat + 1)
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert path.stat().st_size == stamp.st_size
+    np.testing.assert_array_equal(load_streamed(options, None).feat, feat + 1)
+    with pytest.raises(InputError, match="another graph"):
+        mapped(options, tmp_path / "parts")
+
+
+def test_a_feature_that_float32_cannot_hold_is_named_by_the_users_id(tmp_path):
+    feat = arrays()["node_feat"].astype(np.float64)
+    feat[137, 1] = 1e300
+    with pytest.raises(InputError, match="node 137, column 1 is inf"):
+        mapped(options_for(tmp_path / "g.npz", node_feat=feat), None)

@@ -11,12 +11,21 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from dgl_deepgcn import ops
 from dgl_deepgcn.config import DataOptions
 from dgl_deepgcn.data.checksum import format_1_checksum
 from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.data.raw import places
 from dgl_deepgcn.data.renumbering import NUMBERING, sorted_bytes, write_sorted
-from dgl_deepgcn.data.stages import Stages, locked, mapped, tensor_over
+from dgl_deepgcn.data.stages import (
+    Stages,
+    checksums_in,
+    holds_other_arrays,
+    locked,
+    mapped,
+    pieces_of,
+    tensor_over,
+)
 from dgl_deepgcn.data.storage import check_format, opening
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest, write_text
@@ -105,6 +114,14 @@ class Shards:
         return True
 
     def _write(self, dataset: Dataset) -> None:
+        if not self._is_cache and holds_other_arrays(self.folder):
+            raise InputError(
+                f"{self.folder} holds .npy files that are no partition, and would be replaced. "
+                "Move them, or choose another --partition-dir."
+            )
+        for piece in pieces_of(dataset.num_nodes, 4 * dataset.num_features):
+            rows = dataset.feat[piece].float()  # now, while a message can give the user's ids
+            ops.dense_features(rows, len(rows), first_node=piece.start)
         source = format_1_checksum(dataset)
         stages = Stages(self.folder, [self._origin(), source], _MANIFEST)
         advice = "Free some, or choose a --partition-dir on another disk."
@@ -121,6 +138,7 @@ class Shards:
         contents = digest([source, zlib.crc32(parts.data)])
         self._write_manifest(  # last, as it vouches for the rest
             {"origin": self._origin(), "arrays": arrays, "facts": facts, "checksum": contents}
+            | {"archive": self._archive()}
         )
         stages.finish()
 
@@ -154,7 +172,8 @@ class Shards:
         with opening(self.folder, "a partition", _ADVICE):
             manifest = json.loads((self.folder / _MANIFEST).read_bytes())
             check_format(self.folder, manifest["origin"]["format"], _FORMAT)
-            if manifest["origin"] != self._origin():
+            archive = self._archive()  # which the first releases did not note
+            if manifest["origin"] != self._origin() or manifest.get("archive", archive) != archive:
                 raise InputError(
                     f"{self.folder} was cut from another graph or config. "
                     "Delete it, or choose another --partition-dir."
@@ -187,6 +206,10 @@ class Shards:
             found: dict[str, int | str] = {file.name: _crc_of(file, bar) for file in files}
         found[_MANIFEST] = digest([manifest[name] for name in ("arrays", "facts", "checksum")])
         return found
+
+    def _archive(self) -> list[int] | None:
+        file = Path(self.options.dataset).expanduser()
+        return checksums_in(file) if file.suffix.lower() == ".npz" and file.is_file() else None
 
     def _origin(self) -> dict[str, Any]:
         """What the folder was made from: the options, and each source file's size and time."""

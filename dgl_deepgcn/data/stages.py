@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from torch import Tensor
 
 from dgl_deepgcn import ops
+from dgl_deepgcn.data.raw import reading
 from dgl_deepgcn.files import check_writable, explaining_write_errors, write_text
 from dgl_deepgcn.runtime.disk import check_room, reserve
 from dgl_deepgcn.runtime.progress import progress
@@ -58,6 +60,17 @@ def locked(folder: Path) -> Iterator[None]:
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(filelock.FileLock(folder / _LOCK))
         yield
+
+
+def holds_other_arrays(folder: Path) -> bool:
+    """Whether it has .npy files that no unfinished work of ours has left."""
+    return not (folder / _JOURNAL).exists() and any(folder.glob("*.npy"))
+
+
+def checksums_in(archive: Path) -> list[int]:
+    """Of an .npz file's arrays, from its directory. A copy may keep another's size and time."""
+    with reading(archive), zipfile.ZipFile(archive) as opened:
+        return [member.CRC for member in opened.infolist()]
 
 
 class ArrayFile:
@@ -107,7 +120,7 @@ class Stages:
             if journal["origin"] == self.origin and has_files:
                 self._done = journal["done"]
         if not self._done:
-            self.finish()
+            self._write_journal()  # which also marks the folder as ours
 
     def check_room(self, size: float, what: str, advice: str) -> None:
         """For arrays of `size` bytes in all, of which some may be there already."""

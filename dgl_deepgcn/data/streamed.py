@@ -18,7 +18,15 @@ from dgl_deepgcn.data.checksum import bytes_of
 from dgl_deepgcn.data.dataset import PARTS, Dataset
 from dgl_deepgcn.data.edge_sort import MERGING, SORTING, merge_runs, sort_runs
 from dgl_deepgcn.data.raw import places, reading
-from dgl_deepgcn.data.stages import Form, Stages, locked, mapped, pieces_of, tensor_over
+from dgl_deepgcn.data.stages import (
+    Form,
+    Stages,
+    checksums_in,
+    locked,
+    mapped,
+    pieces_of,
+    tensor_over,
+)
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import digest, write_text
 from dgl_deepgcn.graph import Adjacency, Edges
@@ -122,7 +130,8 @@ def _unpacked(path: Path) -> Path:
 
     def stamps() -> list[list[int]]:
         files = [path, *(folder / f"{name}.npy" for name in _ARRAYS)]
-        return [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+        found = [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+        return [*found, checksums_in(path)]
 
     def is_current() -> bool:
         with suppress(OSError, ValueError):
@@ -132,7 +141,7 @@ def _unpacked(path: Path) -> Path:
     if not is_current():
         with locked(folder):
             if not is_current():  # another process may have done it meanwhile
-                stages = Stages(folder, [path.stat().st_size, path.stat().st_mtime_ns], _STAMPS)
+                stages = Stages(folder, checksums_in(path), _STAMPS)
                 with reading(path), zipfile.ZipFile(path) as archive:
                     _unpack(path, archive, stages)
                 write_text(folder / _STAMPS, json.dumps(stamps()))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny
 from torch import Tensor
 
 from dgl_deepgcn.data import Dataset
+from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.runs.estimator import Estimator
 from dgl_deepgcn.runtime import disk
 from dgl_deepgcn.tasks import Task
@@ -52,6 +53,11 @@ class Ensemble(BaseModel):
     def predict(self, dataset: Dataset, folds: Tensor | None = None) -> Tensor:
         """With each node's fold, a labelled node sees all labels but those of its own fold."""
         found = [disk.copied(member.predict(dataset)) for member in self.members]
+        if not all(predictions.sum().isfinite() for predictions in found):
+            raise InputError(
+                f"The predictions for {dataset.name} are not all finite. "
+                "Look for a feature that is too large for float32."
+            )
         train = dataset.train
         for member, predictions in zip(self.members, found, strict=True):
             if folds is not None and member.reads_labels and member.sees_own_label:
