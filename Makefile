@@ -8,8 +8,9 @@ READY := $(VENV)/.installed
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
+# Many tests start a process, which imports far faster from bytecode.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 from dgl_deepgcn.execution.hops import Hops
 from dgl_deepgcn.execution.state import State
 from dgl_deepgcn.ops import release_buffers
+from dgl_deepgcn.ops.backend import is_transformed
 from dgl_deepgcn.runtime.backend import chosen_backend, use_backend
 
 _LARGE = 2**25  # bytes of a state
@@ -80,6 +81,7 @@ class Checkpointed(Hops):
             for hops in earlier:
                 # The tensors are arguments of their own, so torch finds their device's generator.
                 state = checkpoint(segment, hops, state.h, *state.kept, use_reentrant=False)
-                if state.h.nbytes > _LARGE:  # the next run is shorter, and the states need the room
+                # The next run is shorter, and the states need the room.
+                if not is_transformed() and state.h.nbytes > _LARGE:
                     release_buffers()
         return super().over(last, state)
