@@ -134,6 +134,7 @@ def test_verdicts_on_a_poor_fit(train, gradient, own_input, name):
     assert judge(Scores(train, train, 0.25, 1), hidden, 16, own_input).name == name
 
 
+@pytest.mark.slow
 def test_three_models_on_cora_get_three_verdicts(run, real_data, tmp_path):
     real_data("cora")
     cases = {

@@ -84,6 +84,7 @@ def test_docstring_examples_run(name, in_a_clone):
     assert attempted and not failed
 
 
+@pytest.mark.slow
 def test_the_api_reference_has_every_public_name(tmp_path):
     pytest.importorskip("pdoc")
     command = [sys.executable, ROOT / "docs" / "build.py", tmp_path]

@@ -184,6 +184,7 @@ def test_a_cut_with_room_is_the_exact_one_unless_it_says_so(path, room):
     assert cut.overflows() or all(map(torch.allclose, *found))
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_an_h100_and_do_not_spill(tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command, root = [sys.executable, "-m", "tests.compile_kernels"], Path(__file__).parent.parent

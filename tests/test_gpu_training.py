@@ -94,12 +94,14 @@ def test_a_gpu_follows_the_cpu(regime, model, options):
         ("full", DeepGCN, {"reversible": True, "dropout": 0.3}),
     ],
 )
+@pytest.mark.slow
 def test_the_other_kinds_of_layers_follow_it_too(regime, kind, model):
     options = {"model": {"dropout": 0.0, **model}, "kind": kind, "epochs": 1, **REGIMES[regime]}
     assert_close(*(train(gpu, **options) for gpu in (True, False)), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("model", [{}, {"drop_edge": 0.3, "norm": "batch"}], ids=len)
+@pytest.mark.slow
 def test_replays_give_the_plain_passes_bits(model, replays, monkeypatch):
     recorded = train(model=model, epochs=3)
     assert replays == [True] * 6

@@ -108,6 +108,7 @@ def test_importing_ogb_asks_no_server(tmp_path):
 
 
 @pytest.mark.parametrize("short", ["arxiv", "products", "proteins"])
+@pytest.mark.slow
 def test_each_script_runs_twice_with_stdin_closed(tmp_path, short):
     write_ogb(tmp_path / "data" / f"ogbn_{short}", short)
     before = set((tmp_path / "data").rglob("*"))

@@ -76,6 +76,7 @@ def test_edges_past_two_to_the_31_are_read(tmp_path, monkeypatch):
 
 @on_linux
 @pytest.mark.filterwarnings("ignore::UserWarning:dgl")
+@pytest.mark.slow
 def test_models_on_a_dist_graph_have_the_whole_graphs_degrees(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(Path(__file__).parent.parent)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

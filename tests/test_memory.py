@@ -59,6 +59,7 @@ def test_ulimit_counts():
 
 
 @on_linux
+@pytest.mark.slow
 def test_estimates_are_near_the_measured_peaks():
     command = [sys.executable, "-m", "tests.peak_memory"]
     ratios = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent.parent))

@@ -403,6 +403,7 @@ def test_torch_keeps_its_thread_count(pool):
     )
 
 
+@pytest.mark.slow
 def test_the_kernels_for_a_processor_without_wide_vectors(tmp_path):
     script = (
         "from dgl_deepgcn.ops.cpu.simd import LANES; assert LANES == 16\n"

@@ -17,6 +17,7 @@ from tests.test_training import train
     "options", [{}, {"regime": "neighbors"}, {"regime": "history", "parts": 4}], ids=str
 )
 @pytest.mark.skipif(not simd.NATIVE_BF16, reason="needs a processor with AVX-512 BF16")
+@pytest.mark.slow
 def test_bf16_follows_the_loss_curve_of_fp32(options):
     (model, half), (_, full) = (
         train(precision=precision, **options) for precision in ("bf16", "fp32")

@@ -72,6 +72,7 @@ def test_a_failed_killed_or_silent_rank_ends_the_other_with_a_message(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parent.parent, env=environment, check=True)
 
 
+@pytest.mark.slow
 def test_train_under_torchrun_maps_a_partition_and_prints_once(tmp_path):
     places = ["--partition-dir", tmp_path / "parts", "--out", tmp_path / "run"]
     flags = ["--epochs", 12, "--split", "random:0-1"]
@@ -117,6 +118,7 @@ def test_a_mapped_partition_is_the_same_graph_and_is_never_stale(tmp_path, induc
         shards.ensure(load)
 
 
+@pytest.mark.slow
 def test_a_killed_command_goes_on_to_the_same_files(tmp_path, capsys, threads):
     command = [
         *QUICK,
