@@ -8,7 +8,7 @@ import numpy as np
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.table import Table, key, listed
-from dgl_deepgcn.tables.values import MISSING, TRUTH
+from dgl_deepgcn.tables.values import MISSING, TRUTH, WHOLE
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _UNKNOWN = {"unknown", "unk", "not_known", "unlabelled", "unlabeled", "no_label"}
@@ -125,7 +125,7 @@ def labels_in(value: str, separator: str | None) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", name.strip())
+    return re.sub(WHOLE, r"\1", name.strip())
 
 
 def unpadded(name: str) -> str:

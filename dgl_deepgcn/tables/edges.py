@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.table import Table, listed
-from dgl_deepgcn.tables.values import Cells, matches
+from dgl_deepgcn.tables.values import WHOLE, Cells, matches
 
-WHOLE = r"^([+-]?\d+)[.,]0+$"
 _RULES = {
     True: "Repeats add up, but a pair listed both ways counts as its heavier way",
     False: "Each pair counts once, with its largest weight",

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.table import Table, key, listed, words
 from dgl_deepgcn.tables.times import TIME_WORDS
-from dgl_deepgcn.tables.values import matches
+from dgl_deepgcn.tables.values import WHOLE, matches
 
 End = Literal["source", "target"]
 ENDS: tuple[End, End] = ("source", "target")
@@ -186,7 +186,7 @@ def _sample(table: Table, name: str) -> pa.Array:
         return pa.array([], pa.large_string())
     rows = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS), dtype=int)
     text = table.as_text(cells.take(rows), name).combine_chunks()
-    return pc.replace_substring_regex(text, r"^([+-]?\d+)[.,]0+$", r"\1")
+    return pc.replace_substring_regex(text, WHOLE, r"\1")
 
 
 def _known_share(values: pa.Array, ids: pa.Array) -> float:

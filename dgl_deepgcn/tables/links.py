@@ -27,10 +27,9 @@ from dgl_deepgcn.tables.graph import Roles, TableGraph
 from dgl_deepgcn.tables.reading import TableLike, read_table
 from dgl_deepgcn.tables.table import Column, Table, key, listed
 from dgl_deepgcn.tables.times import read_times
-from dgl_deepgcn.tables.values import Cells, matches
+from dgl_deepgcn.tables.values import WHOLE, Cells, matches
 
 _NO_IDS = pa.array([], pa.large_string())
-_WHOLE = r"^([+-]?\d+)[.,]0+$"
 
 
 class LinkSchema(BaseModel):
@@ -410,8 +409,8 @@ def _ids_at(table: Table, name: str) -> Column:
     if (blank := pc.index(values, "").as_py()) >= 0:
         row = np.argmax(codes == blank)
         raise InputError(f"{table.where(row)}: the id in column {name!r} is blank.")
-    if matches(values, _WHOLE).all():
-        values = pc.replace_substring_regex(values, _WHOLE, r"\1")
+    if matches(values, WHOLE).all():
+        values = pc.replace_substring_regex(values, WHOLE, r"\1")
     return Column(codes, values)
 
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.tables.edges import INTEGER, WHOLE
+from dgl_deepgcn.tables.edges import INTEGER
 from dgl_deepgcn.tables.ends import ENDS
 from dgl_deepgcn.tables.table import Table, listed
-from dgl_deepgcn.tables.values import matches
+from dgl_deepgcn.tables.values import WHOLE, matches
 
 
 class Neighborhood(NamedTuple):
@@ -53,9 +53,9 @@ def _texts(values: Sequence[str]) -> pa.Array:
 def _holds(table: Table, name: str, ids: pa.Array) -> np.ndarray:
     """For each row, whether its cell is one of the `ids`, where 1.0 may stand for 1."""
     cells, whole = table.columns[name], pc.replace_substring_regex(ids, WHOLE, r"\1")
+    integers = whole.filter(matches(whole, INTEGER))
     if pa.types.is_integer(cells.type):
-        numbers = whole.filter(matches(whole, INTEGER)).cast(pa.int64())
-        return np.isin(cells.to_numpy(), numbers.to_numpy())
-    digits = whole.filter(matches(whole, INTEGER)).to_pylist()
+        return np.isin(cells.to_numpy(), integers.cast(pa.int64()).to_numpy())
+    digits = integers.to_pylist()
     written = _texts([text + ending for text in digits for ending in (".0", ",0", ".00", ",00")])
     return pc.is_in(table.text(name), pa.concat_arrays([ids, whole, written])).to_numpy()

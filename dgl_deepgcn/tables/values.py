@@ -17,6 +17,7 @@ MISSING = frozenset(
 )
 TRUTH = dict.fromkeys(["true", "yes", "y", "t", "wahr", "vrai"], 1.0)
 TRUTH |= dict.fromkeys(["false", "no", "n", "f", "falsch", "faux"], 0.0)
+WHOLE = r"^([+-]?\d+)[.,]0+$"  # a whole number that was saved as 1.0
 _MOST_STRAYS = 0.05  # the share of the cells that may be something else, and count as missing
 _FAILED_FORMULA = r"^#[A-Z/0]+[!?]$"  # such as #DIV/0!; any share of these is missing
 _ORNAMENTS = r"[\s\x{a0}\x{202f}\x{2009}'’$€£¥%]"
