@@ -17,7 +17,7 @@ from dgl_deepgcn.data import ogb_links
 from dgl_deepgcn.graph import adjacency_of
 from dgl_deepgcn.graph.neighborhoods import HEURISTICS, Neighborhoods
 from dgl_deepgcn.models import GCN, LinkPredictor, build_model
-from dgl_deepgcn.ops.pairs import pair_product
+from dgl_deepgcn.ops.pairs import common_sum, pair_product
 from dgl_deepgcn.recipes import load_recipe
 from dgl_deepgcn.runs import Heuristic
 from dgl_deepgcn.sampling.negatives import NonLinks
@@ -199,8 +199,25 @@ def test_the_decoders_follow_their_equations(backend):
     assert_close(found, model(graph, None, pairs.flip(1)))
     grads = (torch.autograd.grad(each.sum(), model.embedding) for each in (found, expected))
     assert_close(*grads, atol=1e-3, rtol=1e-3)
-    rows = torch.randn(9, 5, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(pair_product, (rows, torch.tensor([[0, 1], [1, 1], [8, 0]])))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("width", [3, 70, 150])
+def test_rows_for_pairs_and_their_gradients_are_those_of_dense_products(width, count, threads):
+    threads(count)
+    graph = with_a_hub()
+    linked = (oracles.matrix(graph).fill_diagonal_(0) > 0).float()
+    h = torch.randn(graph.num_nodes(), width, requires_grad=True)
+    pairs, grad = torch.randint(len(h), (9000, 2)), torch.randn(9000, width)
+    first, second = pairs.T
+    common = Neighborhoods.of(adjacency_of(graph)).common(pairs)
+    for found, expected in [
+        (pair_product(h, pairs), h[first] * h[second]),
+        (common_sum(h, common), (linked[first] * linked[second]) @ h),
+    ]:
+        assert_close(found, expected)
+        grads = (torch.autograd.grad(each, h, grad) for each in (found, expected))
+        assert_close(*grads, atol=1e-4, rtol=1e-4)
 
 
 def test_mistakes_are_named():

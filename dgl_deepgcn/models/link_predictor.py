@@ -15,7 +15,7 @@ from dgl_deepgcn.graph.neighborhoods import HEURISTICS, Neighborhoods
 from dgl_deepgcn.models.base import Graph, GraphModel
 from dgl_deepgcn.models.graph_predictor import check_encoder, encode
 from dgl_deepgcn.models.parts import Dense
-from dgl_deepgcn.ops.pairs import pair_product
+from dgl_deepgcn.ops.pairs import common_sum, pair_product
 from dgl_deepgcn.ops.stock import Stock, runs_stock_code
 
 Scorer = Callable[[Tensor], Tensor]  # from (pairs, 2) node ids to (pairs,) logits
@@ -186,11 +186,11 @@ class _NCN(Stock, stock=True):
         sent = ops.linear(sent, self.common_input.weight)
 
         def score(pairs: Tensor) -> Tensor:
-            sums, product = Adjacency(neighborhoods.common(pairs)), pair_product(h, pairs)
-            counts = ops.propagate(sums, weights).log1p()
+            shared, product = neighborhoods.common(pairs), pair_product(h, pairs)
+            sums, counts = common_sum(sent, shared), common_sum(weights, shared).log1p()
             with ops.one_run(runs_stock_code(self)):
                 bias = self.common_input.bias
-                common = ops.propagate(sums, sent, bias=bias, relu=True, dropout=dropout)
+                common = ops.convolve(None, sums, bias=bias, relu=True, dropout=dropout)
                 common = self.common_output(
                     self.common(common, dropout), add=ops.linear(counts, self.heuristics)
                 )

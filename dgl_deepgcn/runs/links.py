@@ -8,12 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, cat
 
-from dgl_deepgcn import ops
 from dgl_deepgcn.data import Dataset, LinkDataset
 from dgl_deepgcn.data.links import checked_pairs
-from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.neighborhoods import HEURISTICS, Neighborhoods
 from dgl_deepgcn.models.link_predictor import PAIRS_AT_ONCE
+from dgl_deepgcn.ops.pairs import common_sum
 from dgl_deepgcn.runs.comparison import Verdict
 from dgl_deepgcn.runs.estimator import Estimator, Log
 from dgl_deepgcn.runs.evaluation import Evaluation
@@ -61,9 +60,8 @@ class Heuristic(Estimator):
         def score(pairs: Tensor) -> Tensor:
             if self.name == POPULARITY:
                 return neighborhoods.degrees[pairs[:, 1]].float()
-            sums = Adjacency(neighborhoods.common(pairs))
             # Rounded only after the sum, so that pairs with equal degrees around them tie.
-            scores = ops.propagate(sums, neighborhoods.heuristic_weights)
+            scores = common_sum(neighborhoods.heuristic_weights, neighborhoods.common(pairs))
             return scores[:, HEURISTICS.index(self.name)].float()
 
         def score_all(pairs: Tensor) -> Tensor:

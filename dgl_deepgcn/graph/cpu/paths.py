@@ -4,7 +4,7 @@ import numpy as np
 
 from dgl_deepgcn.runtime.numba_tools import kernel
 
-_SEARCH_FROM = 16  # times the shorter row's length, from which the longer one is searched
+_SEARCH_FROM = 16  # a row is searched, not marked, while it is so many times as long as all it met
 _WALKERS = 64  # that start together
 _MOST_FRONTIER, _MOST_STEPS = 256, 16_384  # the nodes that one hop starts from, and its edges
 
@@ -19,34 +19,58 @@ def is_ascending(indptr: np.ndarray, src: np.ndarray) -> bool:
     return True
 
 
-@kernel
 def common(indptr: np.ndarray, src: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each pair, the entries that both its ascending rows hold, as a CSR pattern."""
-    room = 1
-    for u, v in pairs:
-        room += min(indptr[u + 1] - indptr[u], indptr[v + 1] - indptr[v])
-    starts, found = np.zeros(len(pairs) + 1, np.int64), np.empty(room, np.int32)
-    is_marked, count = np.zeros(len(indptr) - 1, np.uint8), 0
-    for number in range(len(pairs)):
-        u, v = pairs[number]
-        short, long = src[indptr[u] : indptr[u + 1]], src[indptr[v] : indptr[v + 1]]
-        if len(short) > len(long):
-            short, long = long, short
-        if len(long) > _SEARCH_FROM * len(short):
-            for node in short:
-                place = min(int(np.searchsorted(long, node)), len(long) - 1)
-                found[count] = node
-                count += long[place] == node
+    lengths = indptr[pairs + 1] - indptr[pairs]
+    longer, shorter = np.where(lengths[:, :1] >= lengths[:, 1:], pairs, pairs[:, ::-1]).T.copy()
+    order = np.argsort(longer)
+    # NumPy allocates these, since it asks for huge pages.
+    met = np.empty(lengths.min(1).sum() + 1, np.int32)
+    firsts, starts = np.empty(len(pairs), np.int64), np.zeros(len(pairs) + 1, np.int64)
+    _intersect(indptr, src, longer, shorter, order, met, firsts, starts[1:])
+    found = np.empty(np.cumsum(starts, out=starts)[-1], np.int32)
+    _copy_runs(met, firsts, starts, found)
+    return starts, found
+
+
+@kernel
+def _intersect(
+    indptr: np.ndarray, src: np.ndarray, longer: np.ndarray, shorter: np.ndarray,
+    order: np.ndarray, met: np.ndarray, firsts: np.ndarray, counts: np.ndarray,
+) -> None:  # fmt: skip
+    """Write each pair's run of `met`. In `order`, a long row is marked once for all its pairs."""
+    is_marked, marked, end = np.zeros(len(indptr) - 1, np.uint8), src[:0], 0
+    owner, searched = -1, 0
+    for number in order:
+        short = src[indptr[shorter[number]] : indptr[shorter[number] + 1]]
+        long = src[indptr[longer[number]] : indptr[longer[number] + 1]]
+        if longer[number] != owner:
+            for node in marked:
+                is_marked[np.uint32(node)] = 0
+            owner, marked, searched = longer[number], src[:0], 0
+        searched += len(short)
+        if not len(marked) and len(long) <= _SEARCH_FROM * searched:
+            marked = long
+            for node in marked:
+                is_marked[np.uint32(node)] = 1
+        firsts[number] = end
+        if len(marked):
+            for node in short:  # without a branch, which could not be predicted
+                met[np.uint64(end)] = node
+                end += is_marked[np.uint32(node)]
         else:
             for node in short:
-                is_marked[np.uint32(node)] = 1
-            for node in long:  # without a branch, which could not be predicted
-                found[np.uint64(count)] = node
-                count += is_marked[np.uint32(node)]
-            for node in short:
-                is_marked[np.uint32(node)] = 0
-        starts[number + 1] = count
-    return starts, found[:count]
+                met[end] = node
+                end += long[min(int(np.searchsorted(long, node)), len(long) - 1)] == node
+        counts[number] = end - firsts[number]
+
+
+@kernel
+def _copy_runs(values: np.ndarray, firsts: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    for number, first in enumerate(firsts):
+        run, target = values[first:], out[starts[number] : starts[number + 1]]
+        for place in range(len(target)):
+            target[place] = run[place]
 
 
 @kernel
