@@ -388,6 +388,15 @@ class ReadOptions(Options):
     date_order: Literal["day-first", "month-first"] | None = None
     """For dates such as 01/02/2024, where no day past the 12th tells."""
 
+    def spelling(self) -> dict[str, str]:
+        """The options on numbers and dates that were given, which a saved model remembers."""
+        return self.model_dump(include={"decimal", "date_order"}, exclude_none=True)
+
+    def with_defaults(self: Section, usual: dict[str, Any]) -> Section:
+        """With the `usual` value for each option that is None."""
+        unset = {name: value for name, value in usual.items() if getattr(self, name) is None}
+        return self.model_copy(update=unset)
+
 
 class PredictOptions(ReadOptions):
     """How to read the tables that a saved model is applied to."""

@@ -2,10 +2,8 @@
 
 import zlib
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,7 +11,7 @@ import torch
 
 from dgl_deepgcn.config import ModelOptions, PredictOptions, RunConfig, TrainOptions
 from dgl_deepgcn.data import Dataset, LinkDataset
-from dgl_deepgcn.data.checksum import bytes_of, checksum
+from dgl_deepgcn.data.checksum import bytes_of
 from dgl_deepgcn.data.splits import RANDOM_SPLITS, parse_split
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note, note_to_stderr
@@ -24,8 +22,8 @@ from dgl_deepgcn.runs.heads import LinkNetwork
 from dgl_deepgcn.runs.links import LinkSelection, heuristics
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
-from dgl_deepgcn.runs.source import Source
 from dgl_deepgcn.runs.suggestions import check_top, shortlist_size, suggest
+from dgl_deepgcn.runs.table_source import TableSource
 from dgl_deepgcn.tables.links import LinkSchema, LinkTables, read_links
 from dgl_deepgcn.tables.reading import TableLike
 from dgl_deepgcn.tasks import Links, Task
@@ -53,8 +51,8 @@ _EMBEDDINGS: dict[str, Any] = {"model": "sgc", "layers": 2, "dropout": 0.0, "emb
 _SUIT_ANY_MODEL = {"layers", "hidden", "dropout", "drop_edge", "decoder", "decoder_dropout"}
 
 
-class LinkTableData(Source):
-    """The tables are read when they are first needed."""
+class LinkTableData(TableSource):
+    """The links of the edge table."""
 
     def __init__(
         self,
@@ -65,20 +63,19 @@ class LinkTableData(Source):
         estimators: Iterable[Estimator] = (),
         progress: bool = True,
     ) -> None:
-        super().__init__(config)
+        super().__init__(config, nodes, edges, task, estimators, progress)
         if given := [name for name in _FOR_LABELS if config.given().get(name)]:
             raise InputError(f"The option {given[0]} is for labels of nodes, not for links.")
         if config.data.split is not None and config.tables.split_time is not None:
             raise InputError("Choose either --split or --split-time.")
         if edges is None and nodes is None:
             raise InputError("Links are learned from an edge table. Give --edges.")
-        self.nodes, self.edges = nodes, nodes if edges is None else edges
-        self.files = [table for table in (nodes, edges) if isinstance(table, str | Path)]
-        self.task, self.estimators, self.say = task, list(estimators), note_to_stderr(progress)
 
     @cached_property
     def tables(self) -> LinkTables:
-        return read_links(self.nodes, self.edges, self.config.tables, self._note)
+        edges = self.nodes if self.edges is None else self.edges  # a NetworkX graph holds both
+        assert edges is not None
+        return read_links(self.nodes, edges, self.config.tables, self._note)
 
     def splits(self) -> list[str]:
         return [self._dataset.split]
@@ -105,7 +102,7 @@ class LinkTableData(Source):
                 name=name, model=chosen, training=training, reads_columns=reads_columns
             )
 
-        if "model" in given:
+        if self.has_model:
             learned = {} if has_columns else {"embedding": model.hidden or _EMBEDDINGS["embedding"]}
             networks = [network("", learned | given, has_columns)]
         else:
@@ -113,16 +110,13 @@ class LinkTableData(Source):
             networks = [network("-embeddings", _EMBEDDINGS | suiting, reads_columns=False)]
             if has_columns or not is_bipartite:  # else it could learn only the popularity
                 networks.insert(0, network("", _INDUCTIVE | given, has_columns))
-        own = deepcopy(self.estimators)
-        for estimator in own:
-            estimator.name = estimator.name or type(estimator).__name__
-        return [*heuristics(is_bipartite), *networks, *own]
+        return self._with_own([*heuristics(is_bipartite), *networks])
 
     def selection(self, split: str) -> Selection:
         """A model that the user has named is kept."""
         plain = heuristics(self._dataset.num_sources is not None)
-        has_model = "model" in self.config.model.model_fields_set
-        return LinkSelection(self._dataset, tuple(each.name for each in plain) if has_model else ())
+        baselines = tuple(each.name for each in plain) if self.has_model else ()
+        return LinkSelection(self._dataset, baselines)
 
     def card(self, evaluation: Evaluation, job: Job) -> Card:
         schema = self.tables.schema.model_dump()
@@ -151,7 +145,7 @@ class LinkTableData(Source):
             num_sources=tables.num_sources,
             keys=tables.keys,
             structure=tables.structure,
-            task=self.task or config.data.task,
+            task=self.task,
             metric=config.selection.metric,
             name=tables.edges.name,
             split=f"random:{seed}" if by_time is None else "time",
@@ -161,16 +155,7 @@ class LinkTableData(Source):
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
-        own = [self._dataset.fitted_task, *self.estimators]
-        return {
-            "data": [checksum(self._dataset), zlib.crc32(bytes_of(self.tables.keys).data)],
-            "own": [each.model_dump(mode="json") for each in own],
-        }
-
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-            self.say(text)
+        return self._fingerprint_of(self._dataset, zlib.crc32(bytes_of(self.tables.keys).data))
 
 
 class LinkAnswers:
@@ -213,9 +198,7 @@ class LinkAnswers:
         return self._table(numbers, self._scorer()(numbers))
 
     def _read(self, schema: LinkSchema, edges: TableLike, nodes: TableLike | None) -> None:
-        usual = schema.spelling.items()
-        unset = {name: value for name, value in usual if getattr(self.options, name) is None}
-        self.options = self.options.model_copy(update=unset)
+        self.options = self.options.with_defaults(schema.spelling)
         self.tables = tables = read_links(nodes, edges, self.options, self.note, schema)
         has_columns = self.estimator.reads_columns and schema.encoder is not None
         self.dataset = LinkDataset.from_pairs(

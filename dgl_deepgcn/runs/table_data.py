@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -22,10 +21,9 @@ from dgl_deepgcn.config import (
     takes,
 )
 from dgl_deepgcn.data import Dataset
-from dgl_deepgcn.data.checksum import bytes_of, checksum
+from dgl_deepgcn.data.checksum import bytes_of
 from dgl_deepgcn.data.dataset import PARTS
 from dgl_deepgcn.errors import InputError
-from dgl_deepgcn.files import note_to_stderr
 from dgl_deepgcn.models import build_model
 from dgl_deepgcn.runs.candidates import BASELINES, FOLLOWS, table_candidates
 from dgl_deepgcn.runs.card import Card
@@ -38,6 +36,7 @@ from dgl_deepgcn.runs.predictor import Predictor
 from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
 from dgl_deepgcn.runs.source import Source
+from dgl_deepgcn.runs.table_source import TableSource
 from dgl_deepgcn.tables.drift import Drift
 from dgl_deepgcn.tables.earlier import EarlierRun
 from dgl_deepgcn.tables.problem import Problem, read_problem
@@ -112,10 +111,11 @@ def table_source(
     return TableData(config, nodes, edges, *more)
 
 
-class TableData(Source):
-    """The tables are read when they are first needed."""
+class TableData(TableSource):
+    """Labels of the node table's rows."""
 
     results = (*RESULTS, DATA)
+    nodes: TableLike
 
     def __init__(
         self,
@@ -126,7 +126,8 @@ class TableData(Source):
         estimators: Iterable[Estimator] = (),
         progress: bool = True,
     ) -> None:
-        super().__init__(config := _as_earlier(config))
+        config = _as_earlier(config)
+        super().__init__(config, nodes, edges, task, estimators, progress)
         if config.training.correct_and_smooth:
             raise InputError("correct_and_smooth is not for tables. Use label_input 0.5.")
         if World.current().size > 1:
@@ -134,13 +135,9 @@ class TableData(Source):
                 "Tables are trained in one process, which batches a large graph by itself. "
                 "Leave torchrun out."
             )
-        self.has_model = "model" in config.model.model_fields_set
         if self.has_model:
             build_model(config, 1, 2)  # refuses wrong options before any work
-        self.nodes, self.edges, self.say = nodes, edges, note_to_stderr(progress)
-        self.files = [table for table in (nodes, edges) if isinstance(table, str | Path)]
-        self.task = task or (as_task(config.data.task) if config.data.task else None)
-        self.estimators, self.earlier = list(estimators), None
+        self.earlier = None
         if (start := config.tables.start_from) is not None:
             if config.model.model_fields_set:
                 raise InputError(
@@ -188,13 +185,7 @@ class TableData(Source):
         problem = self.problem
         earlier = None if self.earlier is None else self._earlier_card.estimators
         ours = table_candidates(self.config, problem.dataset, problem.encoder.has_features, earlier)
-        own = deepcopy(self.estimators)
-        for estimator in own:
-            estimator.name = estimator.name or type(estimator).__name__
-        names = [estimator.name for estimator in ours + own]
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise InputError(f"Two candidates are named {listed(repeated)}. Set name= on yours.")
-        return ours + own
+        return self._with_own(ours)
 
     def rescored(self, estimator: Estimator, predictions: Tensor) -> Tensor:
         for part, (nodes, seen) in self._later_parts.items():
@@ -279,19 +270,10 @@ class TableData(Source):
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
-        dataset, own = self.problem.dataset, [self.problem.dataset.fitted_task, *self.estimators]
-        data = [checksum(dataset), zlib.crc32(bytes_of(self.problem.labels).data)]
+        checksums = [zlib.crc32(bytes_of(self.problem.labels).data)]
         if self.earlier is not None:
-            data.append(zlib.crc32((self.earlier / MODEL).read_bytes()))
-        return {
-            "data": data,
-            "own": [each.model_dump(mode="json") for each in own],
-        }
-
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-            self.say(text)
+            checksums.append(zlib.crc32((self.earlier / MODEL).read_bytes()))
+        return self._fingerprint_of(self.problem.dataset, *checksums)
 
 
 def _as_earlier(config: RunConfig) -> RunConfig:

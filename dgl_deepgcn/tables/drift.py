@@ -8,7 +8,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from dgl_deepgcn.tables.table import listed
+from dgl_deepgcn.errors import InputError
+from dgl_deepgcn.tables.table import Note, listed
 
 BLANK, UNFAMILIAR, ORDINARY = 0, 1, 2  # groups; there may be any number of ordinary ones
 _FEWEST_ROWS = 20  # fewer tell nothing about a column, and are only marked
@@ -62,6 +63,17 @@ class Drift:
         for row, found in self._strange.items():
             remarks[row] = "; ".join(filter(None, [remarks[row], *found]))
         return remarks
+
+    def check(self, accept_changed: bool, note: Note) -> None:
+        """Refuse the changed columns, or else warn of them."""
+        if self.changes and not accept_changed:
+            raise InputError(
+                f"A column no longer means what the model learned: {self.summary()}. "
+                "Write it as it was in training, train again, or pass --accept-changed to go on "
+                "with less reliable predictions."
+            )
+        if self.changes:
+            note(f"Warning: {self.summary()}")
 
     def summary(self) -> str:
         names = list(self.changes)

@@ -80,7 +80,7 @@ def find_ends(
 
 def _likeliest(table: Table, names: list[str], count: int, ids: pa.Array) -> list[str]:
     """The first `count` columns, unless names or values speak for others. In doubt, it asks."""
-    samples = {name: _sample(table, name) for name in names}
+    samples = {name: sample_of(table, name) for name in names}
     fitting = [name for name in names if _known_share(samples[name], ids) >= 0.5]
     measures = {name for name in names if _MEASURES & set(words(name))}
     starts, finishes = (
@@ -109,7 +109,7 @@ def find_other_end(table: Table, names: list[str], id_name: str, ids: pa.Array) 
     """The end that holds other things than nodes, as items beside users. In doubt, it asks."""
     if table.matrix_shape is not None:
         return None if len(set(table.matrix_shape)) == 1 else "target"
-    own, kinds = _kind(id_name), [_kind(name) for name in names]
+    own, kinds = kind_of(id_name), [kind_of(name) for name in names]
     if kinds[0] == kinds[1] or any(_RELATIONS & kind for kind in kinds) or not len(table):
         return None
 
@@ -126,7 +126,7 @@ def find_other_end(table: Table, names: list[str], id_name: str, ids: pa.Array) 
         return None
 
     # What the values say. Numbers match the nodes' ids by accident, and text does not.
-    samples = [_sample(table, name) for name in names]
+    samples = [sample_of(table, name) for name in names]
     known = [_known_share(pc.unique(sample), ids) for sample in samples]
     for end in suspects:
         is_person_beside_thing = all((own | kinds[end]) & kind for kind in (_PEOPLE, _THINGS))
@@ -167,7 +167,7 @@ def with_node_ids(table: Table, ids_by_row: pa.Array) -> Table:
     return replace(table, columns=columns)
 
 
-def _kind(name: str) -> set[str]:
+def kind_of(name: str) -> set[str]:
     """What a column's name says of the things in it: user for `from_user_id`."""
     telling = (word for word in words(name) if len(word) > 1 and not word.isdecimal())
     return {
@@ -175,12 +175,16 @@ def _kind(name: str) -> set[str]:
     } - (_KEYS | _STARTS | _FINISHES | {"head", "tail", "left", "right", "first", "second"})
 
 
+def names_people(name: str) -> bool:
+    return bool(kind_of(name) & _PEOPLE)
+
+
 def _names_a_thing(name: str) -> bool:
-    kind = _kind(name)
+    kind = kind_of(name)
     return bool(kind & (_PEOPLE | _THINGS) or (kind and "id" in words(name)))
 
 
-def _sample(table: Table, name: str) -> pa.Array:
+def sample_of(table: Table, name: str) -> pa.Array:
     cells = table.columns[name]
     if not table.is_plain(name):
         return pa.array([], pa.large_string())

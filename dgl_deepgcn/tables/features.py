@@ -205,13 +205,6 @@ def fit_features(
         )
     # With hidden nodes, every degree of the training graph is lower than the whole graph's.
     structure = list(map(Number.fit, _structure(graph))) if visible is None else []
-    if not encoders and not summaries:
-        stand_ins = (
-            "degrees and the neighbours' known labels"
-            if structure
-            else "the neighbours' known labels"
-        )
-        table.note(f"features: no column to read, so {stand_ins} stand in")
     marks_others = graph.roles["other_ids"] is not None
     features = FeatureEncoder(
         columns=encoders,

@@ -1,6 +1,5 @@
 """The two tables as a graph: which columns are which, and which node each end of an edge is."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,15 +20,12 @@ from dgl_deepgcn.tables.edges import (
 )
 from dgl_deepgcn.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, with_node_ids
 from dgl_deepgcn.tables.neighborhood import Neighborhood, find_nodes
+from dgl_deepgcn.tables.nodes import NUMERIC, id_column, read_nodes, sorted_ids
 from dgl_deepgcn.tables.reading import TableLike, is_graph, read_table
-from dgl_deepgcn.tables.table import Note, Table, key, listed
+from dgl_deepgcn.tables.table import Note, Table, key
 from dgl_deepgcn.tables.times import timelines
 from dgl_deepgcn.tables.values import Cells
 from dgl_deepgcn.third_party import dgl
-
-ID_NAMES = ("id", "node", "node_id", "nodeid", "index")
-LABEL_NAMES = ("label", "labels", "class", "target", "y")
-_NUMERIC = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 
 # The columns read as id, source, target and weight, and as "other_ids" an end of another kind.
 Roles = dict[str, str | None]
@@ -128,8 +124,8 @@ def read_graph(
             "Give the edges too. Only a NetworkX graph, or a file of one, holds both tables."
         )
     usual, edges = usual or {}, nodes if edges is None else edges
-    node_table = _read_nodes(nodes, options, known, note)
-    id_name = _id_column(node_table, options.id, usual.get("id"))
+    node_table = read_nodes(nodes, options, known, note)
+    id_name = id_column(node_table, options.id, usual.get("id"))
     ids = node_table.text(id_name).combine_chunks()
     edge_table = _read_edges(edges, options, ids, note)
     if edge_table.matrix_shape is not None:
@@ -139,8 +135,10 @@ def read_graph(
     roles = {"id": id_name, **roles}
 
     if around is None:
-        rows, ids = _sorted_ids(node_table, id_name)
-    other_end = _other_end(edge_table, roles, options, usual, ids)
+        rows, ids = sorted_ids(node_table, id_name)
+    other_end = asked_other_end(options, usual)
+    if options.other_ids is None and not usual:
+        other_end = find_other_end(edge_table, [str(roles[end]) for end in ENDS], id_name, ids)
     roles["other_ids"], listed_nodes = other_end, len(node_table)
     if around is not None:
         node_table, edge_table = around.cut(node_table, edge_table, roles)
@@ -150,7 +148,7 @@ def read_graph(
     if around is not None:
         find_nodes(around.ids, node_table.text(id_name).combine_chunks(), node_table, id_name)
     if around is not None or options.add_nodes:
-        rows, ids = _sorted_ids(node_table, id_name)
+        rows, ids = sorted_ids(node_table, id_name)
     ends, others = [], 0
     for end in ENDS:
         if end == other_end:
@@ -219,27 +217,6 @@ def read_graph(
     return graph
 
 
-def _read_nodes(
-    source: TableLike, options: ReadOptions, known: tuple[str, ...], note: Note
-) -> Table:
-    names = {
-        key(name)
-        for name in (*known, options.id or "", *ID_NAMES, *LABEL_NAMES)
-        if not name.isdecimal()
-    } - {""}
-    table = read_table(
-        source,
-        "nodes",
-        options,
-        lambda name, rows: _nodes_have_header(name, rows, names, options.header),
-        note,
-        names,
-    )
-    if not len(table):
-        raise InputError(f"{table.name} has a header but no rows.")
-    return table
-
-
 def _read_edges(source: TableLike, options: ReadOptions, ids: pa.Array, note: Note) -> Table:
     given = [
         name
@@ -253,39 +230,13 @@ def _read_edges(source: TableLike, options: ReadOptions, ids: pa.Array, note: No
         source,
         "edges",
         options,
-        lambda _, rows: _edges_have_header(rows[0], ids, options),
+        lambda _, rows: edges_have_header(rows[0], ids, options),
         note,
         names,
     )
 
 
-def _nodes_have_header(
-    name: str, rows: list[list[str]], known: set[str], said: bool | None
-) -> bool:
-    if said is not None:
-        return said
-    columns = [(first, [cell for cell in rest if cell]) for first, *rest in zip(*rows, strict=True)]
-    if any(key(first) in known and rest.count(first) <= len(rest) / 10 for first, rest in columns):
-        return True
-    over_numbers = [first for first, rest in columns if rest and all(map(_NUMERIC.fullmatch, rest))]
-    if any(len(first) > 4 and not _NUMERIC.fullmatch(first) for first in over_numbers):
-        return True
-    recurring = sum(first in rest for first, rest in columns)
-    # These are short, and so perhaps missing values.
-    named = [first for first in over_numbers if not _NUMERIC.fullmatch(first)]
-    if named and not recurring:
-        return True
-    counting = [int(first) for first in over_numbers if first.isdecimal() and len(first) < 9]
-    # Years count up, and so do the names that pandas gives columns.
-    numbered = len(counting) > 1 and set(np.diff(counting)) == {1}
-    if not named and not numbered and (recurring or over_numbers):
-        return False
-    raise InputError(
-        f"{name}: is the first row, {listed(rows[0])}, a header? Pass --header or --no-header."
-    )
-
-
-def _edges_have_header(first: list[str], ids: pa.Array, options: ReadOptions) -> bool:
+def edges_have_header(first: list[str], ids: pa.Array, options: ReadOptions) -> bool:
     keys = set(map(key, first))
     named = {
         key(name) for name in (options.source, options.target) if name and not name.isdecimal()
@@ -297,32 +248,7 @@ def _edges_have_header(first: list[str], ids: pa.Array, options: ReadOptions) ->
     ):
         return True
     is_node = pc.any(pc.is_in(ids, pa.array(first, ids.type))).as_py()
-    return options.header is not False and not is_node and not any(map(_NUMERIC.fullmatch, first))
-
-
-def _id_column(table: Table, asked: str | None, usual: str | None) -> str:
-    if asked is not None:
-        return table.require(asked, "for --id")
-    return table.find(*filter(None, [usual]), *ID_NAMES) or next(iter(table.columns))
-
-
-def _sorted_ids(table: Table, name: str) -> tuple[np.ndarray, pa.Array]:
-    text = table.text(name).combine_chunks()
-    rows = pc.sort_indices(text).to_numpy().astype(np.int64)
-    ids = text.take(rows)
-    if ids[0].as_py() == "":
-        raise InputError(
-            f"{table.where(rows[0])}: the id in column {name!r} is blank. "
-            "--id names the column of ids."
-        )
-    if len(repeats := np.flatnonzero(pc.equal(ids[1:], ids[:-1]).to_numpy(zero_copy_only=False))):
-        node = repeats[rows[repeats + 1].argmin()]
-        raise InputError(
-            f"{table.where(rows[node + 1])}: the id {listed([ids[node].as_py()])} in column "
-            f"{name!r} is a duplicate of {table.place(rows[node])}. Each node needs one row; "
-            "--id names the column of ids."
-        )
-    return rows, ids
+    return options.header is not False and not is_node and not any(map(NUMERIC.fullmatch, first))
 
 
 def _edge_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Array) -> Roles:
@@ -341,13 +267,10 @@ def _edge_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Arra
     return {**roles, **find_ends(table, roles, pairs, ids)}
 
 
-def _other_end(
-    table: Table, roles: Roles, options: ReadOptions, usual: Roles, ids: pa.Array
-) -> str | None:
-    if options.other_ids is None and usual:
-        return usual.get("other_ids")
+def asked_other_end(options: ReadOptions, usual: Roles) -> str | None:
+    """The end of another kind, as the option names it, or else as it was in training."""
     if options.other_ids is None:
-        return find_other_end(table, [str(roles[end]) for end in ENDS], str(roles["id"]), ids)
+        return usual.get("other_ids")
     end = None if options.other_ids == "neither" else options.other_ids
     if usual and (end is None) != (usual.get("other_ids") is None):
         raise InputError(

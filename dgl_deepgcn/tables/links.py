@@ -16,14 +16,22 @@ from dgl_deepgcn.config import PredictOptions, ReadOptions, TableOptions
 from dgl_deepgcn.data import Dataset
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.files import Note
-from dgl_deepgcn.tables import ends
-from dgl_deepgcn.tables import graph as two_tables
 from dgl_deepgcn.tables.drift import Drift
 from dgl_deepgcn.tables.edge_columns import EdgeEncoder
 from dgl_deepgcn.tables.edges import EdgeList, nodes_at
-from dgl_deepgcn.tables.ends import END_NAMES, ENDS, find_ends, find_other_end, with_node_ids
+from dgl_deepgcn.tables.ends import (
+    END_NAMES,
+    ENDS,
+    find_ends,
+    find_other_end,
+    kind_of,
+    names_people,
+    sample_of,
+    with_node_ids,
+)
 from dgl_deepgcn.tables.features import FeatureEncoder, fit_features
-from dgl_deepgcn.tables.graph import Roles, TableGraph
+from dgl_deepgcn.tables.graph import Roles, TableGraph, asked_other_end, edges_have_header
+from dgl_deepgcn.tables.nodes import id_column, read_nodes, sorted_ids
 from dgl_deepgcn.tables.reading import TableLike, read_table
 from dgl_deepgcn.tables.table import Column, Table, key, listed
 from dgl_deepgcn.tables.times import read_times
@@ -114,8 +122,6 @@ class LinkTables:
         # All nodes are seen, and there is no label that a column could give away.
         nothing = torch.zeros(len(graph), 1)
         unlabelled = Dataset(graph.dgl_graph, nothing, nothing, train=torch.tensor([0]))
-        note = table.note
-        table.note = lambda text: None if text.endswith("stand in") else note(text)
         encoder, _ = fit_features(graph, columns, EdgeEncoder(), options, unlabelled)
         if not encoder.columns:
             return None
@@ -130,13 +136,7 @@ class LinkTables:
             raise InputError("This model reads the nodes' columns. Give it --nodes too.")
         drift = Drift(schema.profiles)
         feat = self._encoded(schema.encoder, options, drift)
-        if drift.changes and not options.accept_changed:
-            raise InputError(
-                f"A column no longer means what the model learned: {drift.summary()}. "
-                "Write it as it was in training, train again, or pass --accept-changed."
-            )
-        if drift.changes:
-            note(f"Warning: {drift.summary()}")
+        drift.check(options.accept_changed, note)
         return feat
 
     def read_pairs(self, source: TableLike, options: ReadOptions, note: Note) -> Tensor:
@@ -219,9 +219,7 @@ def read_links(
             f"two kinds of nodes: {count:,} in {first!r} get suggestions among the "
             f"{tables.num_nodes - count:,} in {second!r}; --other-ids changes that"
         )
-    tables.schema.spelling = options.model_dump(
-        include={"decimal", "date_order"}, exclude_none=True
-    )
+    tables.schema.spelling = options.spelling()
     return tables
 
 
@@ -230,7 +228,7 @@ def _from_edges(edges: TableLike, options: ReadOptions, usual: Roles, note: Note
     names = _end_columns(table, options, usual, _NO_IDS)
     columns = [_ids_at(table, name) for name in names]
     found = [pc.unique(column.values).sort() for column in columns]
-    other_end = _asked_other_end(options, usual)
+    other_end = asked_other_end(options, usual)
     if options.other_ids is None and not usual:
         other_end = _likely_other_end(table, names, found)
     schema = LinkSchema(roles={**dict(zip(ENDS, names, strict=True)), "other_ids": other_end})
@@ -250,14 +248,14 @@ def _with_nodes(
 ) -> LinkTables:
     roles = {} if usual is None else usual.roles
     known = (*usual.encoder.columns, str(roles["id"])) if usual and usual.encoder else ()
-    node_table = two_tables._read_nodes(nodes, options, known, note)
-    id_name = two_tables._id_column(node_table, options.id, roles.get("id"))
-    rows, ids = two_tables._sorted_ids(node_table, id_name)
+    node_table = read_nodes(nodes, options, known, note)
+    id_name = id_column(node_table, options.id, roles.get("id"))
+    rows, ids = sorted_ids(node_table, id_name)
     table = _read_pairs(edges, "edges", options, ids, roles, note)
     if table.matrix_shape is not None:
         table = with_node_ids(table, node_table.text(id_name).combine_chunks())
     names = _end_columns(table, options, roles, ids)
-    other_end = _asked_other_end(options, roles)
+    other_end = asked_other_end(options, roles)
     if options.other_ids is None and usual is None:
         other_end = find_other_end(table, names, id_name, ids)
     found: Roles = {"id": id_name, **dict(zip(ENDS, names, strict=True)), "other_ids": other_end}
@@ -335,7 +333,7 @@ def _read_pairs(
         if options.header is not None:
             return options.header
         is_named = len(names & set(map(key, rows[0]))) > 1
-        is_guess = not is_named and two_tables._edges_have_header(rows[0], ids, options)
+        is_guess = not is_named and edges_have_header(rows[0], ids, options)
         return is_named or is_guess
 
     table = read_table(source, what, options, has_header, note, names)
@@ -355,7 +353,7 @@ def _end_columns(table: Table, options: ReadOptions, usual: Roles, ids: pa.Array
         if (name := getattr(options, end)) is not None:
             given[end] = table.require(name, f"for --{end}")
     if not len(ids):  # any column could hold them
-        ids = pa.concat_arrays([ends._sample(table, name) for name in table.columns])
+        ids = pa.concat_arrays([sample_of(table, name) for name in table.columns])
     pairs = [(str(usual["source"]), str(usual["target"]))] if usual else []
     found = find_ends(table, given, pairs, ids)
     names = [found[end] for end in ENDS]
@@ -370,7 +368,7 @@ def _by_kind(table: Table, names: list[str], trained: tuple[str, str]) -> list[s
 
     def fits(order: list[str]) -> bool:
         return all(
-            key(name) == key(other) or ends._kind(name) & ends._kind(other)
+            key(name) == key(other) or kind_of(name) & kind_of(other)
             for name, other in zip(order, trained, strict=True)
         )
 
@@ -383,23 +381,12 @@ def _by_kind(table: Table, names: list[str], trained: tuple[str, str]) -> list[s
     )
 
 
-def _asked_other_end(options: ReadOptions, usual: Roles) -> str | None:
-    if options.other_ids is None:
-        return usual.get("other_ids")
-    end = None if options.other_ids == "neither" else options.other_ids
-    if usual and (end is None) != (usual["other_ids"] is None):
-        raise InputError(
-            f"The model was trained with --other-ids {usual['other_ids'] or 'neither'}."
-        )
-    return end
-
-
 def _likely_other_end(table: Table, names: list[str], found: list[pa.Array]) -> str | None:
     """By the columns' names, or because no id stands at both ends. People get the suggestions."""
     shares_ids = pc.any(pc.is_in(found[0], found[1])).as_py()
     if shares_ids and find_other_end(table, names, names[0], found[0]) is None:
         return None
-    source_is_person, target_is_person = (bool(ends._kind(name) & ends._PEOPLE) for name in names)
+    source_is_person, target_is_person = map(names_people, names)
     return "source" if target_is_person and not source_is_person else "target"
 
 

@@ -67,7 +67,7 @@ class Problem:
             unnamed_columns=None if graph.nodes.has_header else len(graph.nodes.columns),
             target=self.target,
             encoder=self.encoder,
-            spelling=self.options.model_dump(include={"decimal", "date_order"}, exclude_none=True),
+            spelling=self.options.spelling(),
             profiles=profiles,
             labelled_share=len(dataset.labelled("train")) / len(graph.rows),
             typical_weight=graph.typical_weight,
@@ -129,6 +129,9 @@ def read_problem(
         graph = edge_encoder.encode(graph, options, drift)
         columns = {name: kinds.get(name) for name in free if name not in split.columns}
         encoder, copies = fit_features(graph, columns, edge_encoder, options, dataset)
+        if not encoder.has_features:
+            stand_ins = "degrees and the neighbours'" if encoder.structure else "the neighbours'"
+            graph.nodes.note(f"features: no column to read, so {stand_ins} known labels stand in")
     dataset = replace(
         dataset,
         graph=graph.dgl_graph,

@@ -52,10 +52,8 @@ class Schema(BaseModel):
         usual: dict[str, Any] = dict(self.spelling)
         if self.unnamed_columns is not None:
             usual["header"] = False
-        unset = {name: value for name, value in usual.items() if getattr(options, name) is None}
-        return options.model_copy(
-            update={**unset, "add_nodes": options.add_nodes or self.add_nodes}
-        )
+        add_nodes = options.add_nodes or self.add_nodes
+        return options.with_defaults(usual).model_copy(update={"add_nodes": add_nodes})
 
 
 class NewTables:
@@ -178,14 +176,7 @@ class NewTables:
         if before and now and not 1 / _MOST_RESCALED < now / before < _MOST_RESCALED:
             name = str(self.graph.roles["weight"])
             drift.changes[name] = f"has a median of {now:g}, against {before:g} in training"
-        if drift.changes and not self.options.accept_changed:
-            raise InputError(
-                f"A column no longer means what the model learned: {drift.summary()}. "
-                "Write it as it was in training, train again, or pass --accept-changed to go on "
-                "with less reliable predictions."
-            )
-        if drift.changes:
-            self.note(f"Warning: {drift.summary()}")
+        drift.check(self.options.accept_changed, self.note)
 
 
 def with_known_labels(

@@ -12,7 +12,8 @@ from torch import Tensor
 from dgl_deepgcn.config import ReadOptions, TableOptions
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.tables.classes import Spellings, class_key, labels_in, unpadded
-from dgl_deepgcn.tables.graph import LABEL_NAMES, TableGraph
+from dgl_deepgcn.tables.graph import TableGraph
+from dgl_deepgcn.tables.nodes import LABEL_NAMES
 from dgl_deepgcn.tables.quantities import find_quantity, read_quantity
 from dgl_deepgcn.tables.table import Table, listed
 from dgl_deepgcn.tables.values import Cells

@@ -21,7 +21,7 @@ from dgl_deepgcn.sampling.negatives import NonLinks
 from dgl_deepgcn.tasks.links import PairExamples
 from dgl_deepgcn.third_party import dgl
 from dgl_deepgcn.training.regimes.base import Batch, Regime, Setting
-from dgl_deepgcn.training.regimes.modules import _dgl_runs_on
+from dgl_deepgcn.training.regimes.modules import dgl_runs_on
 from dgl_deepgcn.training.world import World
 
 _FOR_NODES = (
@@ -106,7 +106,7 @@ def on_graphs(model: nn.Module, batch: PackedGraphs) -> Tensor:
         return model(batch, feat)
     graph, given = _as_dgl(batch)
     on_edges = {name: x.to(like) for name, x in edge_arguments(model, **given).items()}
-    outputs = model(graph.to(like.device) if _dgl_runs_on(like.device) else graph, feat, **on_edges)
+    outputs = model(graph.to(like.device) if dgl_runs_on(like.device) else graph, feat, **on_edges)
     if len(outputs) != len(batch):
         raise InputError(
             f"{type(model).__name__} gave {len(outputs)} rows for {len(batch)} graphs. "

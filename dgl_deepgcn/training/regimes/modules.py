@@ -66,7 +66,7 @@ class ModuleOnGraph:
         return compute
 
     def _placed(self, graph: Any) -> Any:
-        is_movable = isinstance(graph, dgl.DGLGraph) and _dgl_runs_on(self.device)
+        is_movable = isinstance(graph, dgl.DGLGraph) and dgl_runs_on(self.device)
         return graph.to(self.device) if is_movable else graph
 
 
@@ -98,7 +98,7 @@ class Blocks(Regime):
 
 
 @cache
-def _dgl_runs_on(device: torch.device) -> bool:
+def dgl_runs_on(device: torch.device) -> bool:
     """PyPI's DGL has no GPU kernels. Our layers take its graphs from the host."""
     try:
         dgl.graph(([0], [0])).to(device)
