@@ -12,6 +12,7 @@ from dgl_deepgcn.config import ModelOptions, TrainOptions
 from dgl_deepgcn.errors import CollapseWarning, DivergedError
 from dgl_deepgcn.models import GCN, GCNII, GraphModel, LabelPropagation, State, build_model
 from dgl_deepgcn.models.registry import MODELS
+from dgl_deepgcn.tasks import Classification
 from dgl_deepgcn.third_party import dgl
 from tests.graphs import communities
 
@@ -115,9 +116,16 @@ def test_any_module_on_a_graph_trains():
 
 def test_a_collapsed_model_says_so():
     data = communities()
-    with pytest.warns(CollapseWarning, match="100% of the nodes"):
+    with pytest.warns(CollapseWarning, match="100% of the cases"):
         result = dg.fit(GCN(12, 8, 3), replace(data, feat=0 * data.feat), epochs=3, progress=False)
     assert "class 0" in result.warning
+
+
+def test_a_good_ranking_is_no_collapse():
+    labels = (torch.arange(100) < 20).long()
+    logits = torch.stack([torch.full((100,), 2.0), labels.float()], 1)
+    assert "class 0" in Classification(names=["0", "1"]).warning(logits, labels)
+    assert Classification(names=["0", "1"], metric="roc-auc").warning(logits, labels) is None
 
 
 def test_divergence_is_an_error():

@@ -17,7 +17,8 @@ from dgl_deepgcn.tasks.metrics import Counts, Metric, Ranking, roc_auc
 _MOST_CLASSES = 2**24  # float32 holds no larger label exactly
 _RULE = "rare", "threshold"  # the fields that turn predictions into classes
 RARE_EVENT_METRICS = "average-precision", "precision-at-k", "f1"
-_COLLAPSED = 0.95  # the share of the nodes in one predicted class that is reported
+_BY_RANK = "roc-auc", "rocauc", *RARE_EVENT_METRICS  # these do not ask which class is likeliest
+_COLLAPSED = 0.95  # the share of the examples in one predicted class that is reported
 
 
 def _one_hot(classes: Tensor, width: int) -> Tensor:
@@ -162,14 +163,16 @@ class Classification(Task):
         return -(logs * sharp).mean() * len(sharp)
 
     def warning(self, outputs: Tensor, training_labels: Tensor) -> str | None:
-        """Say so if nearly every node gets one class, unless the labels are as one-sided."""
+        """Say so if nearly everything gets one class, unless the labels are as one-sided."""
+        if self.metric in _BY_RANK:
+            return None
         counts = self._for_scoring(outputs).argmax(1).bincount()
         share, favourite = int(counts.max()) / len(outputs), int(counts.argmax())
         errors_by_guessing = float((training_labels != favourite).float().mean())
         if share < _COLLAPSED or 1 - share >= errors_by_guessing / 4:
             return None
         return (
-            f"The model predicts class {self._name(favourite)} for {share:.0%} of the nodes, so it "
+            f"The model predicts class {self._name(favourite)} for {share:.0%} of the cases, so it "
             "has learned next to nothing. Try fewer layers, less dropout or weight decay, or a "
             "model with skips such as gcnii."
         )
