@@ -190,6 +190,27 @@ def test_dropped_edges_take_their_features_along(seeds):
     assert_close(model.eval()(kept, x, edge_feat=edge_feat[kept.edata[dgl.EID]]), logits)
 
 
+@pytest.mark.parametrize("conv", ["gcn", "gin"])
+@pytest.mark.parametrize(("kinds", "count"), [(1, 1), (5, 3), (64, 1), (65, 1)])
+def test_edges_that_share_their_features_train_as_any_others(conv, kinds, count, threads):
+    threads(count)
+    graph = dgl.rand_graph(300, 4000)
+    model = DeepGCN(5, 70, 3, 2, conv, feed_forward=False, edge_feats=3, dropout=0).double()
+    x, rows = torch.randn(300, 5).double(), torch.randn(kinds, 3).double()
+    rows[-1, :2] = rows[0, :2]
+    edge_feat = rows[torch.randint(kinds, (4000,))]
+    found = model.whole_graph(graph, None, edge_feat=edge_feat).edge_kinds
+    assert found is None if kinds > 64 else len(found.rows) == kinds
+
+    def logits_and_gradients():
+        logits = model(graph, x, edge_feat=edge_feat)
+        return logits, torch.autograd.grad(logits.square().sum(), list(model.parameters()))
+
+    with dg.use_backend("update_all"):
+        expected = logits_and_gradients()
+    assert_close(logits_and_gradients(), expected)
+
+
 def test_edge_features_are_never_ignored_or_missed():
     graph, model, x, edge_feat = with_edge_features("gcn")
     with pytest.raises(InputError, match="have 0 features, but DeepGCN reads 2"):

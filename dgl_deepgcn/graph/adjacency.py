@@ -21,6 +21,8 @@ from dgl_deepgcn.runtime.transfer import upload
 K = TypeVar("K")
 V = TypeVar("V")
 
+_MOST_KINDS = 64  # of edges
+
 
 class Degrees(NamedTuple):
     """Sums of edge weights at each node. `incoming` and `outgoing` leave the self-loops out."""
@@ -36,6 +38,13 @@ class Entries(NamedTuple):
 
     values: Tensor  # (E,) with both scales folded in
     diagonal: Tensor | None
+
+
+class EdgeKinds(NamedTuple):
+    """Edges' features, where many edges share a row, as a molecule's bonds do."""
+
+    rows: Tensor  # (kinds, width)
+    ids: Tensor  # (E,) int32
 
 
 @dataclass
@@ -320,6 +329,16 @@ class Adjacency:
             return Adjacency(looped, torch.cat([weight, self.diagonal]).index_select(0, order))
 
         return self.form("as edges", build)
+
+    @cached_property
+    @lasting
+    def edge_kinds(self) -> EdgeKinds | None:
+        """`edge_feat`, if it lies on the host, is constant, and has few distinct rows."""
+        feat = self.edge_feat
+        if feat is None or on_gpu(feat.device) or self.requires_grad:
+            return None
+        found = cpu.distinct_rows(feat, _MOST_KINDS)
+        return None if found is None else EdgeKinds(*found)
 
     @cached_property
     @lasting

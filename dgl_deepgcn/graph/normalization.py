@@ -92,13 +92,15 @@ def normalize(
         degrees = adjacency.degrees(outgoing=False)
         incoming, loops = degrees.incoming, loop_weights(degrees, normalization, self_loops)
         rule, rows = _RULES[normalization], adjacency.num_dst
+        has_diagonal = rule.loops or rule.identity or self_loops == "add"
         if not rule.divides:
-            return adjacency.scaled(None, None, loops[:rows])
+            return adjacency.scaled(None, None, loops[:rows] if has_diagonal else None)
         scale = inverse_power(incoming + loops, 0.5 if rule.symmetric else 1.0)
         diagonal = loops * scale * scale if rule.symmetric else loops * scale
         if rule.identity:
             diagonal = diagonal + 1
-        return adjacency.scaled(scale if rule.symmetric else None, scale[:rows], diagonal[:rows])
+        src_scale = scale if rule.symmetric else None
+        return adjacency.scaled(src_scale, scale[:rows], diagonal[:rows] if has_diagonal else None)
 
     return adjacency.form((normalization, self_loops), build)
 

@@ -10,6 +10,7 @@ from dgl_deepgcn.config import ConvName, Norm, Normalization
 from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph.adjacency import EdgeKinds
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.gat import Attention, count_heads
 from dgl_deepgcn.models.gin import Isomorphism
@@ -52,8 +53,7 @@ class _Branch(Part, stock=True):
         gates: dict[str, Any] = {"activation": activation, "dropout": dropout}
         parts: dict[str, Any] = {"inner": activation} if isinstance(self.conv, Isomorphism) else {}
         if self.edge_input is not None and adjacency.edge_feat is not None:
-            edge_feat = ops.moved(adjacency.edge_feat, self.edge_input.weight)
-            parts["edge_feat"] = self.edge_input(edge_feat)
+            parts["edge_feat"] = self._on_edges(self.edge_input, adjacency)
         if self.weight is None:
             out = self.conv(adjacency, ops.convolve(None, h, norm=self.norm, **gates), **parts)
             return out if self.gain == 1 else self.gain * ops.evaluated(out)
@@ -61,6 +61,14 @@ class _Branch(Part, stock=True):
         return ops.linear(
             self.conv(adjacency, normed, **parts, **gates), self.weight, gain=self.gain
         )
+
+    def _on_edges(self, dense: Dense, adjacency: Adjacency) -> Tensor | EdgeKinds:
+        """dense(eⱼᵢ). On a CPU, a message's is computed once for each kind of edge."""
+        like, is_scored = dense.weight, isinstance(self.conv, Attention)
+        may_share = not is_scored and ops.backend_for(like) == "fused" and runs_stock_code(self)
+        if may_share and (kinds := adjacency.edge_kinds) is not None:
+            return kinds._replace(rows=dense(ops.moved(kinds.rows, like)))
+        return dense(ops.moved(adjacency.edge_feat, like))  # type: ignore[type-var]
 
 
 class DeepGCN(GraphModel, stock=True):

@@ -10,6 +10,7 @@ from dgl_deepgcn.config import Norm
 from dgl_deepgcn.errors import check_count
 from dgl_deepgcn.execution import State
 from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph.adjacency import EdgeKinds
 from dgl_deepgcn.models.backbone import chain
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense, Part
@@ -35,7 +36,7 @@ class Isomorphism(Part, stock=True):
         adjacency: Adjacency,
         h: ops.Features,
         inner: Activation,
-        edge_feat: Tensor | None = None,
+        edge_feat: Tensor | EdgeKinds | None = None,
         **parts: Any,
     ) -> Tensor:
         """`inner` is the activation between the two dense layers."""

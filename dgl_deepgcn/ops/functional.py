@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Adjacency
+from dgl_deepgcn.graph.adjacency import EdgeKinds
 from dgl_deepgcn.ops import definition
 from dgl_deepgcn.ops.activations import Activation, activated, checked_activation, is_relu
 from dgl_deepgcn.ops.backend import autocast_dtype, is_transformed, kernels_for, uncompiled
@@ -35,7 +36,7 @@ def convolve(
     gain: float = 1.0,
     add: Tensor | None = None,
     bias: Tensor | None = None,
-    edge_feat: Tensor | None = None,
+    edge_feat: Tensor | EdgeKinds | None = None,
     norm: nn.Module | None = None,
     relu: bool = False,
     activation: Activation = None,
@@ -74,7 +75,7 @@ def convolve(
     if edge_feat is not None:
         if adjacency is None:
             raise InputError("Edge features need an adjacency.")
-        total = _with_edge_features(adjacency, evaluated(x).to_dense(), evaluated(edge_feat))
+        total = _with_edge_features(adjacency, evaluated(x).to_dense(), edge_feat)
         x = _support(total, residual, Form(scale, residual_scale))
         adjacency = residual = None
     if activation is not None and not is_relu(activation):
@@ -157,7 +158,7 @@ def concatenate(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat([evaluated(part) for part in parts], dim=1)
 
 
-def _with_edge_features(adjacency: Adjacency, x: Tensor, edge_feat: Tensor) -> Tensor:
+def _with_edge_features(adjacency: Adjacency, x: Tensor, edge_feat: Tensor | EdgeKinds) -> Tensor:
     """PX, where each edge's features join its message. The diagonal's messages have none."""
     adjacency = adjacency.to(x.device)
     weight = adjacency.values(torch.promote_types(x.dtype, torch.float32))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dgl_deepgcn.graph.pattern import UNNUMBERED
-from dgl_deepgcn.runtime.numba_tools import hashed, kernel, row_key
+from dgl_deepgcn.runtime.numba_tools import hashed, helper, kernel, row_key
 
 _Pattern = tuple[np.ndarray, np.ndarray, np.ndarray]  # the fields of a `Pattern`
 
@@ -115,6 +115,35 @@ def renumber(
     for node in src_ids[:count]:
         numbers[node] = UNNUMBERED
     return renumbered, src_ids[:count]
+
+
+@kernel
+def distinct_rows(table: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first stands, and which one each row is. It stops past `most`."""
+    firsts, keys, count = np.empty(most + 1, np.int64), np.empty(most + 1), 0
+    kinds, factors = np.empty(len(table), np.int32), np.sqrt(np.arange(table.shape[1]) + np.pi)
+    for number, row in enumerate(table):
+        key = 0.0  # spares most comparisons
+        for column, value in enumerate(row):
+            key += factors[column] * value
+        kind = 0
+        while kind < count and not (keys[kind] == key and _equal(table[firsts[kind]], row)):
+            kind += 1
+        if kind == count:
+            firsts[kind], keys[kind] = number, key
+            count += 1
+            if count > most:
+                break
+        kinds[number] = kind
+    return firsts[:count], kinds
+
+
+@helper
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    differences = 0
+    for column in range(len(first)):
+        differences += first[column] != second[column]
+    return not differences
 
 
 @kernel

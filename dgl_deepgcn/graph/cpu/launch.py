@@ -1,4 +1,4 @@
-"""The index operations on the host. `gpu.launch` has all but `bands`, with the same results."""
+"""The index operations on the host. `gpu.launch` has most, with the same results."""
 
 import numpy as np
 import torch
@@ -69,6 +69,13 @@ def all_but(dropped: int, size: int, seed: int, stream: int, device: torch.devic
     """A mask with exactly `dropped` < `size` false entries. A seed has one for each `stream`."""
     lots = kernels.lots(size, seed, stream)  # all distinct
     return torch.from_numpy(lots >= np.partition(lots, dropped)[dropped])
+
+
+def distinct_rows(table: Tensor, most: int) -> tuple[Tensor, Tensor] | None:
+    """The distinct rows, and which one each row is. None if they are more than `most`."""
+    exact = table.to(torch.promote_types(table.dtype, torch.float32))
+    firsts, kinds = map(torch.from_numpy, kernels.distinct_rows(as_array(exact), most))
+    return None if len(firsts) > most else (table.index_select(0, firsts), kinds)
 
 
 def fold(

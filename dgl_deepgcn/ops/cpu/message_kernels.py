@@ -61,7 +61,7 @@ def edge_row(
 def _reduce_columns(zero: Any, no_edge: Any, node: int, column: int, operands: Any) -> int:
     """Some columns of one node, in as many heads as a register holds. Returns the next column."""
     (indptr, last, sources, places, edge_ids), (x, weight, edge_feat, target), rest = operands
-    each, slope, is_maximum, out, winners, edge_grad = rest
+    each, slope, is_maximum, out, winners, edge_grad, by_kind = rest
     head, register = column // each, zeros(x, REGISTER)
     heads = heads_of(no_edge, column % each, each)
     own = load_like(target, node, column, zero) if len(target) else zero
@@ -83,6 +83,9 @@ def _reduce_columns(zero: Any, no_edge: Any, node: int, column: int, operands: A
         if len(edge_grad):
             prefetch(edge_grad, entry(edge_ids, min(edge + AHEAD, last)), column, zero, 1)
             store(edge_grad, entry(edge_ids, edge), column, value)
+        if len(by_kind):
+            kind = entry(edge_ids, edge)
+            store(by_kind, kind, column, load_like(by_kind, kind, column, zero) + value)
         if is_maximum:
             winner = if_greater(value, result, edge, winner)
             result = if_greater(value, result, value, result)
@@ -99,10 +102,10 @@ def reduce(
     part: int, parts: int, kinds: Any, sizes: Any, slope: float, ids: Any, inputs: Any, outputs: Any
 ) -> None:
     """Each node's sum or maximum."""
-    (zero, master, _), (nodes, edges, heads, width, is_maximum) = kinds, sizes
+    (zero, master, _), (nodes, edges, heads, width, edge_kinds, is_maximum) = kinds, sizes
     indptr_at, sources_at, places_at, edge_ids_at = ids
     x_at, weight_at, edge_feat_at, target_at = inputs
-    out_at, winners_at, edge_grad_at = outputs
+    out_at, winners_at, edge_grad_at, shares_at = outputs
     indptr = matrix_at(indptr_at, nodes + 1, 1, np.int64(0))
     x, edge_feat = matrix_at(x_at, ANY, width, zero), matrix_at(edge_feat_at, ANY, width, zero)
     weight, target = (
@@ -111,10 +114,12 @@ def reduce(
     )
     out, edge_grad = matrix_at(out_at, ANY, width, zero), matrix_at(edge_grad_at, ANY, width, zero)
     winners = matrix_at(winners_at, ANY, width, np.int32(0))
+    shares = matrix_at(shares_at, parts * edge_kinds, width, master)
+    by_kind = shares[part * edge_kinds : (part + 1) * edge_kinds]
     operands = (
         (indptr, edges - 1, ids_at(sources_at), ids_at(places_at), ids_at(edge_ids_at)),
         (x, weight, edge_feat, target),
-        (width // heads, type(master)(slope), is_maximum != 0, out, winners, edge_grad),
+        (width // heads, type(master)(slope), is_maximum != 0, out, winners, edge_grad, by_kind),
     )
     wide, half, narrow = zeros(x, LANES), zeros(x, _HALF), zeros(x, REGISTER)
     for node in own_nodes(part, parts, indptr):

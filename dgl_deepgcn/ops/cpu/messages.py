@@ -15,6 +15,7 @@ from dgl_deepgcn.ops.cpu.threads import count_parts, in_parts
 from dgl_deepgcn.ops.edgewise import Attention, Messages
 
 HAS_ATTEND = True  # a GPU has the bandwidth for `Tables`, and no such kernels
+HAS_KINDS = True  # there, `total_by_kind` would need atomic sums
 
 
 def total(messages: Messages, leaves: bool = False, kept: Tensor | None = None) -> Tensor:
@@ -22,6 +23,16 @@ def total(messages: Messages, leaves: bool = False, kept: Tensor | None = None) 
     out = _for_nodes(messages.edges, messages.x, leaves)
     _reduce(messages, False, out, None, kept)
     return out
+
+
+def total_by_kind(messages: Messages) -> tuple[Tensor, Tensor]:
+    """Each node's sum, and for each row of `edge_feat` the sum over the edges that share it."""
+    edges, x, rows = messages.edges, messages.x, messages.edge_feat
+    assert rows is not None
+    out = _for_nodes(edges, x, leaves=True)
+    shares = rows.new_zeros((_parts(edges, x), *rows.shape), dtype=MASTER[x.dtype])
+    _reduce(messages, False, out, None, None, shares)
+    return out, shares.sum(0).to(rows.dtype)
 
 
 def maximum(messages: Messages, gives_winners: bool = True) -> tuple[Tensor, Tensor | None]:
@@ -110,18 +121,25 @@ def _parts(edges: Edges, x: Tensor) -> int:
 
 
 def _reduce(
-    messages: Messages, is_maximum: bool, out: Tensor, winners: Tensor | None, kept: Tensor | None
+    messages: Messages,
+    is_maximum: bool,
+    out: Tensor,
+    winners: Tensor | None,
+    kept: Tensor | None,
+    shares: Tensor | None = None,
 ) -> None:
     edges, x, weight, places = messages.edges, messages.x, messages.weight, messages.places
     heads, width = 1 if weight is None else x.shape[1], x.shape[1] * x.shape[2]
     sources = places if messages.by_edge else edges.src
+    edge_kinds = 0 if shares is None else shares.shape[1]
     in_parts(
         kernels.reduce,
         kernels.reduce_threaded,
         _parts(edges, x),
-        *(KINDS[x.dtype], (edges.num_dst, len(edges), heads, width, int(is_maximum))),
+        *(KINDS[x.dtype], (edges.num_dst, len(edges), heads, width, edge_kinds, int(is_maximum))),
         *(messages.slope, addresses(edges.indptr, sources, places, messages.edge_ids)),
-        *(addresses(x, weight, messages.edge_feat, messages.target), addresses(out, winners, kept)),
+        addresses(x, weight, messages.edge_feat, messages.target),
+        addresses(out, winners, kept, shares),
     )
 
 

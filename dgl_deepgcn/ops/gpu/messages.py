@@ -9,7 +9,7 @@ from dgl_deepgcn.ops.edgewise import Messages
 from dgl_deepgcn.ops.gpu import message_kernels as kernels
 from dgl_deepgcn.ops.gpu import tiles
 
-HAS_ATTEND = False
+HAS_ATTEND = HAS_KINDS = False
 
 _SPREAD = 1024  # entries for each program
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dgl_deepgcn.errors import InputError, check_choice
 from dgl_deepgcn.graph import Edges
+from dgl_deepgcn.graph.adjacency import EdgeKinds
 from dgl_deepgcn.ops.backend import kernels_for, uncompiled
 from dgl_deepgcn.ops.edgewise import Attention, Scores
 from dgl_deepgcn.ops.mask import draw_mask
@@ -22,7 +23,7 @@ def aggregate(
     x: Tensor,
     weight: Tensor | None = None,
     *,
-    edge_feat: Tensor | None = None,
+    edge_feat: Tensor | EdgeKinds | None = None,
     edge_ids: Tensor | None = None,
     reducer: Literal["sum", "max"] = "sum",
 ) -> Tensor:
@@ -36,7 +37,7 @@ def aggregate(
         edges: The pattern, whose order the other arguments follow.
         x: (num_src, width).
         weight: (edges,).
-        edge_feat: (edges, width). Only a sum takes it.
+        edge_feat: (edges, width), or a row for each kind of edge. Only a sum takes it.
         edge_ids: Each edge's own row in `edge_feat`, if that has another order or more rows.
 
     Returns:
@@ -53,6 +54,9 @@ def aggregate(
     check_choice("reducer", reducer, ("sum", "max"))
     if reducer == "max" and edge_feat is not None:
         raise InputError("Messages with edge features can only be summed.")
+    are_kinds = isinstance(edge_feat, EdgeKinds)
+    if isinstance(edge_feat, EdgeKinds):
+        edge_feat, edge_ids = edge_feat
     x, edge_feat = evaluated(x), evaluated(edge_feat)
     _check("features", x, (edges.num_src, x.shape[-1]))
     _check("edge weights", weight, edges.src.shape)
@@ -63,10 +67,12 @@ def aggregate(
         edge_feat = edge_feat.to(x).contiguous().unsqueeze(1)
     weight = None if weight is None else _in_full(weight, x).unsqueeze(1)
     tensors = x.contiguous().unsqueeze(1), weight, edge_feat
-    if (kernels := _kernels(edges, x)) is None:
+    kernels = _kernels(edges, x)
+    if kernels is None or (are_kinds and not kernels.messages.HAS_KINDS):
         return definition.aggregate(edges, reducer, edge_ids, *tensors).squeeze(1)
     edge_ids = None if edge_ids is None else edge_ids.to(x.device, torch.int32).contiguous()
-    return Aggregate.apply(kernels, edges.to(x.device), reducer, edge_ids, *tensors).squeeze(1)
+    constants = kernels, edges.to(x.device), reducer, edge_ids, are_kinds
+    return Aggregate.apply(*constants, *tensors).squeeze(1)
 
 
 @uncompiled

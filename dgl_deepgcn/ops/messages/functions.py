@@ -24,6 +24,7 @@ class Aggregate(torch.autograd.Function):
         edges: Edges,
         reducer: str,
         edge_ids: Tensor | None,
+        are_kinds: bool,
         x: Tensor,
         weight: Tensor | None,
         edge_feat: Tensor | None,
@@ -34,16 +35,16 @@ class Aggregate(torch.autograd.Function):
                 out, winners = kernels.messages.maximum(messages)
             else:
                 out, winners = kernels.messages.total(messages, leaves=True), None
-        ctx.constants = kernels, edges, reducer, edge_ids
+        ctx.constants = kernels, edges, reducer, edge_ids, are_kinds
         ctx.save_for_backward(x, weight, edge_feat, winners)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        kernels, edges, reducer, edge_ids = ctx.constants
+        kernels, edges, reducer, edge_ids, are_kinds = ctx.constants
         x, weight, edge_feat, winners = ctx.saved_tensors
         *_, needs_x, needs_weight, needs_edge_feat = ctx.needs_input_grad
-        unused = None, None, None, None
+        unused = None, None, None, None, None
         if torch.is_grad_enabled():
             return unused + _by_definition(
                 lambda *leaves: [definition.aggregate(edges, reducer, edge_ids, *leaves)],
@@ -58,12 +59,14 @@ class Aggregate(torch.autograd.Function):
         with kernels.launching(x.device):
             if needs_weight:
                 weight_grad = launch.dots(messages, grad, leaves=True)
-            if needs_edge_feat:
+            if needs_edge_feat and not are_kinds:
                 edge_grad = kernels.new_matrix(edge_feat.shape, edge_feat, leaves=True)
                 if len(edge_feat) > len(edges) or edges.has_slack:
                     edge_grad.zero_()
             if needs_x and winners is not None:
                 x_grad = launch.to_winners(messages, grad)
+            elif needs_edge_feat and are_kinds:
+                x_grad, edge_grad = launch.total_by_kind(_back_through_relu(messages, grad))
             elif needs_x or needs_edge_feat:
                 x_grad = launch.total(_back_through_relu(messages, grad), True, edge_grad)
         return (*unused, x_grad, weight_grad, edge_grad)
