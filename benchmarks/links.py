@@ -1,6 +1,7 @@
 """Whole graphs and links: a training epoch against DGL and PyG, and suggestions at scale.
 
-    python benchmarks/links.py molhiv [--graphs 4096] [--batch-size 32] [--hidden 64]
+    python benchmarks/links.py molhiv [--graphs N] [--batch-size 32] [--hidden 64]
+    python benchmarks/links.py molhiv --precision bf16 --peers PyG    # DGL has none on a CPU
     python benchmarks/links.py ddi [--device cuda] [--peers PyG]
     python benchmarks/links.py suggestions --nodes 100000
 
@@ -48,9 +49,13 @@ def our_epoch(model, data, training, device):
 def peer_epoch(peer, training, device):
     started = clock(device)
     optimizer = torch.optim.AdamW(peer.train().parameters(), training.lr, fused=True)
-    for loss in peer.losses(training.batch_size):
+    for inputs, targets in peer.batches(training.batch_size):
         optimizer.zero_grad()
-        loss.backward()
+        with torch.autocast(
+            torch.device(device).type, enabled=training.precision == "bf16", dtype=torch.bfloat16
+        ):
+            logits = peer(inputs)
+        F.binary_cross_entropy_with_logits(logits.float(), targets).backward()
         if training.clip:
             nn.utils.clip_grad_norm_(peer.parameters(), training.clip)
         optimizer.step()
@@ -85,15 +90,18 @@ class MoleculePeer(nn.Module):
         self.input, self.hidden, self.output = map(
             linear, (encoder.input, encoder.output, ours.output)
         )
-        self.norm, self.dropout = nn.BatchNorm1d(encoder.out_feats), encoder.dropout
+        width, self.dropout = encoder.out_feats, encoder.dropout
+        self.norm, self.virtual_node = nn.BatchNorm1d(width), nn.ModuleList()
+        for step in ours.virtual_node:
+            mlp = linear(step.hidden), nn.LayerNorm(width), nn.ReLU(), linear(step.output)
+            self.virtual_node.append(nn.Sequential(*mlp, nn.Dropout(self.dropout)))
         for branch in encoder.branches:
             dense = linear(branch.conv)
             conv = (dgl.nn.GINEConv if library == "DGL" else pyg.nn.GINEConv)(dense, -1.0)
             dense.load_state_dict(linear(branch.conv).state_dict())  # PyG has drawn it anew
-            own, forward = (nn.Linear(*branch.weight.shape, bias=False) for _ in range(2))
+            own = nn.Linear(width, width, bias=False)
             own.load_state_dict({"weight": branch.conv.self_weight.T})
-            forward.load_state_dict({"weight": branch.weight.T})
-            parts = nn.BatchNorm1d(encoder.out_feats), linear(branch.edge_input), conv, own, forward
+            parts = nn.BatchNorm1d(width), linear(branch.edge_input), conv, own
             self.blocks.append(nn.ModuleList(parts))
         graph = data.graph.local_var()
         graph.ndata["x"], graph.edata["e"] = data.feat, data.edge_feat
@@ -105,45 +113,57 @@ class MoleculePeer(nn.Module):
             ]
         self.to(device)
 
-    def batches(self, size, shuffle):
-        """Each one's logits and labels."""
+    def batches(self, size, shuffle=True):
         if self.library == "DGL":
-            for graph, labels in dgl.dataloading.GraphDataLoader(
-                self.items, batch_size=size, shuffle=shuffle
-            ):
-                graph = graph.to(self.device)
-                h = self.encode(
-                    lambda conv, h, e, g=graph: conv(g, h, e), graph.ndata["x"], graph.edata["e"]
-                )
-                yield self.output(dgl.nn.AvgPooling()(graph, h).relu()), labels.to(self.device)
+            loader = dgl.dataloading.GraphDataLoader(self.items, batch_size=size, shuffle=shuffle)
+            for graph, labels in loader:
+                yield graph.to(self.device), labels.to(self.device)
         else:
             for batch in pyg.loader.DataLoader(self.items, size, shuffle):
-                batch = batch.to(self.device)
-                h = self.encode(
-                    lambda conv, h, e, b=batch: conv(h, b.edge_index, e), batch.x, batch.edge_attr
-                )
-                yield (
-                    self.output(pyg.nn.global_mean_pool(h, batch.batch, len(batch)).relu()),
-                    batch.y,
-                )
+                yield batch.to(self.device), batch.y.to(self.device)
 
-    def encode(self, call, atoms, bonds):
-        h = self.input(one_hot(atoms, self.data.categories))
-        bonds = one_hot(bonds, self.data.edge_categories)
-        for norm, edge_input, conv, own, forward in self.blocks:
-            x = norm(h)
-            x = (call(conv, x, edge_input(bonds)) + own(x)).relu_()
-            h = h + forward(F.dropout(x, self.dropout, self.training))
-        return self.hidden(F.dropout(self.norm(h), self.dropout, self.training))
+    def forward(self, graphs):
+        batch = (DGLBatch if self.library == "DGL" else PyGBatch)(graphs)
+        h = self.input(one_hot(batch.atoms, self.data.categories))
+        bonds, virtual = one_hot(batch.bonds, self.data.edge_categories), 0
+        for number, (norm, edge_input, conv, own) in enumerate(self.blocks):
+            if number:
+                virtual = self.virtual_node[number - 1](virtual + batch.pool(h, "sum"))
+                h = h + virtual.index_select(0, batch.graph_of)
+            x = F.dropout(norm(h).relu_(), self.dropout, self.training)
+            h = h + batch.convolve(conv, x, edge_input(bonds)) + own(x)
+        h = self.hidden(F.dropout(self.norm(h).relu_(), self.dropout, self.training))
+        return self.output(batch.pool(h, "mean").relu())
 
-    def losses(self, size):
-        return (F.binary_cross_entropy_with_logits(*each) for each in self.batches(size, True))
+
+class DGLBatch:
+    def __init__(self, graph):
+        self.graph, self.atoms, self.bonds = graph, graph.ndata["x"], graph.edata["e"]
+        self.graph_of = torch.repeat_interleave(graph.batch_num_nodes())
+
+    def convolve(self, conv, h, bonds):
+        return conv(self.graph, h, bonds)
+
+    def pool(self, h, reducer):
+        return dgl.ops.segment_reduce(self.graph.batch_num_nodes(), h, reducer)
+
+
+class PyGBatch:
+    def __init__(self, batch):
+        self.batch, self.atoms, self.bonds = batch, batch.x, batch.edge_attr
+        self.graph_of = batch.batch
+
+    def convolve(self, conv, h, bonds):
+        return conv(h, self.batch.edge_index, bonds)
+
+    def pool(self, h, reducer):
+        return pyg.utils.scatter(h, self.graph_of, 0, len(self.batch), reducer)
 
 
 def molhiv(arguments):
     config = load_recipe("deepgcn-molhiv").config
-    sizes = {"batch_size": arguments.batch_size, "hidden": arguments.hidden}
-    config = config.updated(**{name: size for name, size in sizes.items() if size})
+    flags = {name: getattr(arguments, name) for name in ("batch_size", "hidden", "precision")}
+    config = config.updated(**{name: value for name, value in flags.items() if value})
     whole = dg.load(config.data.dataset, random_walk=config.data.random_walk)
     ids = whole.train[torch.randperm(len(whole.train))][: arguments.graphs]
     graph = whole.graph.local_var()
@@ -152,13 +172,11 @@ def molhiv(arguments):
     parts = {"train": range(len(ids)), "valid": None, "test": None, "labels": whole.labels[ids]}
     data = replace(whole, graph=graph, feat=graph.ndata["x"], edge_feat=graph.edata["e"], **parts)
     encoder = build_model(config, data.num_features, config.model.hidden, data.num_edge_features)
-    model = GraphPredictor(encoder, 1).eval()
-    for branch in encoder.branches:  # they start at 0, which would hide a wrong peer
-        nn.init.normal_(branch.weight, std=0.02)
+    model = GraphPredictor(encoder, 1, virtual_node=True).eval()
     peers = {name: MoleculePeer(name, model, data, arguments.device) for name in arguments.peers}
     batch = next(data.batches(data.train, 64))
     for peer in peers.values():
-        logits, _ = next(peer.eval().batches(64, shuffle=False))
+        logits = peer.eval()(next(peer.batches(64, shuffle=False))[0])
         torch.testing.assert_close(logits.cpu(), model(batch, batch.feat), atol=1e-3, rtol=1e-3)
     race(model, data, peers, config.training, arguments)
 
@@ -199,11 +217,11 @@ class LinkPeer(nn.Module):
         product = h.index_select(0, pairs[:, 0]) * h.index_select(0, pairs[:, 1])
         return self.output(F.dropout(self.hidden(product).relu_(), self.dropout, self.training))
 
-    def losses(self, size):
+    def batches(self, size):
         for links in self.links[torch.randperm(len(self.links))].split(size):
-            logits = self(torch.cat([links, torch.randint_like(links, len(self.embedding))]))
-            is_link = torch.arange(len(logits), device=logits.device) < len(links)
-            yield F.binary_cross_entropy_with_logits(logits[:, 0], is_link.float())
+            pairs = torch.cat([links, torch.randint_like(links, len(self.embedding))])
+            is_link = torch.arange(len(pairs), device=pairs.device) < len(links)
+            yield pairs, is_link.float()[:, None]
 
 
 def ddi(arguments):
@@ -262,6 +280,7 @@ if __name__ == "__main__":
     parser.add_argument("--graphs", type=int, help="of the training graphs; by default all")
     parser.add_argument("--batch-size", type=int)
     parser.add_argument("--hidden", type=int)
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "bf16"])
     parser.add_argument("--nodes", type=int, default=100_000)
     given = parser.parse_args()
     dg.seed_everything(0)

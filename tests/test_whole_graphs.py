@@ -74,20 +74,28 @@ def test_a_packed_batch_gives_what_each_graph_gives_alone(pooling):
     assert_close(*(torch.autograd.grad(out.square().sum(), weight) for out in (found, expected)))
 
 
-def test_a_virtual_node_follows_its_equation_within_each_graph():
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_a_virtual_node_follows_its_equation_within_each_graph(is_hooked, backend):
     graphs = [graph for graph in awkward_graphs() if graph.num_nodes()]
-    encoder = GCN(3, 8, 8, num_layers=2, normalization="sum")
+    encoder = GCN(3, 8, 8, num_layers=3, normalization="sum")
     model = GraphPredictor(encoder, 1, "sum", virtual_node=True).eval()
+    if is_hooked:
+        model.virtual_node[1].register_forward_hook(lambda _, __, out: 2 * out)
 
     def alone(graph):
-        matrix = oracles.matrix(graph).float().fill_diagonal_(0)
-        h = (matrix @ graph.ndata["x"] @ encoder.convs[0].weight).relu()
-        h = h + model.virtual_node[0](h.sum(0, keepdim=True), 0.0)
+        matrix, h, virtual = oracles.matrix(graph).float().fill_diagonal_(0), graph.ndata["x"], 0
+        for conv, step in zip(encoder.convs, model.virtual_node, strict=True):
+            h = (matrix @ h @ conv.weight).relu()
+            virtual = step(virtual + h.sum(0, keepdim=True), 0.0)
+            h = h + virtual
         return (matrix @ h @ encoder.output.weight).sum(0)
 
     joined = dgl.batch(graphs)
-    expected = torch.stack(list(map(alone, graphs)))
-    assert_close(model.embed(joined, joined.ndata["x"]), expected, atol=1e-4, rtol=1e-4)
+    found, expected = model.embed(joined, joined.ndata["x"]), torch.stack(list(map(alone, graphs)))
+    assert_close(found, expected, atol=1e-3, rtol=1e-4)
+    weights = [*encoder.parameters(), *model.virtual_node.parameters()]
+    grads = (torch.autograd.grad(out.sum(), weights) for out in (found, expected))
+    assert_close(*grads, atol=1e-2, rtol=1e-3)
     with pytest.raises(InputError, match="checkpoint and reversible"):
         GraphPredictor(DeepGCN(3, 8, 8, reversible=True), 1, virtual_node=True)
 

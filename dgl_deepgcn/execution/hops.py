@@ -19,13 +19,13 @@ Border = Callable[[int, Any], Any]  # extends a hop's `h` by the rows of sources
 # Sees the state after each number of hops, from 0, and may return another in its place.
 Visit = Callable[[int, State], State | None]
 
-_visit: ContextVar[Visit | None] = ContextVar("visit", default=None)
+_visit: ContextVar[tuple[Visit | None, bool]] = ContextVar("visit", default=(None, True))
 
 
 @contextmanager
-def visiting(visit: Visit) -> Iterator[None]:
-    """Let `visit` see the passes that start in this block."""
-    token = _visit.set(visit)
+def visiting(visit: Visit, takes_pending: bool = False) -> Iterator[None]:
+    """Let `visit` see the passes that start in this block. For `Pending`, see `ops.one_run`."""
+    token = _visit.set((visit, takes_pending))
     try:
         yield
     finally:
@@ -45,9 +45,10 @@ class Hops:
         border: Border | None = None,
         draws: Draws | None = None,
     ) -> None:
-        self.model, self.operators, self.border, self.visit = model, operators, border, _visit.get()
+        self.model, self.operators, self.border = model, operators, border
+        self.visit, takes_pending = _visit.get()
         self.draws = draws or Draws(new_key() if model.training else None)
-        self.is_one_run = self.visit is None and runs_stock_code(model)
+        self.is_one_run = takes_pending and runs_stock_code(model)
 
     def run(self, x: ops.Features) -> Tensor:
         """The logits, from checked features."""

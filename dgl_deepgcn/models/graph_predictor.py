@@ -14,6 +14,7 @@ from dgl_deepgcn.graph import Adjacency
 from dgl_deepgcn.graph.packed import PackedGraphs
 from dgl_deepgcn.models.base import GraphModel
 from dgl_deepgcn.models.parts import Dense
+from dgl_deepgcn.ops.stock import Stock, runs_stock_code
 from dgl_deepgcn.third_party import dgl
 
 
@@ -99,32 +100,31 @@ class GraphPredictor(nn.Module):
             graph = PackedGraphs.of(matrix, graph.batch_num_nodes(), feat)
         if not self.virtual_node:
             return _pooled(graph, encode(encoder, graph.matrix, feat), self.pooling)
-        with visiting(self._virtual_visit(graph)):
+        with visiting(self._virtual_visit(graph), takes_pending=runs_stock_code(self.virtual_node)):
             return _pooled(graph, encode(encoder, graph.matrix, feat), self.pooling)
 
     def _virtual_visit(self, graphs: PackedGraphs) -> Callable[[int, State], State | None]:
-        virtual: Tensor | float = 0.0
+        to_graphs = Adjacency(graphs.membership)
+        virtual: Tensor | None = None
 
         def visit(hops: int, state: State) -> State | None:
             nonlocal virtual
             if not 0 < hops < self.num_hops:
                 return None
-            h = ops.evaluated(state.h)
+            h = state.h
             if h.shape[1] != self.encoder.out_feats:
                 raise InputError(
                     f"A virtual node needs hidden layers as wide as the encoder's "
                     f"{self.encoder.out_feats} outputs, but hop {hops} gives {h.shape[1]}."
                 )
-            virtual = self.virtual_node[hops - 1](
-                virtual + _pooled(graphs, h, "sum"), self.encoder.p
-            )
-            to_nodes, _ = graphs.membership.reversed
-            return State(h + ops.aggregate(to_nodes, virtual), state.kept)
+            total = ops.propagate(to_graphs, h, residual=virtual)
+            virtual = self.virtual_node[hops - 1](total, self.encoder.p).to(h.dtype)
+            return State(ops.propagate(to_graphs.transposed(), virtual, add=h), state.kept)
 
         return visit
 
 
-class _VirtualStep(nn.Module):
+class _VirtualStep(Stock, stock=True):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.hidden, self.norm = Dense(width, width), nn.LayerNorm(width)
