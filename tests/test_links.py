@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -201,23 +202,27 @@ def test_the_decoders_follow_their_equations(backend):
     assert_close(*grads, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("dtype", "count"), [(torch.float32, 1), (torch.float32, 3), (torch.bfloat16, 1)]
+)
 @pytest.mark.parametrize("width", [3, 70, 150])
-def test_rows_for_pairs_and_their_gradients_are_those_of_dense_products(width, count, threads):
+def test_rows_for_pairs_and_their_gradients_are_those_of_dense_products(
+    width, dtype, count, threads
+):
     threads(count)
     graph = with_a_hub()
     linked = (oracles.matrix(graph).fill_diagonal_(0) > 0).float()
-    h = torch.randn(graph.num_nodes(), width, requires_grad=True)
-    pairs, grad = torch.randint(len(h), (9000, 2)), torch.randn(9000, width)
-    first, second = pairs.T
+    h = torch.randn(graph.num_nodes(), width, dtype=dtype, requires_grad=True)
+    pairs, grad = torch.randint(len(h), (9000, 2)), torch.randn(9000, width, dtype=dtype)
+    exact, (first, second) = h.float(), pairs.T
     common = Neighborhoods.of(adjacency_of(graph)).common(pairs)
+    close = partial(assert_close, atol=1e-4, rtol=1e-4 if dtype is torch.float32 else 1e-2)
     for found, expected in [
-        (pair_product(h, pairs), h[first] * h[second]),
-        (common_sum(h, common), (linked[first] * linked[second]) @ h),
+        (pair_product(h, pairs), exact[first] * exact[second]),
+        (common_sum(h, common), (linked[first] * linked[second]) @ exact),
     ]:
-        assert_close(found, expected)
-        grads = (torch.autograd.grad(each, h, grad) for each in (found, expected))
-        assert_close(*grads, atol=1e-4, rtol=1e-4)
+        close(found, expected.to(dtype))
+        close(*(torch.autograd.grad(each, h, grad.to(each)) for each in (found, expected)))
 
 
 def test_mistakes_are_named():

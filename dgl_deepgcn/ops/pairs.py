@@ -23,7 +23,7 @@ def pair_product(h: Tensor, pairs: Tensor) -> Tensor:
     On a CPU neither h[i] nor h[j] is stored.
     """
     if backend_for(h) == "fused":
-        return _PairProduct.apply(h.to(MASTER[h.dtype]).contiguous(), pairs.contiguous())
+        return _PairProduct.apply(h.contiguous(), pairs.contiguous())
     indptr = torch.arange(len(pairs) + 1, device=pairs.device)
     first, second = (aggregate(Edges(indptr, end, len(h), is_batch=True), h) for end in pairs.T)
     return first * second
@@ -32,7 +32,7 @@ def pair_product(h: Tensor, pairs: Tensor) -> Tensor:
 def common_sum(h: Tensor, common: Edges) -> Tensor:
     """For each pair, the sum of h[u] over its row of `common`."""
     if backend_for(h) == "fused":
-        return _CommonSum.apply(h.to(MASTER[h.dtype]).contiguous(), common)
+        return _CommonSum.apply(h.contiguous(), common)
     return propagate(Adjacency(common), h)
 
 
@@ -49,14 +49,14 @@ class _PairProduct(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         h, pairs = ctx.saved_tensors
-        h_grad = torch.zeros_like(h)
+        h_grad = torch.zeros_like(h, dtype=MASTER[h.dtype])
         in_parts(
             kernels.multiply_backward,
             kernels.multiply_backward_threaded,
             _column_parts(h, len(pairs)),
             *_arrays(pairs, h, grad, h_grad),
         )
-        return h_grad, None
+        return h_grad.to(grad.dtype), None
 
 
 class _CommonSum(torch.autograd.Function):
@@ -73,18 +73,19 @@ class _CommonSum(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         common = ctx.common
-        h_grad = grad.new_empty(common.num_src, grad.shape[1])
+        h_grad = grad.new_empty(common.num_src, grad.shape[1], dtype=MASTER[grad.dtype])
         in_parts(
             kernels.total_backward,
             kernels.total_backward_threaded,
             _column_parts(h_grad, len(common)),
             *_arrays(common.indptr, common.src, grad, h_grad),
         )
-        return h_grad, None
+        return h_grad.to(grad.dtype), None
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
-    return [as_array(tensor) for tensor in tensors]
+    """NumPy has no bfloat16, so the kernels read its bits as int16."""
+    return [as_array(x.view(torch.int16) if x.dtype is torch.bfloat16 else x) for x in tensors]
 
 
 def _column_parts(h: Tensor, rows_added: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from dgl_deepgcn.ops.cpu.dense import aligned
-from dgl_deepgcn.ops.cpu.simd import LANES, REGISTER, lanes_of, load_like, store, zeros
+from dgl_deepgcn.ops.cpu.simd import LANES, REGISTER, lanes_of, load, load_like, store, zeros
 from dgl_deepgcn.runtime.numba_tools import helper, kernel
 
 BLOCK = 2 * REGISTER  # columns of a gradient that are summed at once, in the cache
@@ -24,9 +24,9 @@ def _share(part: int, parts: int, count: int) -> range:
 def multiply(part: int, parts: int, pairs: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """out[k] = x[i] ⊙ x[j] for the k-th pair (i, j)."""
     for number in _share(part, parts, len(out)):
-        first, second, row = x[pairs[number, 0]], x[pairs[number, 1]], out[number]
-        for column in range(len(row)):
-            row[column] = first[column] * second[column]
+        first, second = pairs[number, 0], pairs[number, 1]
+        for column in range(0, x.shape[1], LANES):
+            store(out, number, column, load(x, first, column) * load(x, second, column))
 
 
 @kernel
@@ -75,7 +75,7 @@ def total_backward(
     part: int, parts: int, indptr: np.ndarray, src: np.ndarray, grad: np.ndarray, x_grad: np.ndarray
 ) -> None:
     """Write `x_grad`."""
-    sums, zero = aligned(len(x_grad), BLOCK, grad), zeros(grad, BLOCK)
+    sums, zero = aligned(len(x_grad), BLOCK, x_grad), zeros(x_grad, BLOCK)
     for block in _share(part, parts, -(-grad.shape[1] // BLOCK)):
         sums[:] = 0
         for row in range(len(grad)):
