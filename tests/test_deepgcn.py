@@ -211,6 +211,15 @@ def test_edges_that_share_their_features_train_as_any_others(conv, kinds, count,
     assert_close(logits_and_gradients(), expected)
 
 
+@pytest.mark.parametrize("normalization", ["sum", "mean", "symmetric"])
+@pytest.mark.parametrize("conv", ["gcn", "gat", "gatv2", "gin"])
+def test_no_diagonal_acts_as_one_of_zeros(conv, normalization):
+    graph, model, x, edge_feat = with_edge_features(conv, normalization=normalization)
+    twin = deep(2, conv=conv, edge_feats=2, normalization=normalization, self_loops="add")
+    twin.double().eval().load_state_dict(model.state_dict())
+    assert_close(model(graph, x, edge_feat=edge_feat), twin(graph, x, edge_feat=edge_feat))
+
+
 def test_edge_features_are_never_ignored_or_missed():
     graph, model, x, edge_feat = with_edge_features("gcn")
     with pytest.raises(InputError, match="have 0 features, but DeepGCN reads 2"):

@@ -101,6 +101,15 @@ def test_learned_vectors_follow_their_ids_into_a_grown_graph(tmp_path):
     assert "a0" in set(predictor.suggest(grown, top=1, progress=False).source)
 
 
+def test_learned_vectors_refuse_ids_that_are_spelled_anew(capsys):
+    edges = friends()
+    predictor = dg.fit_tables(edges=edges, model="sgc", **QUICK).predictor
+    with pytest.raises(InputError, match=r"new ids and lack .* --accept-changed"):
+        predictor.suggest("0" + edges, top=1)
+    assert len(predictor.suggest("0" + edges, top=1, accept_changed=True))
+    assert "no learned vector" in capsys.readouterr().err
+
+
 def test_a_split_by_time_tests_the_last_links():
     edges = friends().sample(frac=1, random_state=0)
     edges["since"] = pd.date_range("2020-01-01", periods=len(edges))

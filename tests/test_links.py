@@ -225,6 +225,16 @@ def test_rows_for_pairs_and_their_gradients_are_those_of_dense_products(
         close(*(torch.autograd.grad(each, h, grad.to(each)) for each in (found, expected)))
 
 
+def test_a_hook_on_any_part_of_the_decoder_runs_and_changes_nothing():
+    graph, pairs = with_a_hub(), torch.randint(120, (50, 2))
+    model = LinkPredictor(GCN(8, 8, 8), "ncn", num_nodes=graph.num_nodes()).eval()
+    expected, called = model(graph, None, pairs), set()
+    for part in model.decoder.children():
+        part.register_forward_hook(lambda module, *_: called.add(module))
+    assert_close(model(graph, None, pairs), expected)
+    assert called == set(model.decoder.children())
+
+
 def test_mistakes_are_named():
     path, held_out = [[0, 1], [1, 2]], ([[0, 2]], [[0, 3]])
     data = LinkDataset.from_pairs(path, held_out, num_nodes=4)

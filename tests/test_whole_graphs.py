@@ -285,6 +285,30 @@ def test_new_graphs_are_read_like_the_training_data():
         network.predict(dg.Dataset.from_dgl(items[:10]).with_random_walks(3))
 
 
+def test_a_saved_model_knows_how_graphs_were_prepared(tmp_path, run, real_data):
+    real_data("ogbg_molesol")
+    run("train", "--recipe", "deepgcn-molesol", "--epochs", 1, "--hidden", 8, "--out", tmp_path)
+    predictor, plain = dg.Predictor.load(tmp_path), dg.load("ogbg-molesol")
+    walked = plain.with_random_walks(16)
+    expected = predictor.predict(dg.load("ogbg-molesol", random_walk=16))
+    pd.testing.assert_frame_equal(predictor.predict(walked), expected)
+    for data, option in (plain, "random_walk=16"), (walked.standardized(), "standardize=False"):
+        with pytest.raises(InputError, match=option):
+            predictor.predict(data)
+
+
+def test_edges_of_a_packed_batch_are_never_stale_or_ignored():
+    data = dataset_of(awkward_graphs())
+    model = GraphPredictor(DeepGCN(3, 4, 4, 1, edge_feats=data.num_edge_features), 1)
+    (batch,) = data.batches(range(7), 7)
+    for name in "edge_feat", "edge_weight":
+        with pytest.raises(InputError, match=r"dgl\.batch"):
+            model(batch, batch.feat, **{name: batch.matrix.edge_feat})
+    data.edge_feat.zero_()
+    (again,) = data.batches(range(7), 7)
+    assert batch.matrix.edge_feat.any() and not again.matrix.edge_feat.any()
+
+
 def test_a_single_assay_reads_as_two_classes():
     columns = RankedLabels(names=["0"]).columns(torch.tensor([[0.75], [0.25]]))
     assert {name: column.tolist() for name, column in columns.items()} == {

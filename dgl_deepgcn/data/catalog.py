@@ -137,7 +137,7 @@ def load_like(options: DataOptions, dataset: str, data_dir: str | Path | None) -
 
 def preparation_of(options: DataOptions) -> dict[str, Any]:
     """The options that change what a model reads."""
-    found = {**options.model_dump(), **_preparation(options)}
+    found = {**dict(options), **_preparation(options)}
     changing = "normalize_features", "standardize", "features", "diffusion", "random_walk"
     return {name: value for name, value in found.items() if name.startswith(changing)}
 

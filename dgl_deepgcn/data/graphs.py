@@ -19,6 +19,9 @@ from dgl_deepgcn.graph.cpu.launch import as_array
 from dgl_deepgcn.graph.packed import PackedGraphs
 from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.transfer import upload
+from dgl_deepgcn.runtime.versions import versions_of
+
+Step = Callable[["GraphDataset"], "GraphDataset"]
 
 _MOST_WALKED = 20_000  # nodes in one graph; the walks take time by their square
 
@@ -48,7 +51,7 @@ class GraphDataset(Dataset):
 
     categories: Sequence[int] = ()
     edge_categories: Sequence[int] = ()
-    steps: Sequence[Callable[["GraphDataset"], "GraphDataset"]] = ()
+    steps: Sequence[Step] = ()
 
     def __post_init__(self) -> None:
         self._refuse("inductive", "node_time", "edge_time", "parts", "structure")
@@ -94,7 +97,7 @@ class GraphDataset(Dataset):
         )
         feat = torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1)
         step = partial(GraphDataset.with_random_walks, steps=steps)
-        return replace(self, feat=feat, steps=(*self.steps, step))
+        return self._after(step, feat, random_walk=steps)
 
     def standardized(self) -> "GraphDataset":
         """With zero mean and unit variance, over the training graphs, in all but the categories."""
@@ -110,7 +113,12 @@ class GraphDataset(Dataset):
         categories, numbers = self.feat.cpu().tensor_split([len(self.categories)], dim=1)
         feat = torch.cat([categories, (numbers - mean) / spread], dim=1)
         step = partial(GraphDataset._scaled, mean=mean, spread=spread)
-        return replace(self, feat=feat, steps=(*self.steps, step))
+        return self._after(step, feat, standardize=True)
+
+    def _after(self, step: Step, feat: Tensor, **option: Any) -> "GraphDataset":
+        """With the features that `step` gave. `option` is how `load` asks for it."""
+        preparation = self.preparation and self.preparation | option
+        return replace(self, feat=feat, steps=(*self.steps, step), preparation=preparation)
 
     def without_edge_features(self) -> "GraphDataset":
         """For a model that reads none."""
@@ -142,14 +150,16 @@ class GraphDataset(Dataset):
             )
 
     def _packed(self, device: torch.device) -> PackedGraphs:
-        if device not in self._packed_on:
+        """Packed once, and again if torch has changed the features or weights in place."""
+        versions = versions_of([self.feat, self.edge_feat, self.edge_weight])
+        if device not in self._packed_on or self._packed_on[device][0] != versions:
             matrix, feat = self.matrix(structure_device(device)), upload(self.feat, device)
             sizes = self.graph.batch_num_nodes()  # type: ignore[union-attr]
-            self._packed_on[device] = PackedGraphs.of(matrix, sizes, feat)
-        return self._packed_on[device]
+            self._packed_on[device] = versions, PackedGraphs.of(matrix, sizes, feat)
+        return self._packed_on[device][1]
 
     @cached_property
-    def _packed_on(self) -> dict[torch.device, PackedGraphs]:
+    def _packed_on(self) -> dict[torch.device, tuple[list[int], PackedGraphs]]:
         return {}
 
     def __repr__(self) -> str:

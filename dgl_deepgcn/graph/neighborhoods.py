@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,5 +72,5 @@ class Neighborhoods:
         return self.edges.dst.long() * self.edges.num_src + self.edges.src
 
 
-def _arrays(edges: Edges) -> tuple:
+def _arrays(edges: Edges) -> tuple[np.ndarray, np.ndarray]:
     return as_array(edges.indptr), as_array(edges.src)

@@ -68,7 +68,7 @@ class _Branch(Part, stock=True):
         may_share = not is_scored and ops.backend_for(like) == "fused" and runs_stock_code(self)
         if may_share and (kinds := adjacency.edge_kinds) is not None:
             return kinds._replace(rows=dense(ops.moved(kinds.rows, like)))
-        return dense(ops.moved(adjacency.edge_feat, like))  # type: ignore[type-var]
+        return dense(ops.moved(adjacency.edge_feat, like))  # type: ignore[arg-type]
 
 
 class DeepGCN(GraphModel, stock=True):

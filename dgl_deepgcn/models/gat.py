@@ -76,8 +76,11 @@ class Attention(Part, stock=True):
         dropout = self.dropout if self.training else 0.0
         bias = operator.log_weight
         if edge_feat is not None:
-            with_loops = nn.functional.pad(ops.evaluated(edge_feat)[:, 0], (0, adjacency.num_dst))
-            bias = bias + with_loops.index_select(0, adjacency.edges.looped[1]).to(x.device)  # type: ignore[operator]
+            terms = ops.evaluated(edge_feat)[:, 0]
+            if adjacency.diagonal is not None:  # whose entries are edges now, without features
+                with_loops = nn.functional.pad(terms, (0, adjacency.num_dst))
+                terms = with_loops.index_select(0, adjacency.edges.looped[1])
+            bias = bias + terms.to(x.device)
         scores = scores._replace(bias=bias)
         out, _ = ops.attend(operator.edges, x.view(shape), scores, dropout=dropout)
         out = out.mean(1) if self.averaged and self.heads > 1 else out.flatten(1)

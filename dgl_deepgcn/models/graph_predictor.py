@@ -98,6 +98,11 @@ class GraphPredictor(nn.Module):
             matrix = encoder.whole_graph(graph, edge_weight, ops.graph_device(feat), edge_feat)
             feat = ops.dense_features(feat, matrix.num_src, encoder.in_feats)
             graph = PackedGraphs.of(matrix, graph.batch_num_nodes(), feat)
+        elif edge_weight is not None or edge_feat is not None:
+            raise InputError(
+                "A batch of GraphDataset.batches carries its edges' weights and features. "
+                "To pass your own, join the graphs with dgl.batch."
+            )
         if not self.virtual_node:
             return _pooled(graph, encode(encoder, graph.matrix, feat), self.pooling)
         with visiting(self._virtual_visit(graph), takes_pending=runs_stock_code(self.virtual_node)):

@@ -1,7 +1,7 @@
 """A score for each pair of nodes, from any of our node models and a decoder."""
 
 from collections.abc import Callable
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -182,15 +182,19 @@ class _NCN(Stock, stock=True):
         neighborhoods = Neighborhoods.of(matrix)
         weights = neighborhoods.heuristic_weights.to(self.heuristics)
         sent = h + self.node(self.node_input(h, relu=True, dropout=dropout), dropout)
-        # The first dense layer on a sum costs less on the nodes than on the pairs.
-        sent = ops.linear(sent, self.common_input.weight)
+        gates: dict[str, Any] = {"relu": True, "dropout": dropout}
+        is_ours = runs_stock_code(self)
+        if is_ours:  # the first dense layer on a sum costs less on the nodes than on the pairs
+            sent = ops.linear(sent, self.common_input.weight)
 
         def score(pairs: Tensor) -> Tensor:
             shared, product = neighborhoods.common(pairs), pair_product(h, pairs)
             sums, counts = common_sum(sent, shared), common_sum(weights, shared).log1p()
-            with ops.one_run(runs_stock_code(self)):
-                bias = self.common_input.bias
-                common = ops.convolve(None, sums, bias=bias, relu=True, dropout=dropout)
+            with ops.one_run(is_ours):
+                if is_ours:
+                    common = ops.convolve(None, sums, bias=self.common_input.bias, **gates)
+                else:
+                    common = self.common_input(sums, **gates)
                 common = self.common_output(
                     self.common(common, dropout), add=ops.linear(counts, self.heuristics)
                 )

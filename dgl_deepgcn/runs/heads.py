@@ -106,6 +106,12 @@ class LinkNetwork(_WithHead):
         links = self._as_read(dataset)
         return self._for_nodes_of(links).embed(links.matrix(), self._features(links))
 
+    def count_known(self, dataset: LinkDataset) -> int:
+        """Of the dataset's nodes, those that have a learned vector."""
+        if self._keys is None or dataset.keys is None:
+            return self.num_nodes
+        return int(torch.isin(dataset.keys, self._keys).sum())
+
     def state(self) -> dict[str, Tensor]:
         return super().state() | ({} if self._keys is None else {_KEYS: self._keys})
 

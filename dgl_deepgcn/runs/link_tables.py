@@ -24,6 +24,7 @@ from dgl_deepgcn.runs.records import Job
 from dgl_deepgcn.runs.selection import Selection
 from dgl_deepgcn.runs.suggestions import check_top, shortlist_size, suggest
 from dgl_deepgcn.runs.table_source import TableSource
+from dgl_deepgcn.tables.drift import Drift
 from dgl_deepgcn.tables.links import LinkSchema, LinkTables, read_links
 from dgl_deepgcn.tables.reading import TableLike
 from dgl_deepgcn.tasks import Links, Task
@@ -36,6 +37,7 @@ _FOR_LABELS = (
 )
 _TRAINING = {"epochs": 100, "patience": 15, "monitor": "score", "lr": 0.01, "weight_decay": 0.0}
 _STEPS, _LARGEST_BATCH = 16, 2**19  # so that an epoch's time grows as the graph does
+_MOST_REPLACED = 0.1  # the share of the ids that may give way to new ones
 # Reads the columns, or else only the shape of the graph. It carries over to new nodes.
 _INDUCTIVE: dict[str, Any] = {
     "model": "gcn",
@@ -209,6 +211,21 @@ class LinkAnswers:
             keys=tables.keys,
             structure=tables.structure,
         )
+        if isinstance(self.estimator, LinkNetwork) and self.estimator.num_nodes:
+            self._check_ids(self.estimator, str(schema.roles["source"]))
+
+    def _check_ids(self, network: LinkNetwork, column: str) -> None:
+        """If many ids are gone and as many are new, they may only be spelled in another way."""
+        known, drift = network.count_known(self.dataset), Drift({})
+        new, gone = self.dataset.num_nodes - known, network.num_nodes - known
+        if min(new, gone) > _MOST_REPLACED * min(self.dataset.num_nodes, network.num_nodes):
+            drift.changes[column] = (
+                f"and the other end have {new:,} new ids and lack {gone:,} that the model has "
+                "vectors for, as when 007 is read as 7"
+            )
+        drift.check(self.options.accept_changed, self.note)
+        if new:
+            self.note(f"new nodes, which have no learned vector of their own: {new:,}")
 
     def _scorer(self) -> Any:
         if hasattr(self.estimator, "scorer"):

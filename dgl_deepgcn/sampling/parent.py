@@ -12,6 +12,7 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph import Edges
 from dgl_deepgcn.graph.convert import CanonicalType, with_edge_list
 from dgl_deepgcn.graph.edges import lasting
+from dgl_deepgcn.runtime.versions import versions_of
 from dgl_deepgcn.sampling.relation import Relation
 from dgl_deepgcn.third_party import dgl
 
@@ -74,7 +75,7 @@ class Parent:
             chance = None if chance is None else _checked_chances(chance)
             self.relations.append(Relation(part, device, weight, chance))
         self._tensors = [*weights, *chances]
-        self._versions = _versions(self._tensors)
+        self._versions = versions_of(self._tensors)
 
     @staticmethod
     def of(
@@ -95,7 +96,7 @@ class Parent:
 
     def _was_made_from(self, tensors: list[Tensor | None]) -> bool:
         are_same = all(map(operator.is_, tensors, self._tensors))
-        return are_same and _versions(tensors) == self._versions
+        return are_same and versions_of(tensors) == self._versions
 
     @cached_property
     def nodes(self) -> dict[str, Edges]:
@@ -112,11 +113,6 @@ class Parent:
         src = [ntypes.index(relation.name[0]) for relation in self.relations]
         dst = [ntypes.index(relation.name[2]) + len(ntypes) for relation in self.relations]
         return dgl.graph_index.from_coo(2 * len(ntypes), src, dst, True)
-
-
-def _versions(tensors: list[Tensor | None]) -> list[int]:
-    """Torch's counts of changes in place, which it does not keep for a tensor of inference mode."""
-    return [each._version for each in tensors if each is not None and not each.is_inference()]
 
 
 def _checked_chances(chance: Tensor) -> Tensor:
