@@ -91,17 +91,15 @@ class MoleculePeer(nn.Module):
             linear, (encoder.input, encoder.output, ours.output)
         )
         width, self.dropout = encoder.out_feats, encoder.dropout
-        self.norm, self.virtual_node = nn.BatchNorm1d(width), nn.ModuleList()
-        for step in ours.virtual_node:
-            mlp = linear(step.hidden), nn.LayerNorm(width), nn.ReLU(), linear(step.output)
-            self.virtual_node.append(nn.Sequential(*mlp, nn.Dropout(self.dropout)))
+        self.norm = nn.BatchNorm1d(width)
         for branch in encoder.branches:
             dense = linear(branch.conv)
             conv = (dgl.nn.GINEConv if library == "DGL" else pyg.nn.GINEConv)(dense, -1.0)
             dense.load_state_dict(linear(branch.conv).state_dict())  # PyG has drawn it anew
-            own = nn.Linear(width, width, bias=False)
+            own, forward = (nn.Linear(width, width, bias=False) for _ in range(2))
             own.load_state_dict({"weight": branch.conv.self_weight.T})
-            parts = nn.BatchNorm1d(width), linear(branch.edge_input), conv, own
+            forward.load_state_dict({"weight": branch.weight.T})
+            parts = nn.BatchNorm1d(width), linear(branch.edge_input), conv, own, forward
             self.blocks.append(nn.ModuleList(parts))
         graph = data.graph.local_var()
         graph.ndata["x"], graph.edata["e"] = data.feat, data.edge_feat
@@ -125,39 +123,35 @@ class MoleculePeer(nn.Module):
     def forward(self, graphs):
         batch = (DGLBatch if self.library == "DGL" else PyGBatch)(graphs)
         h = self.input(one_hot(batch.atoms, self.data.categories))
-        bonds, virtual = one_hot(batch.bonds, self.data.edge_categories), 0
-        for number, (norm, edge_input, conv, own) in enumerate(self.blocks):
-            if number:
-                virtual = self.virtual_node[number - 1](virtual + batch.pool(h, "sum"))
-                h = h + virtual.index_select(0, batch.graph_of)
-            x = F.dropout(norm(h).relu_(), self.dropout, self.training)
-            h = h + batch.convolve(conv, x, edge_input(bonds)) + own(x)
-        h = self.hidden(F.dropout(self.norm(h).relu_(), self.dropout, self.training))
-        return self.output(batch.pool(h, "mean").relu())
+        bonds = one_hot(batch.bonds, self.data.edge_categories)
+        for norm, edge_input, conv, own, forward in self.blocks:
+            x = norm(h)
+            x = (batch.convolve(conv, x, edge_input(bonds)) + own(x)).relu_()
+            h = h + forward(F.dropout(x, self.dropout, self.training))
+        h = self.hidden(F.dropout(self.norm(h), self.dropout, self.training))
+        return self.output(batch.pool(h).relu())
 
 
 class DGLBatch:
     def __init__(self, graph):
         self.graph, self.atoms, self.bonds = graph, graph.ndata["x"], graph.edata["e"]
-        self.graph_of = torch.repeat_interleave(graph.batch_num_nodes())
 
     def convolve(self, conv, h, bonds):
         return conv(self.graph, h, bonds)
 
-    def pool(self, h, reducer):
-        return dgl.ops.segment_reduce(self.graph.batch_num_nodes(), h, reducer)
+    def pool(self, h):
+        return dgl.nn.AvgPooling()(self.graph, h)
 
 
 class PyGBatch:
     def __init__(self, batch):
         self.batch, self.atoms, self.bonds = batch, batch.x, batch.edge_attr
-        self.graph_of = batch.batch
 
     def convolve(self, conv, h, bonds):
         return conv(h, self.batch.edge_index, bonds)
 
-    def pool(self, h, reducer):
-        return pyg.utils.scatter(h, self.graph_of, 0, len(self.batch), reducer)
+    def pool(self, h):
+        return pyg.nn.global_mean_pool(h, self.batch.batch, len(self.batch))
 
 
 def molhiv(arguments):
@@ -172,7 +166,9 @@ def molhiv(arguments):
     parts = {"train": range(len(ids)), "valid": None, "test": None, "labels": whole.labels[ids]}
     data = replace(whole, graph=graph, feat=graph.ndata["x"], edge_feat=graph.edata["e"], **parts)
     encoder = build_model(config, data.num_features, config.model.hidden, data.num_edge_features)
-    model = GraphPredictor(encoder, 1, virtual_node=True).eval()
+    model = GraphPredictor(encoder, 1).eval()
+    for branch in encoder.branches:  # they start at 0, which would hide a wrong peer
+        nn.init.normal_(branch.weight, std=0.02)
     peers = {name: MoleculePeer(name, model, data, arguments.device) for name in arguments.peers}
     batch = next(data.batches(data.train, 64))
     for peer in peers.values():
