@@ -45,8 +45,9 @@ def with_a_hub():
     )
 
 
-def test_common_neighbors_are_the_product_of_two_rows():
-    graph = with_a_hub()
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_common_neighbors_are_the_product_of_two_rows(is_dense):
+    graph = dgl.rand_graph(60, 2000) if is_dense else with_a_hub()
     linked = oracles.matrix(graph).fill_diagonal_(0) > 0
     pairs = torch.cartesian_prod(torch.arange(20), torch.arange(graph.num_nodes()))
     found = Neighborhoods.of(adjacency_of(graph)).common(pairs)

@@ -5,6 +5,7 @@ import numpy as np
 from dgl_deepgcn.runtime.numba_tools import kernel
 
 _SEARCH_FROM = 16  # a row is searched, not marked, while it is so many times as long as all it met
+_SORT_FROM = 16  # entries of the shorter row, on average, from which sorting the pairs pays
 _WALKERS = 64  # that start together
 _MOST_FRONTIER, _MOST_STEPS = 256, 16_384  # the nodes that one hop starts from, and its edges
 
@@ -23,9 +24,10 @@ def common(indptr: np.ndarray, src: np.ndarray, pairs: np.ndarray) -> tuple[np.n
     """For each pair, the entries that both its ascending rows hold, as a CSR pattern."""
     lengths = indptr[pairs + 1] - indptr[pairs]
     longer, shorter = np.where(lengths[:, :1] >= lengths[:, 1:], pairs, pairs[:, ::-1]).T.copy()
-    order = np.argsort(longer)
+    room = np.minimum(*lengths.T).sum()
+    order = np.argsort(longer) if room >= _SORT_FROM * len(pairs) else np.arange(len(pairs))
     # NumPy allocates these, since it asks for huge pages.
-    met = np.empty(lengths.min(1).sum() + 1, np.int32)
+    met = np.empty(room + 1, np.int32)
     firsts, starts = np.empty(len(pairs), np.int64), np.zeros(len(pairs) + 1, np.int64)
     _intersect(indptr, src, longer, shorter, order, met, firsts, starts[1:])
     found = np.empty(np.cumsum(starts, out=starts)[-1], np.int32)
