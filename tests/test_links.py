@@ -201,6 +201,8 @@ def test_the_decoders_follow_their_equations(backend):
     assert_close(found, model(graph, None, pairs.flip(1)))
     grads = (torch.autograd.grad(each.sum(), model.embedding) for each in (found, expected))
     assert_close(*grads, atol=1e-3, rtol=1e-3)
+    rows = torch.randn(9, 5, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(pair_product, (rows, torch.tensor([[0, 1], [1, 1], [8, 0]])))
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def test_a_virtual_node_follows_its_equation_within_each_graph(is_hooked, backen
 
     joined = dgl.batch(graphs)
     found, expected = model.embed(joined, joined.ndata["x"]), torch.stack(list(map(alone, graphs)))
-    assert_close(found, expected, atol=1e-3, rtol=1e-4)
+    assert_close(found, expected, atol=1e-4, rtol=1e-4)
     weights = [*encoder.parameters(), *model.virtual_node.parameters()]
     grads = (torch.autograd.grad(out.sum(), weights) for out in (found, expected))
     assert_close(*grads, atol=1e-2, rtol=1e-3)
