@@ -18,6 +18,7 @@ from dgl_deepgcn.nn.common import (
 )
 from dgl_deepgcn.ops.backend import is_transformed, uncompiled
 from dgl_deepgcn.ops.stock import is_watched
+from dgl_deepgcn.runtime.versions import versions_of
 from dgl_deepgcn.third_party import dgl
 
 _Prepared = tuple[ops.Features, Adjacency | None]
@@ -103,7 +104,7 @@ class SGConv(InDegreeGuard):
         if not self._cached or is_tracked or is_transformed() or torch.is_inference_mode_enabled():
             return self._prepare(graph, feat, edge_weight, reused=False)
         inputs = matrix, feat, edge_weight, self._can_fuse(feat)
-        versions = [tensor._version for tensor in tensors]
+        versions = versions_of(tensors)
         old = self._cache
         if old is None or versions != old.versions or any(map(operator.is_not, inputs, old.inputs)):
             prepared = self._prepare(graph, feat, edge_weight, reused=True)

@@ -202,9 +202,14 @@ class Task(Storable, ABC):
     # Scoring
 
     @property
+    def _metric_key(self) -> str:
+        """`metric` as `metrics` spells it."""
+        return _OGB_SPELLINGS.get(self.metric, self.metric)
+
+    @property
     def main_metric(self) -> Metric:
         """The one that `metric` names."""
-        return self._bound(self.metrics[_OGB_SPELLINGS.get(self.metric, self.metric)])
+        return self._bound(self.metrics[self._metric_key])
 
     def _bound(self, metric: Metric) -> Metric:
         fields = {name: getattr(self, name) for name in metric.reads}

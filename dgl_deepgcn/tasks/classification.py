@@ -17,7 +17,7 @@ from dgl_deepgcn.tasks.metrics import Counts, Metric, Ranking, roc_auc
 _MOST_CLASSES = 2**24  # float32 holds no larger label exactly
 _RULE = "rare", "threshold"  # the fields that turn predictions into classes
 RARE_EVENT_METRICS = "average-precision", "precision-at-k", "f1"
-_BY_RANK = "roc-auc", "rocauc", *RARE_EVENT_METRICS  # these do not ask which class is likeliest
+_BY_RANK = "roc-auc", *RARE_EVENT_METRICS  # these do not ask which class is likeliest
 _COLLAPSED = 0.95  # the share of the examples in one predicted class that is reported
 
 
@@ -164,7 +164,7 @@ class Classification(Task):
 
     def warning(self, outputs: Tensor, training_labels: Tensor) -> str | None:
         """Say so if nearly everything gets one class, unless the labels are as one-sided."""
-        if self.metric in _BY_RANK:
+        if self._metric_key in _BY_RANK:
             return None
         counts = self._for_scoring(outputs).argmax(1).bincount()
         share, favourite = int(counts.max()) / len(outputs), int(counts.argmax())
