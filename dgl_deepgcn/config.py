@@ -254,6 +254,8 @@ class DataOptions(Options):
     """Smallest weight kept after diffusion."""
     random_walk: int = Field(default=0, ge=0, le=256)
     """For whole graphs: add each node's chances that a walk is back after 1 to N steps."""
+    rings: int = Field(default=0, ge=0, le=32)
+    """For whole graphs: add the number of each node's rings of 3 to N nodes."""
     negatives: Literal["random", "hard"] = "random"
     """For links: what held-out links are ranked against. hard takes nodes that are as near."""
 
@@ -265,7 +267,7 @@ class DataOptions(Options):
     @model_serializer(mode="wrap")
     def _without_idle_options(self, dump_fields: Any) -> dict[str, Any]:
         """Stored partitions know their data by this dump, so other tasks' options stay out."""
-        idle = {"random_walk": 0, "negatives": "random"}.items()
+        idle = {"random_walk": 0, "rings": 0, "negatives": "random"}.items()
         return dict(item for item in dump_fields(self).items() if item not in idle)
 
 

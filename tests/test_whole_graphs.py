@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,6 +110,32 @@ def test_random_walk_encodings_are_the_diagonals_of_powers():
     assert_close(data.with_random_walks(5).feat, expected.float())
 
 
+def test_ring_counts_are_networkxs_chordless_cycles():
+    drawn = [dgl.rand_graph(12, edges) for edges in (12, 18, 24, 36, 60)]
+    graphs = [*awkward_graphs(), *drawn, dgl.from_networkx(nx.petersen_graph())]
+    joined = dgl.batch([dgl.graph(each.edges(), num_nodes=each.num_nodes()) for each in graphs])
+    size = joined.num_nodes()
+    simple = nx.Graph((u, v) for u, v in torch.stack(joined.edges(), 1).tolist() if u != v)
+    expected = torch.zeros(size, 5)
+    for ring in nx.chordless_cycles(simple, 7):
+        expected[ring, len(ring) - 3] += 1
+    data = GraphDataset(joined, torch.empty(size, 0), torch.rand(13), train=range(13))
+    assert_close(data.with_rings(7).feat.exp2() - 1, expected)
+    assert expected[-1].tolist() == [0, 0, 6, 6, 0]  # Petersen's 12 pentagons and 10 hexagons
+
+
+def test_rings_are_counted_around_a_hub_and_refused_in_a_dense_graph():
+    def counted(*shapes):
+        graphs = dgl.batch([dgl.from_networkx(shape) for shape in shapes])
+        data = GraphDataset(graphs, torch.empty(graphs.num_nodes(), 0), torch.rand(2), train=[0, 1])
+        return (data.with_rings(8).feat.exp2() - 1).round().tolist()
+
+    hub, on_rim, *_, on_ring = counted(nx.wheel_graph(5001), nx.cycle_graph(8))
+    assert (hub, on_rim, on_ring) == ([5000, 0, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1])
+    with pytest.raises(InputError, match="Graph 1 is too dense"):
+        counted(nx.cycle_graph(4), nx.gnp_random_graph(300, 0.1, seed=0))
+
+
 def test_standardizing_reads_the_training_graphs_and_spares_categories():
     graphs = dgl.batch([dgl.rand_graph(2, 1)] * 2)
     feat = torch.tensor([[1, 0.0], [0, 4], [1, 6], [1, 2]])
@@ -172,6 +199,8 @@ def test_mistakes_are_named():
         (lambda: dg.fit(GraphPredictor(GCN(5, 4, 4), 1), data), "3 columns"),
         (lambda: model(crossed, torch.ones(4, 3)), "do not cut it into separate graphs"),
         (lambda: dg.load("digits", random_walk=3), "random_walk does nothing"),
+        (lambda: dg.load("digits", rings=6), "rings does nothing"),
+        (lambda: data.with_rings(2), "largest ring"),
     ]:
         with pytest.raises(InputError, match=message):
             call()
@@ -293,6 +322,23 @@ def test_a_saved_model_knows_how_graphs_were_prepared(tmp_path, run, real_data):
     expected = predictor.predict(dg.load("ogbg-molesol", random_walk=16))
     pd.testing.assert_frame_equal(predictor.predict(walked), expected)
     for data, option in (plain, "random_walk=16"), (walked.standardized(), "standardize=False"):
+        with pytest.raises(InputError, match=option):
+            predictor.predict(data)
+
+
+def test_a_saved_model_refuses_features_made_in_another_order(tmp_path, run, real_data):
+    real_data("ogbg_molesol")
+    flags = "--epochs", 1, "--hidden", 8, "--rings", 6, "--standardize", "--out", tmp_path
+    run("train", "--recipe", "deepgcn-molesol", *flags)
+    predictor, plain = dg.Predictor.load(tmp_path), dg.load("ogbg-molesol")
+    loaded = dg.load("ogbg-molesol", random_walk=16, rings=6, standardize=True)
+    walked = plain.with_random_walks(16)
+    by_hand = predictor.predict(walked.with_rings(6).standardized())
+    pd.testing.assert_frame_equal(by_hand, predictor.predict(loaded))
+    for data, option in [
+        (plain.with_rings(6).with_random_walks(16).standardized(), "random_walk=16"),
+        (walked.standardized().with_rings(6), "rings=6"),
+    ]:
         with pytest.raises(InputError, match=option):
             predictor.predict(data)
 

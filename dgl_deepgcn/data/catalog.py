@@ -92,8 +92,8 @@ CATALOG = {
     "digits": _NPZ_FILE._replace(read=digits.read_digits),
 }
 _OPTIONS_FOR = {  # beside the dataset, its split and the task
-    "node": set(DataOptions.model_fields) - {"random_walk", "negatives"},
-    "graph": {"random_walk", "standardize"},
+    "node": set(DataOptions.model_fields) - {"random_walk", "rings", "negatives"},
+    "graph": {"random_walk", "rings", "standardize"},
     "pair": {"normalize_features", "standardize", "features", "negatives"},
 }
 
@@ -138,7 +138,7 @@ def load_like(options: DataOptions, dataset: str, data_dir: str | Path | None) -
 def preparation_of(options: DataOptions) -> dict[str, Any]:
     """The options that change what a model reads."""
     found = {**dict(options), **_preparation(options)}
-    changing = "normalize_features", "standardize", "features", "diffusion", "random_walk"
+    changing = "normalize_features", "standardize", "features", "diffusion", "random_walk", "rings"
     return {name: value for name, value in found.items() if name.startswith(changing)}
 
 
@@ -228,6 +228,8 @@ def _graphs(options: DataOptions, data_dir: str | Path | None) -> Dataset:
         dataset = replace(dataset, task=options.task, metric=None, evaluator=None)
     if options.random_walk:
         dataset = dataset.with_random_walks(options.random_walk)
+    if options.rings:
+        dataset = dataset.with_rings(options.rings)
     dataset = dataset.standardized() if options.standardize else dataset
     return replace(dataset, preparation=preparation_of(options))
 

@@ -13,9 +13,10 @@ from dgl_deepgcn import ops
 from dgl_deepgcn.data.arrays import to_tensor
 from dgl_deepgcn.data.dataset import Dataset
 from dgl_deepgcn.errors import InputError, check_count
-from dgl_deepgcn.graph import Adjacency
-from dgl_deepgcn.graph.cpu import paths
+from dgl_deepgcn.graph import Adjacency, Edges
+from dgl_deepgcn.graph.cpu import encodings
 from dgl_deepgcn.graph.cpu.launch import as_array
+from dgl_deepgcn.graph.neighborhoods import Neighborhoods
 from dgl_deepgcn.graph.packed import PackedGraphs
 from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.transfer import upload
@@ -23,7 +24,9 @@ from dgl_deepgcn.runtime.versions import versions_of
 
 Step = Callable[["GraphDataset"], "GraphDataset"]
 
+_ORDER = "random_walk", "rings", "standardize"  # in which `load` takes the steps
 _MOST_WALKED = 20_000  # nodes in one graph; the walks take time by their square
+_MOST_RING_STEPS = 10_000_000  # edges followed from one node
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,7 +92,7 @@ class GraphDataset(Dataset):
                 f"Graph {sizes.argmax()} has {sizes.max():,} nodes, and random-walk encodings take "
                 f"at most {_MOST_WALKED:,}."
             )
-        returns = paths.return_probabilities(
+        returns = encodings.return_probabilities(
             as_array(edges.indptr),
             as_array(edges.src),
             packed.node_starts,
@@ -97,7 +100,38 @@ class GraphDataset(Dataset):
         )
         feat = torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1)
         step = partial(GraphDataset.with_random_walks, steps=steps)
-        return self._after(step, feat, random_walk=steps)
+        return self._after(step, feat, "random_walk", steps)
+
+    def with_rings(self, largest: int) -> "GraphDataset":
+        """With log₂(1 + n) as features, where n counts a node's rings of 3, 4, … `largest` nodes.
+
+        A ring is a cycle without a chord (Bouritsas et al., 2022). The edges' directions, weights
+        and repeats do not count.
+
+        Example:
+            >>> import dgl
+            >>> square = dgl.graph(([0, 1, 2, 3, 3], [1, 2, 3, 0, 4]))  # with a tail
+            >>> graphs = dgl.batch([square, square])
+            >>> data = GraphDataset(graphs, torch.empty(10, 0), torch.rand(2), train=[0, 1])
+            >>> data.with_rings(5).feat[[0, 4]].tolist()
+            [[0.0, 1.0, 0.0], [0.0, 0.0, 0.0]]
+        """
+        packed, size = self._packed(HOST), self.num_nodes
+        ends = torch.stack([packed.matrix.edges.src, packed.matrix.edges.dst])
+        both_ways, _ = Edges.from_pairs(ends.flatten(), ends.flip(0).flatten(), size, size)
+        edges = Neighborhoods.of(Adjacency(both_ways)).edges
+        counts = np.zeros((size, check_count("The largest ring", largest, least=3) - 2), np.int64)
+        stuck = encodings.count_rings(
+            as_array(edges.indptr), as_array(edges.src), _MOST_RING_STEPS, counts
+        )
+        if stuck >= 0:
+            raise InputError(
+                f"Graph {packed.node_starts.searchsorted(stuck, 'right') - 1} is too dense to "
+                f"count its rings of up to {largest} nodes. Count only smaller ones."
+            )
+        feat = torch.cat([self.feat.cpu(), torch.from_numpy(counts + 1).log2()], dim=1)
+        step = partial(GraphDataset.with_rings, largest=largest)
+        return self._after(step, feat, "rings", largest)
 
     def standardized(self) -> "GraphDataset":
         """With zero mean and unit variance, over the training graphs, in all but the categories."""
@@ -113,11 +147,15 @@ class GraphDataset(Dataset):
         categories, numbers = self.feat.cpu().tensor_split([len(self.categories)], dim=1)
         feat = torch.cat([categories, (numbers - mean) / spread], dim=1)
         step = partial(GraphDataset._scaled, mean=mean, spread=spread)
-        return self._after(step, feat, standardize=True)
+        return self._after(step, feat, "standardize", True)
 
-    def _after(self, step: Step, feat: Tensor, **option: Any) -> "GraphDataset":
-        """With the features that `step` gave. `option` is how `load` asks for it."""
-        preparation = self.preparation and self.preparation | option
+    def _after(self, step: Step, feat: Tensor, option: str, value: Any) -> "GraphDataset":
+        """With the features that `step` gave. `load` asks for it with `option=value`."""
+        preparation = self.preparation
+        if preparation is not None:
+            # In another order the features are not those that any value gives in `load`.
+            is_late = any(preparation[name] for name in _ORDER[_ORDER.index(option) :])
+            preparation = preparation | {option: "out of order" if is_late else value}
         return replace(self, feat=feat, steps=(*self.steps, step), preparation=preparation)
 
     def without_edge_features(self) -> "GraphDataset":

@@ -1,4 +1,4 @@
-"""Kernels that follow short paths: common neighbours, likely links, and returns of random walks."""
+"""Kernels that follow short paths: common neighbours and likely links."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from dgl_deepgcn.runtime.numba_tools import kernel
 
 _SEARCH_FROM = 16  # a row is searched, not marked, while it is so many times as long as all it met
 _SORT_FROM = 16  # entries of the shorter row, on average, from which sorting the pairs pays
-_WALKERS = 64  # that start together
 _MOST_FRONTIER, _MOST_STEPS = 256, 16_384  # the nodes that one hop starts from, and its edges
 
 
@@ -73,35 +72,6 @@ def _copy_runs(values: np.ndarray, firsts: np.ndarray, starts: np.ndarray, out: 
         run, target = values[first:], out[starts[number] : starts[number + 1]]
         for place in range(len(target)):
             target[place] = run[place]
-
-
-@kernel
-def return_probabilities(
-    indptr: np.ndarray, src: np.ndarray, starts: np.ndarray, steps: int
-) -> np.ndarray:
-    """(nodes, steps), for graphs that begin at the nodes `starts`. Walks go against the edges."""
-    found = np.zeros((len(indptr) - 1, steps), np.float32)
-    for graph in range(len(starts) - 1):
-        first, size = starts[graph], starts[graph + 1] - starts[graph]
-        for begin in range(0, size, _WALKERS):
-            width = min(_WALKERS, size - begin)
-            # reach[i, k] is the chance that a walk from node i now stands at node begin + k.
-            reach, after = np.zeros((size, width), np.float32), np.empty((size, width), np.float32)
-            for k in range(width):
-                reach[begin + k, k] = 1
-            for step in range(steps):
-                after[:] = 0
-                for node in range(size):
-                    low, high = indptr[first + node], indptr[first + node + 1]
-                    share = np.float32(1 / max(high - low, 1))
-                    for place in range(low, high):
-                        other = src[place] - first
-                        for k in range(width):
-                            after[node, k] += share * reach[other, k]
-                reach, after = after, reach
-                for k in range(width):
-                    found[first + begin + k, step] = reach[begin + k, k]
-    return found
 
 
 @kernel
