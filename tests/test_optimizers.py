@@ -1,19 +1,31 @@
 """Weight averaging, Muon and the consistency loss."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import dgl_deepgcn as dg
 from dgl_deepgcn import InputError
+from dgl_deepgcn.training.muon import Muon
 from dgl_deepgcn.training.optimizers import MovingAverage
 from tests.graphs import communities
 from tests.test_training import train
 
-MUON = pytest.param(
-    {"muon_lr": 0.1},
-    marks=pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9"),
-)
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9")
+def test_muon_takes_torchs_steps():
+    ours = [torch.nn.Parameter(torch.zeros(size, size)) for size in (8, 5, 8, 8)]
+    theirs = copy.deepcopy(ours)
+    optimizers = Muon(ours, 0.1), torch.optim.Muon(theirs, 0.1, weight_decay=0, momentum=0.9)
+    for step in range(4):
+        for number, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+            grad = torch.randn_like(one) * 100**number
+            one.grad, other.grad = (None, None) if number == step else (grad, grad.clone())
+        for optimizer in optimizers:
+            optimizer.step()
+    assert_close(ours, theirs, atol=0.01, rtol=0)
 
 
 def test_the_average_is_the_mean_and_then_moves():
@@ -43,7 +55,7 @@ def test_averaging_changes_what_is_kept_and_not_the_steps(regime):
 @pytest.mark.parametrize(
     "options",
     [
-        MUON,
+        {"muon_lr": 0.1},
         {"average": 0.9},
         {"consistency": 1.0},
         {"consistency": 1.0, "regime": "partitions", "parts": 4},

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR
 from dgl_deepgcn.config import TrainOptions
 from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.models import GraphModel
+from dgl_deepgcn.training.muon import Muon
 
 
 class MovingAverage(Optimizer):
@@ -56,7 +57,9 @@ class Optimizers:
         square = [] if config.muon_lr is None else list(filter(_is_square, self._parameters))
         self.named: dict[str, Optimizer] = {"optimizer": _adam(model, config, set(square))}
         if config.muon_lr is not None:
-            self.named["muon"] = _muon(square, config.muon_lr)
+            if not square:
+                raise InputError("muon_lr acts on square weight matrices, and this model has none.")
+            self.named["muon"] = Muon(square, config.muon_lr)
         self._schedules = []
         if config.schedule == "cosine":
             self._schedules = [CosineAnnealingLR(one, config.epochs) for one in self.named.values()]
@@ -103,16 +106,6 @@ def _adam(model: nn.Module, config: TrainOptions, left_out: set[nn.Parameter]) -
     fused = fusable and Version(torch.__version__) >= Version("2.4")
     kind = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, lr=config.lr, fused=True if fused else None)
-
-
-def _muon(matrices: list[nn.Parameter], lr: float) -> Optimizer:
-    if not hasattr(torch.optim, "Muon"):
-        raise InputError(
-            f"muon_lr needs torch 2.9 or later, not {torch.__version__}. Unset it, or upgrade."
-        )
-    if not matrices:
-        raise InputError("muon_lr acts on square weight matrices, and this model has none.")
-    return torch.optim.Muon(matrices, lr=lr, weight_decay=0, momentum=0.9)
 
 
 def _is_square(parameter: nn.Parameter) -> bool:
