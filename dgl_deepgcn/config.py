@@ -63,6 +63,8 @@ Function = TypeVar("Function", bound=Callable)
 
 COLUMN_KINDS = ("number", "category", "text", "date", "vector")
 TUNABLE = ("lr", "weight_decay", "dropout", "hidden", "drop_edge", "layers", "alpha")
+MOST_WALK_STEPS = 256
+LARGEST_RING = 32
 FREE_ON_RESUME = {"save_every", "memory_gb"}  # with other values it is still the same run
 IN_MEMORY = ""  # in place of the path of a table that was given in Python
 _SAME_EXPERIMENT = {"seeds", "device", "backend", "checkpoint"}  # whatever their values
@@ -252,10 +254,10 @@ class DataOptions(Options):
     """Edges that each node keeps after diffusion; 64 if no threshold is given either."""
     diffusion_threshold: float | None = None
     """Smallest weight kept after diffusion."""
-    random_walk: int = Field(default=0, ge=0, le=256)
+    random_walk: int = Field(default=0, ge=0, le=MOST_WALK_STEPS)
     """For whole graphs: add each node's chances that a walk is back after 1 to N steps."""
-    rings: int = Field(default=0, ge=0, le=32)
-    """For whole graphs: add the number of each node's rings of 3 to N nodes."""
+    rings: int = Field(default=0, ge=0, le=LARGEST_RING)
+    """For whole graphs: add each node's counts of rings of 3 to N nodes, as log2(1 + count)."""
     negatives: Literal["random", "hard"] = "random"
     """For links: what held-out links are ranked against. hard takes nodes that are as near."""
 

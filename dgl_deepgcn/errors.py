@@ -41,8 +41,10 @@ def check_share(what: str, value: float) -> float:
     return float(value)
 
 
-def check_count(what: str, value: int, least: int = 1) -> int:
-    """Return `value` if it is a whole number of `least` or more."""
+def check_count(what: str, value: int, least: int = 1, most: int | None = None) -> int:
+    """Return `value` if it is a whole number from `least` to `most`."""
     if not isinstance(value, Integral) or value < least:
         raise InputError(f"{what} must be a whole number of {least} or more, not {value!r}.")
+    if most is not None and value > most:
+        raise InputError(f"{what} may be {most:,} at most, not {value:,}.")
     return int(value)

@@ -258,7 +258,7 @@ def test_a_dataset_that_was_prepared_in_another_way_is_refused(run, tmp_path):
         tmp_path,
     )
     predictor = dg.Predictor.load(tmp_path)
-    with pytest.raises(dg.InputError, match="Load digits with standardize=True"):
+    with pytest.raises(dg.InputError, match="Prepare digits with standardize=True"):
         predictor.predict(dg.load("digits", standardize=False))
     assert len(predictor.predict(dg.load("digits", standardize=True))) == 1797
 

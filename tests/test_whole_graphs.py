@@ -316,31 +316,43 @@ def test_new_graphs_are_read_like_the_training_data():
 
 def test_a_saved_model_knows_how_graphs_were_prepared(tmp_path, run, real_data):
     real_data("ogbg_molesol")
-    run("train", "--recipe", "deepgcn-molesol", "--epochs", 1, "--hidden", 8, "--out", tmp_path)
-    predictor, plain = dg.Predictor.load(tmp_path), dg.load("ogbg-molesol")
-    walked = plain.with_random_walks(16)
-    expected = predictor.predict(dg.load("ogbg-molesol", random_walk=16))
-    pd.testing.assert_frame_equal(predictor.predict(walked), expected)
-    for data, option in (plain, "random_walk=16"), (walked.standardized(), "standardize=False"):
-        with pytest.raises(InputError, match=option):
-            predictor.predict(data)
-
-
-def test_a_saved_model_refuses_features_made_in_another_order(tmp_path, run, real_data):
-    real_data("ogbg_molesol")
-    flags = "--epochs", 1, "--hidden", 8, "--rings", 6, "--standardize", "--out", tmp_path
+    flags = "--epochs", 1, "--hidden", 8, "--rings", 6, "--out", tmp_path
     run("train", "--recipe", "deepgcn-molesol", *flags)
     predictor, plain = dg.Predictor.load(tmp_path), dg.load("ogbg-molesol")
-    loaded = dg.load("ogbg-molesol", random_walk=16, rings=6, standardize=True)
-    walked = plain.with_random_walks(16)
-    by_hand = predictor.predict(walked.with_rings(6).standardized())
-    pd.testing.assert_frame_equal(by_hand, predictor.predict(loaded))
-    for data, option in [
-        (plain.with_rings(6).with_random_walks(16).standardized(), "random_walk=16"),
-        (walked.standardized().with_rings(6), "rings=6"),
-    ]:
-        with pytest.raises(InputError, match=option):
+    loaded = dg.load("ogbg-molesol", random_walk=16, rings=6)
+    expected = predictor.predict(loaded)
+    in_another_order = plain.with_rings(8).with_random_walks(16).with_rings(6)
+    pd.testing.assert_frame_equal(predictor.predict(in_another_order), expected)
+
+    graph = plain.graph.local_var()
+    graph.ndata["feat"], graph.edata["feat"] = plain.feat.long(), plain.edge_feat.long()
+    molecules = dgl.unbatch(graph)[:5]
+    new = predictor.predict(dg.Dataset.from_dgl(molecules, like=loaded))
+    pd.testing.assert_frame_equal(new.filter(like="predict"), expected.filter(like="predict")[:5])
+
+    as_wide = dg.Dataset.from_dgl(molecules, like=plain).with_random_walks(14).with_rings(8)
+    for data in plain, as_wide:
+        with pytest.raises(InputError, match="random_walk=16, rings=6"):
             predictor.predict(data)
+
+
+def test_new_graphs_get_the_training_graphs_scaling_and_weights_by_name():
+    items = [(dgl.rand_graph(6, 12), number % 2) for number in range(30)]
+    for number, (graph, _) in enumerate(items):
+        graph.ndata["feat"], graph.edata["w"] = number + torch.randn(6, 2), torch.rand(12)
+    plain = dg.Dataset.from_dgl(items, edge_weight="w")
+    assert_close(plain.edge_weight[:12], items[0][0].edata["w"])
+    data = plain.with_rings(5).standardized()
+    assert_close(data.feat, plain.standardized().with_rings(5).feat)
+    graphs = [graph for graph, _ in items[:3]]
+    new = dg.Dataset.from_dgl(graphs, like=data, edge_weight="w")
+    assert_close(new.feat, data.feat[:18])
+    with pytest.raises(InputError, match="no training graphs"):
+        new.standardized()
+    with pytest.raises(InputError, match="have 1 features, but those of custom have 2"):
+        dg.Dataset.from_dgl(graphs, like=data, feat=torch.rand(18, 1))
+    with pytest.raises(InputError, match="32 at most"):
+        plain.with_rings(10**12)
 
 
 def test_edges_of_a_packed_batch_are_never_stale_or_ignored():

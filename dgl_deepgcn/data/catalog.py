@@ -93,7 +93,7 @@ CATALOG = {
 }
 _OPTIONS_FOR = {  # beside the dataset, its split and the task
     "node": set(DataOptions.model_fields) - {"random_walk", "rings", "negatives"},
-    "graph": {"random_walk", "rings", "standardize"},
+    "graph": {"random_walk", "rings"},
     "pair": {"normalize_features", "standardize", "features", "negatives"},
 }
 
@@ -228,10 +228,7 @@ def _graphs(options: DataOptions, data_dir: str | Path | None) -> Dataset:
         dataset = replace(dataset, task=options.task, metric=None, evaluator=None)
     if options.random_walk:
         dataset = dataset.with_random_walks(options.random_walk)
-    if options.rings:
-        dataset = dataset.with_rings(options.rings)
-    dataset = dataset.standardized() if options.standardize else dataset
-    return replace(dataset, preparation=preparation_of(options))
+    return dataset.with_rings(options.rings) if options.rings else dataset
 
 
 def _links(options: DataOptions, data_dir: str | Path | None) -> list[Dataset]:

@@ -61,15 +61,11 @@ def graphs_like(source: Any, like: Any, given: dict[str, Any]) -> GraphDataset:
     items = [source[number] for number in range(len(source))]
     found = _joined([item[0] if isinstance(item, tuple | list) else item for item in items], given)
     found["labels"] = torch.full((len(items), *like.labels.shape[1:]), torch.nan)
-    found |= {
-        name: getattr(like, name) for name in ("categories", "edge_categories", "preparation")
-    }
+    found |= {"categories": like.categories, "edge_categories": like.edge_categories}
     if like.edge_feat is None:
         found["edge_feat"] = None
     dataset = GraphDataset(**found, train=like.train[:0], task=like.fitted_task, **given)
-    for step in like.steps:
-        dataset = step(dataset)
-    return dataset
+    return dataset.prepared_like(like)
 
 
 def _joined(graphs: list[Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +82,7 @@ def _joined(graphs: list[Any], given: dict[str, Any]) -> dict[str, Any]:
     found["edge_feat"], found["edge_categories"] = _features(
         graph.edata, _EDGE_FIELDS, given.pop("edge_feat", ())
     )
+    found["edge_weight"] = _field(graph.edata, given.pop("edge_weight", None))
     return found
 
 

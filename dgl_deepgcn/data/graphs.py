@@ -1,8 +1,8 @@
 """Many graphs, each with a label."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_deepgcn import ops
+from dgl_deepgcn.config import LARGEST_RING, MOST_WALK_STEPS
 from dgl_deepgcn.data.arrays import to_tensor
 from dgl_deepgcn.data.dataset import Dataset
 from dgl_deepgcn.errors import InputError, check_count
@@ -22,9 +23,6 @@ from dgl_deepgcn.runtime.backend import HOST, structure_device
 from dgl_deepgcn.runtime.transfer import upload
 from dgl_deepgcn.runtime.versions import versions_of
 
-Step = Callable[["GraphDataset"], "GraphDataset"]
-
-_ORDER = "random_walk", "rings", "standardize"  # in which `load` takes the steps
 _MOST_WALKED = 20_000  # nodes in one graph; the walks take time by their square
 _MOST_RING_STEPS = 10_000_000  # edges followed from one node
 
@@ -40,7 +38,9 @@ class GraphDataset(Dataset):
         categories: The first columns of `feat` hold a category each, and these are their counts.
             A model reads them one-hot, so its first dense layer is a sum of embeddings.
         edge_categories: The same for `edge_feat`.
-        steps: What has been done to the features since, for new graphs to go through too.
+        random_walk: The steps that `with_random_walks` has added to `feat`.
+        rings: The largest ring that `with_rings` has added.
+        scalings: The means and spreads that `standardized` has applied.
 
     Example:
         >>> import dgl
@@ -54,7 +54,9 @@ class GraphDataset(Dataset):
 
     categories: Sequence[int] = ()
     edge_categories: Sequence[int] = ()
-    steps: Sequence[Step] = ()
+    random_walk: int = 0
+    rings: int = 0
+    scalings: Sequence[tuple[Tensor, Tensor]] = ()
 
     def __post_init__(self) -> None:
         self._refuse("inductive", "node_time", "edge_time", "parts", "structure")
@@ -64,6 +66,7 @@ class GraphDataset(Dataset):
             self._set(edge_feat=to_tensor("edge_feat", self.edge_feat).float())
         super().__post_init__()
         self._set(feat=ops.dense_features(self.feat.float(), self.num_nodes))
+        self._set(preparation={"random_walk": self.random_walk, "rings": self.rings})
         _check_categories("Node", self.feat, self.categories)
         if self.edge_feat is not None:
             _check_categories("Edge", self.edge_feat, self.edge_categories)
@@ -85,6 +88,7 @@ class GraphDataset(Dataset):
 
         They tell rings apart, which messages cannot (Dwivedi et al., 2022).
         """
+        check_count("The number of steps", steps, most=MOST_WALK_STEPS)
         packed = self._packed(HOST)
         sizes, edges = np.diff(packed.node_starts), packed.matrix.edges
         if sizes.max() > _MOST_WALKED:
@@ -96,11 +100,9 @@ class GraphDataset(Dataset):
             as_array(edges.indptr),
             as_array(edges.src),
             packed.node_starts,
-            check_count("The number of steps", steps),
+            steps,
         )
-        feat = torch.cat([self.feat.cpu(), torch.from_numpy(returns)], dim=1)
-        step = partial(GraphDataset.with_random_walks, steps=steps)
-        return self._after(step, feat, "random_walk", steps)
+        return self._with_encoding("random_walk", steps, torch.from_numpy(returns))
 
     def with_rings(self, largest: int) -> "GraphDataset":
         """With log₂(1 + n) as features, where n counts a node's rings of 3, 4, … `largest` nodes.
@@ -116,11 +118,12 @@ class GraphDataset(Dataset):
             >>> data.with_rings(5).feat[[0, 4]].tolist()
             [[0.0, 1.0, 0.0], [0.0, 0.0, 0.0]]
         """
+        check_count("The largest ring", largest, least=3, most=LARGEST_RING)
         packed, size = self._packed(HOST), self.num_nodes
         ends = torch.stack([packed.matrix.edges.src, packed.matrix.edges.dst])
         both_ways, _ = Edges.from_pairs(ends.flatten(), ends.flip(0).flatten(), size, size)
         edges = Neighborhoods.of(Adjacency(both_ways)).edges
-        counts = np.zeros((size, check_count("The largest ring", largest, least=3) - 2), np.int64)
+        counts = np.zeros((size, largest - 2), np.int64)
         stuck = encodings.count_rings(
             as_array(edges.indptr), as_array(edges.src), _MOST_RING_STEPS, counts
         )
@@ -129,13 +132,31 @@ class GraphDataset(Dataset):
                 f"Graph {packed.node_starts.searchsorted(stuck, 'right') - 1} is too dense to "
                 f"count its rings of up to {largest} nodes. Count only smaller ones."
             )
-        feat = torch.cat([self.feat.cpu(), torch.from_numpy(counts + 1).log2()], dim=1)
-        step = partial(GraphDataset.with_rings, largest=largest)
-        return self._after(step, feat, "rings", largest)
+        return self._with_encoding("rings", largest, torch.from_numpy(counts + 1).log2())
+
+    def _with_encoding(self, name: str, size: int, columns: Tensor) -> "GraphDataset":
+        """In place of an earlier one of that `name`."""
+        blocks = self._blocks() | {name: columns}
+        return replace(self, feat=torch.cat([*blocks.values()], dim=1), **{name: size})  # type: ignore[arg-type]
+
+    def _blocks(self) -> dict[str, Tensor]:
+        """The columns of `feat`, which lie in this order whichever were added first."""
+        encoded = {"random_walk": self.random_walk, "rings": max(self.rings - 2, 0)}
+        numbers = self.feat.shape[1] - len(self.categories) - sum(encoded.values())
+        widths = {"categories": len(self.categories), "numbers": numbers, **encoded}
+        return dict(zip(widths, self.feat.cpu().split([*widths.values()], dim=1), strict=True))
 
     def standardized(self) -> "GraphDataset":
-        """With zero mean and unit variance, over the training graphs, in all but the categories."""
-        numbers = self.feat.cpu()[:, len(self.categories) :]
+        """With zero mean and unit variance, over the training graphs, in the nodes' own numbers.
+
+        Categories, random walks and rings stay as they are: scaling would make a rare one huge.
+        """
+        if not len(self.train):
+            raise InputError(
+                "There are no training graphs to standardize by. "
+                "Graphs that were read with like= have that dataset's scaling already."
+            )
+        numbers = self._blocks()["numbers"]
         if not numbers.shape[1]:
             return self
         trains = torch.zeros(self.num_examples, dtype=torch.bool).index_fill_(0, self.train, True)
@@ -144,19 +165,25 @@ class GraphDataset(Dataset):
         return self._scaled(mean, torch.where(spread > 0, spread, 1))
 
     def _scaled(self, mean: Tensor, spread: Tensor) -> "GraphDataset":
-        categories, numbers = self.feat.cpu().tensor_split([len(self.categories)], dim=1)
-        feat = torch.cat([categories, (numbers - mean) / spread], dim=1)
-        step = partial(GraphDataset._scaled, mean=mean, spread=spread)
-        return self._after(step, feat, "standardize", True)
+        blocks = self._blocks()
+        blocks["numbers"] = (blocks["numbers"] - mean) / spread
+        feat = torch.cat([*blocks.values()], dim=1)
+        return replace(self, feat=feat, scalings=(*self.scalings, (mean, spread)))
 
-    def _after(self, step: Step, feat: Tensor, option: str, value: Any) -> "GraphDataset":
-        """With the features that `step` gave. `load` asks for it with `option=value`."""
-        preparation = self.preparation
-        if preparation is not None:
-            # In another order the features are not those that any value gives in `load`.
-            is_late = any(preparation[name] for name in _ORDER[_ORDER.index(option) :])
-            preparation = preparation | {option: "out of order" if is_late else value}
-        return replace(self, feat=feat, steps=(*self.steps, step), preparation=preparation)
+    def prepared_like(self, other: "GraphDataset") -> "GraphDataset":
+        """These graphs, as they were read, with the scaling and the encodings of `other`."""
+        width, needed = (each._blocks()["numbers"].shape[1] for each in (self, other))
+        if width != needed:
+            raise InputError(
+                f"Beside their categories these nodes have {width} features, "
+                f"but those of {other.name} have {needed}."
+            )
+        dataset = self
+        for mean, spread in other.scalings:
+            dataset = dataset._scaled(mean, spread)
+        if other.random_walk:
+            dataset = dataset.with_random_walks(other.random_walk)
+        return dataset.with_rings(other.rings) if other.rings else dataset
 
     def without_edge_features(self) -> "GraphDataset":
         """For a model that reads none."""

@@ -230,13 +230,13 @@ class Predictor:
 
         ensemble, dataset = self.card.ensemble, with_task(dataset, self.task)
         if dataset.preparation is not None and self.card.data is not None:
-            needed = preparation_of(self.card.data).items()
+            needed, found = preparation_of(self.card.data), dataset.preparation.items()
             if other := [
-                f"{name}={value!r}" for name, value in needed if dataset.preparation[name] != value
+                f"{name}={needed[name]!r}" for name, value in found if value != needed[name]
             ]:
                 raise InputError(
                     f"This model was trained on data that was prepared in another way. "
-                    f"Load {dataset.name} with {', '.join(other)}."
+                    f"Prepare {dataset.name} with {', '.join(other)}."
                 )
         embeddings = None
         if with_embeddings:
