@@ -345,14 +345,35 @@ def test_new_graphs_get_the_training_graphs_scaling_and_weights_by_name():
     data = plain.with_rings(5).standardized()
     assert_close(data.feat, plain.standardized().with_rings(5).feat)
     graphs = [graph for graph, _ in items[:3]]
-    new = dg.Dataset.from_dgl(graphs, like=data, edge_weight="w")
+    new = dg.Dataset.from_dgl(graphs, like=data)
     assert_close(new.feat, data.feat[:18])
+    assert_close(new.edge_weight, data.edge_weight[:36])
     with pytest.raises(InputError, match="no training graphs"):
         new.standardized()
     with pytest.raises(InputError, match="have 1 features, but those of custom have 2"):
         dg.Dataset.from_dgl(graphs, like=data, feat=torch.rand(18, 1))
     with pytest.raises(InputError, match="32 at most"):
         plain.with_rings(10**12)
+
+
+def test_new_graphs_are_read_from_the_training_graphs_fields():
+    items = [(dgl.rand_graph(6, 12), torch.rand(1) + 100) for _ in range(30)]
+    graphs = [graph for graph, _ in items]
+    for graph in graphs:
+        graph.ndata.update(feat=torch.rand(6, 2), other=torch.rand(6, 2))
+        graph.edata.update(feat=torch.rand(12, 3), other=torch.rand(12, 3), w=torch.rand(12))
+    for chosen in {"feat": None, "edge_feat": None}, {"feat": "other", "edge_feat": "other"}:
+        data = dg.Dataset.from_dgl(items, **chosen)
+        encoder = DeepGCN(data.num_features, 4, 4, 1, edge_feats=data.num_edge_features)
+        model = GraphPredictor(encoder, 1)
+        result = dg.fit(model, data, epochs=1, progress=False)
+        (batch,) = dg.Dataset.from_dgl(graphs, like=data).batches(range(30), 30)
+        assert_close(result.task.predict(model.eval()(batch, batch.feat)), result.predictions)
+    with pytest.raises(InputError, match="has no edge_weight"):
+        dg.Dataset.from_dgl(graphs, like=data, edge_weight="w")
+    by_tensor = dg.Dataset.from_dgl(items, feat=torch.rand(180, 2))
+    with pytest.raises(InputError, match="pass feat= for the new graphs too"):
+        dg.Dataset.from_dgl(graphs, like=by_tensor)
 
 
 def test_edges_of_a_packed_batch_are_never_stale_or_ignored():

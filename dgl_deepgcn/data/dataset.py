@@ -118,7 +118,7 @@ class Dataset:
                 OGB's dataset brings its labels, its split and its evaluator.
             split: The column of masks that hold several splits, or the seed of a random split.
             like: For new whole graphs, which need no labels: the dataset that a model was trained
-                on. Its categories, added features and scaling apply to them.
+                on. Its fields, categories, added features and scaling apply to them.
             given: Any argument of `Dataset`, in place of what is found. Where that is a tensor,
                 it may be the name of a field of `ndata` or `edata`.
 

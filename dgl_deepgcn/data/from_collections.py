@@ -59,30 +59,52 @@ def graphs_like(source: Any, like: Any, given: dict[str, Any]) -> GraphDataset:
     if not isinstance(like, GraphDataset):
         raise InputError("like= takes the dataset of whole graphs that a model was trained on.")
     items = [source[number] for number in range(len(source))]
-    found = _joined([item[0] if isinstance(item, tuple | list) else item for item in items], given)
+    graphs = [item[0] if isinstance(item, tuple | list) else item for item in items]
+    given = _read_like(like, given)
+    found = _joined(graphs, given)
     found["labels"] = torch.full((len(items), *like.labels.shape[1:]), torch.nan)
     found |= {"categories": like.categories, "edge_categories": like.edge_categories}
-    if like.edge_feat is None:
-        found["edge_feat"] = None
-    dataset = GraphDataset(**found, train=like.train[:0], task=like.fitted_task, **given)
-    return dataset.prepared_like(like)
+    found |= {"train": like.train[:0], "task": like.fitted_task}
+    return GraphDataset(**(found | given)).prepared_like(like)
+
+
+def _read_like(like: GraphDataset, given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, and for the rest the fields from which `like` was read."""
+    fields: dict[str, Any] = {}
+    for argument in "feat", "edge_feat", "edge_weight":
+        if getattr(like, argument) is None:
+            if given.get(argument) is not None:
+                raise InputError(f"{like.name} has no {argument}, so its models have seen none.")
+            fields[argument] = None
+        elif argument in like.fields:
+            fields[argument] = like.fields[argument]
+        elif argument not in given:
+            raise InputError(
+                f"The {argument} of {like.name} was given as a tensor, so pass {argument}= for the "
+                "new graphs too: a tensor, or the name of a field."
+            )
+    return fields | given
 
 
 def _joined(graphs: list[Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The batch and its features, whose names are taken out of `given`."""
+    """The batch with its features and weights, which are taken out of `given`."""
     try:
         graph = dgl.batch(graphs)
     except (dgl.DGLError, AttributeError) as error:
         raise InputError(f"The dataset's graphs cannot be joined: {error}") from None
+    chosen = {
+        "feat": given.pop("feat", _first(_NODE_FIELDS, graph.ndata)),
+        "edge_feat": given.pop("edge_feat", _first(_EDGE_FIELDS, graph.edata)),
+        "edge_weight": given.pop("edge_weight", None),
+    }
     found: dict[str, Any] = {"graph": graph}
-    found["feat"], found["categories"] = _features(graph.ndata, _NODE_FIELDS, given.pop("feat", ()))
+    found["fields"] = {key: name for key, name in chosen.items() if isinstance(name, str | None)}
+    found["feat"], found["categories"] = _features(graph.ndata, chosen["feat"])
     if found["feat"] is None:
         found["feat"] = graph.in_degrees().clamp(max=_DEGREES - 1)[:, None]
         found["categories"] = [_DEGREES]
-    found["edge_feat"], found["edge_categories"] = _features(
-        graph.edata, _EDGE_FIELDS, given.pop("edge_feat", ())
-    )
-    found["edge_weight"] = _field(graph.edata, given.pop("edge_weight", None))
+    found["edge_feat"], found["edge_categories"] = _features(graph.edata, chosen["edge_feat"])
+    found["edge_weight"] = _field(graph.edata, chosen["edge_weight"])
     return found
 
 
@@ -91,7 +113,7 @@ def link_dataset(source: Any, split: int | None, given: dict[str, Any]) -> LinkD
     graph = source[0] if _is_sequence(source) and len(source) == 1 else source
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Links need a DGL graph, or a dataset of one, not {source!r:.60}.")
-    feat = given.pop("feat", next((name for name in _NODE_FIELDS[:4] if name in graph.ndata), None))
+    feat = given.pop("feat", _first(_NODE_FIELDS[:4], graph.ndata))
     given["feat"] = _field(graph.ndata, feat)
     if not hasattr(source, "get_edge_split"):
         given["edge_time"] = _field(graph.edata, given.get("edge_time"))
@@ -122,10 +144,12 @@ def _field(fields: Any, given: Any) -> Any:
     return given
 
 
-def _features(fields: Any, usual: Sequence[str], given: Any) -> tuple[Tensor | None, list[int]]:
-    """What was `given`, or for () the first `usual` field. Whole numbers from 0 are categories."""
-    if isinstance(given, tuple):
-        given = next((name for name in usual if name in fields), None)
+def _first(names: Sequence[str], fields: Any) -> str | None:
+    return next((name for name in names if name in fields), None)
+
+
+def _features(fields: Any, given: Any) -> tuple[Tensor | None, list[int]]:
+    """With the counts of their categories, if they are whole numbers from 0."""
     if given is None:
         return None, []
     feat = to_tensor("feat", _field(fields, given))

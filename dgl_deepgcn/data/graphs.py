@@ -1,7 +1,7 @@
 """Many graphs, each with a label."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -38,6 +38,8 @@ class GraphDataset(Dataset):
         categories: The first columns of `feat` hold a category each, and these are their counts.
             A model reads them one-hot, so its first dense layer is a sum of embeddings.
         edge_categories: The same for `edge_feat`.
+        fields: The names in `ndata` and `edata` from which `feat`, `edge_feat` and `edge_weight`
+            were read, and under which new graphs must hold them.
         random_walk: The steps that `with_random_walks` has added to `feat`.
         rings: The largest ring that `with_rings` has added.
         scalings: The means and spreads that `standardized` has applied.
@@ -54,6 +56,7 @@ class GraphDataset(Dataset):
 
     categories: Sequence[int] = ()
     edge_categories: Sequence[int] = ()
+    fields: Mapping[str, str | None] = field(default_factory=dict)
     random_walk: int = 0
     rings: int = 0
     scalings: Sequence[tuple[Tensor, Tensor]] = ()
@@ -86,7 +89,8 @@ class GraphDataset(Dataset):
     def with_random_walks(self, steps: int) -> "GraphDataset":
         """With `steps` more features: a node's chance that a walk is back after 1, 2, … steps.
 
-        They tell rings apart, which messages cannot (Dwivedi et al., 2022).
+        They tell rings apart, which messages cannot (Dwivedi et al., 2022). A step goes to one of
+        the nodes that send to this one, whatever the edge's weight, and never along a self-loop.
         """
         check_count("The number of steps", steps, most=MOST_WALK_STEPS)
         packed = self._packed(HOST)

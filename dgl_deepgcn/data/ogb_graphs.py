@@ -81,6 +81,7 @@ def read_molecules(name: str, data_dir: str | Path | None) -> GraphDataset:
         torch.tensor(atoms, dtype=torch.float32),
         labels,  # type: ignore[arg-type]
         edge_feat=torch.tensor(bonds, dtype=torch.float32).repeat_interleave(2, dim=0),
+        fields={"feat": "feat", "edge_feat": "feat"},  # as in OGB's DGL graphs
         **ids,  # type: ignore[arg-type]
         **molecule_arguments(name),
     )
