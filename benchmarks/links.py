@@ -46,11 +46,20 @@ def our_epoch(model, data, training, device):
     return ends[0] - started
 
 
+def peer_optimizers(peer, training):
+    square, rest = [], []
+    for parameter in peer.parameters():
+        is_square = parameter.shape == (len(parameter), len(parameter))
+        (square if is_square and training.muon_lr else rest).append(parameter)
+    adam = torch.optim.AdamW(rest, training.lr, fused=True)
+    return [adam, torch.optim.Muon(square, training.muon_lr)] if square else [adam]
+
+
 def peer_epoch(peer, training, device):
     started = clock(device)
-    optimizer = torch.optim.AdamW(peer.train().parameters(), training.lr, fused=True)
+    optimizers = peer_optimizers(peer.train(), training)
     for inputs, targets in peer.batches(training.batch_size):
-        optimizer.zero_grad()
+        peer.zero_grad()
         with torch.autocast(
             torch.device(device).type, enabled=training.precision == "bf16", dtype=torch.bfloat16
         ):
@@ -58,7 +67,8 @@ def peer_epoch(peer, training, device):
         F.binary_cross_entropy_with_logits(logits.float(), targets).backward()
         if training.clip:
             nn.utils.clip_grad_norm_(peer.parameters(), training.clip)
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
     return clock(device) - started
 
 
@@ -96,10 +106,9 @@ class MoleculePeer(nn.Module):
             dense = linear(branch.conv)
             conv = (dgl.nn.GINEConv if library == "DGL" else pyg.nn.GINEConv)(dense, -1.0)
             dense.load_state_dict(linear(branch.conv).state_dict())  # PyG has drawn it anew
-            own, forward = (nn.Linear(width, width, bias=False) for _ in range(2))
+            own = nn.Linear(width, width, bias=False)
             own.load_state_dict({"weight": branch.conv.self_weight.T})
-            forward.load_state_dict({"weight": branch.weight.T})
-            parts = nn.BatchNorm1d(width), linear(branch.edge_input), conv, own, forward
+            parts = nn.BatchNorm1d(width), linear(branch.edge_input), conv, own
             self.blocks.append(nn.ModuleList(parts))
         graph = data.graph.local_var()
         graph.ndata["x"], graph.edata["e"] = data.feat, data.edge_feat
@@ -124,11 +133,10 @@ class MoleculePeer(nn.Module):
         batch = (DGLBatch if self.library == "DGL" else PyGBatch)(graphs)
         h = self.input(one_hot(batch.atoms, self.data.categories))
         bonds = one_hot(batch.bonds, self.data.edge_categories)
-        for norm, edge_input, conv, own, forward in self.blocks:
-            x = norm(h)
-            x = (batch.convolve(conv, x, edge_input(bonds)) + own(x)).relu_()
-            h = h + forward(F.dropout(x, self.dropout, self.training))
-        h = self.hidden(F.dropout(self.norm(h), self.dropout, self.training))
+        for norm, edge_input, conv, own in self.blocks:
+            x = F.dropout(norm(h).relu_(), self.dropout, self.training)
+            h = h + batch.convolve(conv, x, edge_input(bonds)) + own(x)
+        h = self.hidden(F.dropout(self.norm(h).relu_(), self.dropout, self.training))
         return self.output(batch.pool(h).relu())
 
 
@@ -158,7 +166,7 @@ def molhiv(arguments):
     config = load_recipe("deepgcn-molhiv").config
     flags = {name: getattr(arguments, name) for name in ("batch_size", "hidden", "precision")}
     config = config.updated(**{name: value for name, value in flags.items() if value})
-    whole = dg.load(config.data.dataset, random_walk=config.data.random_walk)
+    whole = dg.load(config.data.dataset, rings=config.data.rings)
     ids = whole.train[torch.randperm(len(whole.train))][: arguments.graphs]
     graph = whole.graph.local_var()
     graph.ndata["x"], graph.edata["e"] = whole.feat, whole.edge_feat
@@ -167,8 +175,6 @@ def molhiv(arguments):
     data = replace(whole, graph=graph, feat=graph.ndata["x"], edge_feat=graph.edata["e"], **parts)
     encoder = build_model(config, data.num_features, config.model.hidden, data.num_edge_features)
     model = GraphPredictor(encoder, 1).eval()
-    for branch in encoder.branches:  # they start at 0, which would hide a wrong peer
-        nn.init.normal_(branch.weight, std=0.02)
     peers = {name: MoleculePeer(name, model, data, arguments.device) for name in arguments.peers}
     batch = next(data.batches(data.train, 64))
     for peer in peers.values():
