@@ -226,9 +226,7 @@ def _graphs(options: DataOptions, data_dir: str | Path | None) -> Dataset:
     dataset = _entry(options).read(options.dataset, data_dir)
     if options.task is not None and as_task(options.task).kind != dataset.fitted_task.kind:
         dataset = replace(dataset, task=options.task, metric=None, evaluator=None)
-    if options.random_walk:
-        dataset = dataset.with_random_walks(options.random_walk)
-    return dataset.with_rings(options.rings) if options.rings else dataset
+    return dataset.with_encodings(options.random_walk, options.rings)
 
 
 def _links(options: DataOptions, data_dir: str | Path | None) -> list[Dataset]:

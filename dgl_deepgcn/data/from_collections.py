@@ -1,6 +1,5 @@
 """DGL's and OGB's datasets of many graphs, and their datasets of links, as ours."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from dgl_deepgcn.data import ogb_graphs, ogb_links
 from dgl_deepgcn.data.arrays import to_tensor
 from dgl_deepgcn.data.dataset import PARTS
+from dgl_deepgcn.data.from_dgl import FEATURE_FIELDS, first_field
 from dgl_deepgcn.data.graphs import GraphDataset
 from dgl_deepgcn.data.links import LinkDataset
 from dgl_deepgcn.data.splits import random_shares
@@ -17,7 +17,7 @@ from dgl_deepgcn.errors import InputError, check_choice, check_count
 from dgl_deepgcn.tasks import Links, as_task
 from dgl_deepgcn.third_party import dgl
 
-_NODE_FIELDS = "feat", "features", "feature", "x", "attr", "node_attr", "node_labels", "label"
+_NODE_FIELDS = *FEATURE_FIELDS, "attr", "node_attr", "node_labels", "label"
 _EDGE_FIELDS = "feat", "features", "feature", "edge_attr", "edge_labels"
 _MOST_CATEGORIES = 20_000
 _DEGREES = 64  # categories, of which the last holds all larger degrees
@@ -93,8 +93,8 @@ def _joined(graphs: list[Any], given: dict[str, Any]) -> dict[str, Any]:
     except (dgl.DGLError, AttributeError) as error:
         raise InputError(f"The dataset's graphs cannot be joined: {error}") from None
     chosen = {
-        "feat": given.pop("feat", _first(_NODE_FIELDS, graph.ndata)),
-        "edge_feat": given.pop("edge_feat", _first(_EDGE_FIELDS, graph.edata)),
+        "feat": given.pop("feat", first_field(_NODE_FIELDS, graph.ndata)),
+        "edge_feat": given.pop("edge_feat", first_field(_EDGE_FIELDS, graph.edata)),
         "edge_weight": given.pop("edge_weight", None),
     }
     found: dict[str, Any] = {"graph": graph}
@@ -113,7 +113,7 @@ def link_dataset(source: Any, split: int | None, given: dict[str, Any]) -> LinkD
     graph = source[0] if _is_sequence(source) and len(source) == 1 else source
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Links need a DGL graph, or a dataset of one, not {source!r:.60}.")
-    feat = given.pop("feat", _first(_NODE_FIELDS[:4], graph.ndata))
+    feat = given.pop("feat", first_field(FEATURE_FIELDS, graph.ndata))
     given["feat"] = _field(graph.ndata, feat)
     if not hasattr(source, "get_edge_split"):
         given["edge_time"] = _field(graph.edata, given.get("edge_time"))
@@ -142,10 +142,6 @@ def _field(fields: Any, given: Any) -> Any:
         check_choice("field", given, fields)
         return fields[given]
     return given
-
-
-def _first(names: Sequence[str], fields: Any) -> str | None:
-    return next((name for name in names if name in fields), None)
 
 
 def _features(fields: Any, given: Any) -> tuple[Tensor | None, list[int]]:

@@ -1,5 +1,6 @@
 """DGL's and OGB's own objects, as the arguments of a `Dataset`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -8,8 +9,9 @@ from dgl_deepgcn.errors import InputError
 from dgl_deepgcn.graph.convert import check_graph
 from dgl_deepgcn.third_party import dgl
 
+FEATURE_FIELDS = "feat", "features", "feature", "x"
 _FIELDS = {  # the names in `ndata` under which each argument is looked for
-    "feat": ("feat", "features", "feature", "x"),
+    "feat": FEATURE_FIELDS,
     "labels": ("label", "labels", "y"),
     "train": ("train_mask",),
     "valid": ("val_mask", "valid_mask"),
@@ -25,9 +27,8 @@ def dataset_arguments(source: Any, split: int | None, given: dict[str, Any]) -> 
     graph, found = _unpacked(source)
     check_graph(graph)
     for argument, names in _FIELDS.items():
-        present = [name for name in names if name in graph.ndata]
-        if present and argument not in found:
-            found[argument] = present[0]
+        if present := first_field(names, graph.ndata):
+            found.setdefault(argument, present)
     if "train" in given:  # a new split replaces the whole old one, which it may overlap
         found = {
             key: value for key, value in found.items() if key not in ("valid", "test", "split")
@@ -45,6 +46,11 @@ def dataset_arguments(source: Any, split: int | None, given: dict[str, Any]) -> 
         if isinstance(value, str) and name in (*_NODE_ARGUMENTS, *_EDGE_ARGUMENTS):
             arguments[name] = _field(graph, name, value)
     return {"graph": graph, **arguments, **_one_split(arguments, split)}
+
+
+def first_field(names: Sequence[str], fields: Any) -> str | None:
+    """The first of `names` that an `ndata` or `edata` holds."""
+    return next((name for name in names if name in fields), None)
 
 
 def _unpacked(source: Any) -> tuple[Any, dict[str, Any]]:

@@ -92,7 +92,7 @@ class GraphDataset(Dataset):
         They tell rings apart, which messages cannot (Dwivedi et al., 2022). A step goes to one of
         the nodes that send to this one, whatever the edge's weight, and never along a self-loop.
         """
-        check_count("The number of steps", steps, most=MOST_WALK_STEPS)
+        steps = check_count("The number of steps", steps, most=MOST_WALK_STEPS)
         packed = self._packed(HOST)
         sizes, edges = np.diff(packed.node_starts), packed.matrix.edges
         if sizes.max() > _MOST_WALKED:
@@ -101,12 +101,9 @@ class GraphDataset(Dataset):
                 f"at most {_MOST_WALKED:,}."
             )
         returns = encodings.return_probabilities(
-            as_array(edges.indptr),
-            as_array(edges.src),
-            packed.node_starts,
-            steps,
+            as_array(edges.indptr), as_array(edges.src), packed.node_starts, steps
         )
-        return self._with_encoding("random_walk", steps, torch.from_numpy(returns))
+        return self._with_block("random_walk", torch.from_numpy(returns), random_walk=steps)
 
     def with_rings(self, largest: int) -> "GraphDataset":
         """With log₂(1 + n) as features, where n counts a node's rings of 3, 4, … `largest` nodes.
@@ -122,7 +119,7 @@ class GraphDataset(Dataset):
             >>> data.with_rings(5).feat[[0, 4]].tolist()
             [[0.0, 1.0, 0.0], [0.0, 0.0, 0.0]]
         """
-        check_count("The largest ring", largest, least=3, most=LARGEST_RING)
+        largest = check_count("The largest ring", largest, least=3, most=LARGEST_RING)
         packed, size = self._packed(HOST), self.num_nodes
         ends = torch.stack([packed.matrix.edges.src, packed.matrix.edges.dst])
         both_ways, _ = Edges.from_pairs(ends.flatten(), ends.flip(0).flatten(), size, size)
@@ -136,12 +133,17 @@ class GraphDataset(Dataset):
                 f"Graph {packed.node_starts.searchsorted(stuck, 'right') - 1} is too dense to "
                 f"count its rings of up to {largest} nodes. Count only smaller ones."
             )
-        return self._with_encoding("rings", largest, torch.from_numpy(counts + 1).log2())
+        return self._with_block("rings", torch.from_numpy(counts + 1).log2(), rings=largest)
 
-    def _with_encoding(self, name: str, size: int, columns: Tensor) -> "GraphDataset":
-        """In place of an earlier one of that `name`."""
+    def with_encodings(self, random_walk: int, rings: int) -> "GraphDataset":
+        """`with_random_walks` and `with_rings`, as `load` takes them: 0 leaves one out."""
+        dataset = self.with_random_walks(random_walk) if random_walk else self
+        return dataset.with_rings(rings) if rings else dataset
+
+    def _with_block(self, name: str, columns: Tensor, **changes: Any) -> "GraphDataset":
+        """With `columns` in place of that one of the `_blocks`."""
         blocks = self._blocks() | {name: columns}
-        return replace(self, feat=torch.cat([*blocks.values()], dim=1), **{name: size})  # type: ignore[arg-type]
+        return replace(self, feat=torch.cat([*blocks.values()], dim=1), **changes)
 
     def _blocks(self) -> dict[str, Tensor]:
         """The columns of `feat`, which lie in this order whichever were added first."""
@@ -169,10 +171,8 @@ class GraphDataset(Dataset):
         return self._scaled(mean, torch.where(spread > 0, spread, 1))
 
     def _scaled(self, mean: Tensor, spread: Tensor) -> "GraphDataset":
-        blocks = self._blocks()
-        blocks["numbers"] = (blocks["numbers"] - mean) / spread
-        feat = torch.cat([*blocks.values()], dim=1)
-        return replace(self, feat=feat, scalings=(*self.scalings, (mean, spread)))
+        numbers = (self._blocks()["numbers"] - mean) / spread
+        return self._with_block("numbers", numbers, scalings=(*self.scalings, (mean, spread)))
 
     def prepared_like(self, other: "GraphDataset") -> "GraphDataset":
         """These graphs, as they were read, with the scaling and the encodings of `other`."""
@@ -185,9 +185,7 @@ class GraphDataset(Dataset):
         dataset = self
         for mean, spread in other.scalings:
             dataset = dataset._scaled(mean, spread)
-        if other.random_walk:
-            dataset = dataset.with_random_walks(other.random_walk)
-        return dataset.with_rings(other.rings) if other.rings else dataset
+        return dataset.with_encodings(other.random_walk, other.rings)
 
     def without_edge_features(self) -> "GraphDataset":
         """For a model that reads none."""
